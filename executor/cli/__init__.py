@@ -1,0 +1,1 @@
+"""The `onnxloom` command: argument parsing and printing only."""

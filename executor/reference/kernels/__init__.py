@@ -1,0 +1,1 @@
+"""NumPy kernels, one module for each family of operators. The registry imports them all."""

@@ -1,0 +1,243 @@
+"""Turns a graph into a program once, so that a run does nothing but call kernels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.binding import bind
+from executor.reference.precision import widen, widen_attributes, widening
+from executor.reference.program import ABSENT, DISCARD, STATE, Body, Program, RunState, Step, store
+from executor.reference.registry import Kernel, find_kernel
+from interchange.errors import Error, ModelError
+from interchange.graphs import (
+    attribute_value,
+    captured_values,
+    constant_array,
+    default_attributes,
+    dependencies,
+    find_schema,
+    node_label,
+)
+from interchange.tensors import Array, to_array
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What the nodes of a graph or of one call to a function are read against."""
+
+    opsets: Mapping[str, int]
+    arguments: Mapping[str, ir.Attr] = field(default_factory=dict)
+
+
+class Planner:
+    """Plans the graphs of one model. Its programs share one copy of each weight."""
+
+    def __init__(self, model: ir.Model, *, float64: bool) -> None:
+        self.model = model
+        self.float64 = float64
+        self._weights: dict[ir.Value, Array] = {}
+
+    def plan(
+        self, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], *, optimize: bool
+    ) -> Program:
+        """A program for part of the main graph. Unless optimised, each node is one step."""
+        scope = _Scope(self.model.opset_imports)
+        return _GraphPlanner(self, scope, optimize).plan(self.model.graph, inputs, outputs)
+
+    def weight(self, value: ir.Value, read: Callable[[], Array]) -> Array:
+        if value not in self._weights:
+            array = self._weights[value] = widen(read()) if self.float64 else read()
+            array.flags.writeable = False
+        return self._weights[value]
+
+
+class _GraphPlanner:
+    """The slots and steps of one graph, while they are laid out."""
+
+    def __init__(self, planner: Planner, scope: _Scope, optimize: bool) -> None:
+        self._planner = planner
+        self._scope = scope
+        self._optimize = optimize
+        self._slot_of: dict[ir.Value, int] = {}
+        self._slots: list[Any] = [None] * (DISCARD + 1)
+        self._constant_slots = {ABSENT}
+        self._steps: list[Step] = []
+
+    def plan(
+        self, graph: ir.Graph, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
+    ) -> Program:
+        input_slots = [self._new_slot(value) for value in inputs]
+        for node in _needed_nodes(graph, outputs):
+            try:
+                self._add(node)
+            except Error:
+                raise
+            except Exception as error:
+                raise ModelError(f"{node_label(node)} ({node.op_type}): {error}.") from error
+        output_slots = [self._slot(value) for value in outputs]
+        read = {slot for step in self._steps for slot in step.sources}.union(output_slots)
+        slots = [value if slot in read else None for slot, value in enumerate(self._slots)]
+        return Program(self._steps, slots, input_slots, output_slots)
+
+    def _new_slot(self, value: ir.Value) -> int:
+        self._slot_of[value] = len(self._slots)
+        self._slots.append(None)
+        return self._slot_of[value]
+
+    def _set_constant(self, value: ir.Value, constant: Any) -> None:
+        slot = self._new_slot(value)
+        self._slots[slot] = constant
+        self._constant_slots.add(slot)
+
+    def _slot(self, value: ir.Value | None) -> int:
+        if value is None:
+            return ABSENT
+        if value not in self._slot_of:
+            if (tensor := value.const_value) is None:
+                raise ModelError(f"Nothing in the model defines the tensor {value.name!r}.")
+            self._set_constant(value, self._planner.weight(value, lambda: to_array(tensor)))
+        return self._slot_of[value]
+
+    def _add(self, node: ir.Node) -> None:
+        sources = tuple(map(self._slot, _without_trailing(node.inputs)))
+        outputs = _without_trailing([value if value.name else None for value in node.outputs])
+        opset = self._scope.opsets.get(node.domain)
+        if opset is None:
+            raise ValueError(f"the model imports no opset for the domain {node.domain!r}")
+        schema = find_schema(node.domain, node.op_type, opset)
+        operator = f"{node.op_type}-{schema.since_version}" if schema else node.op_type
+
+        if function := self._planner.model.functions.get(node.op_identifier()):
+            compute, sources = self._call_function(node, function, sources)
+        elif node.op_identifier() == ("", "Constant", ""):
+            compute = self._read_constant(node)
+        elif kernel := find_kernel(node.domain, node.op_type, opset):
+            attributes = dict(default_attributes(schema)) if schema else {}
+            attributes |= self._decoded_attributes(node)
+            for name, formal in schema.attributes.items() if schema else ():
+                if formal.required and name not in attributes:
+                    raise ValueError(f"the attribute {name!r} is required")
+            compute, sources = self._call_kernel(node, kernel, attributes, sources, len(outputs))
+        else:
+            raise ValueError(
+                f"unknown operator in opset {opset} of the domain {node.domain or 'ai.onnx'!r}. "
+                "Give the reference backend a NumPy kernel for it with executor.register_kernel"
+            )
+
+        targets = tuple(DISCARD if value is None else self._new_slot(value) for value in outputs)
+        step = Step(node, operator, compute, sources, targets)
+        if not (self._optimize and self._fold(step)):
+            self._steps.append(step)
+
+    def _fold(self, step: Step) -> bool:
+        """Runs a step now, if all that it reads is constant."""
+        if not self._constant_slots.issuperset(step.sources):
+            return False
+        try:
+            store(step, step.compute(*(self._slots[slot] for slot in step.sources)), self._slots)
+        except Exception:
+            return False  # It may lie in a branch that never runs; if it does run, it fails then.
+        for slot in step.targets:
+            if isinstance(self._slots[slot], np.ndarray):
+                self._slots[slot].flags.writeable = False
+        self._constant_slots.update(step.targets)
+        return True
+
+    def _attributes(self, node: ir.Node) -> dict[str, ir.Attr]:
+        """A node's attributes, with references to the enclosing function's resolved."""
+        resolved = {
+            name: self._scope.arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr
+            for name, attr in node.attributes.items()
+        }
+        return {name: attr for name, attr in resolved.items() if attr and attr.value is not None}
+
+    def _decoded_attributes(self, node: ir.Node) -> dict[str, Any]:
+        return {name: attribute_value(attr) for name, attr in self._attributes(node).items()}
+
+    def _read_constant(self, node: ir.Node) -> Callable[[], Array]:
+        # A function's constant may come from an attribute, and so differ from call to call.
+        shared = not any(attribute.is_ref() for attribute in node.attributes.values())
+        key = node.outputs[0] if shared else ir.Value()
+        array = self._planner.weight(key, lambda: constant_array(self._decoded_attributes(node)))
+        return lambda: array
+
+    def _call_function(
+        self, node: ir.Node, function: ir.Function, sources: tuple[int, ...]
+    ) -> tuple[Callable[..., Any], tuple[int, ...]]:
+        opsets = {**self._scope.opsets, **function.opset_imports}
+        scope = _Scope(opsets, {**function.attributes, **self._attributes(node)})
+        planner = _GraphPlanner(self._planner, scope, self._optimize)
+        program = planner.plan(function.graph, function.inputs, function.outputs)
+        omitted = (ABSENT,) * (len(function.inputs) - len(sources))
+
+        def compute(*arguments: Any) -> tuple[Any, ...]:
+            return tuple(program.run(arguments[-1], arguments[:-1]))
+
+        return compute, (*sources, *omitted, STATE)
+
+    def _call_kernel(
+        self,
+        node: ir.Node,
+        kernel: Kernel,
+        attributes: dict[str, Any],
+        sources: tuple[int, ...],
+        output_count: int,
+    ) -> tuple[Callable[..., Any], tuple[int, ...]]:
+        float64 = self._planner.float64
+        is_random = "rng" in kernel.signature.parameters
+        seed = attributes.pop("seed", None) if is_random else None
+        graphs = {name: a for name, a in attributes.items() if isinstance(a, ir.Graph)}
+        bound = bind(
+            kernel,
+            widen_attributes(attributes) if float64 else attributes,
+            {"output_count": output_count, "float_type": np.dtype("f8" if float64 else "f4")},
+            [self._slots[slot] for slot in sources],
+        )
+        compute = widening(bound) if float64 else bound
+        if not graphs and not is_random:
+            return compute, sources
+
+        captured = list(dict.fromkeys(v for body in graphs.values() for v in captured_values(body)))
+        varying = [value for value in captured if self._slot(value) not in self._constant_slots]
+        programs = {name: self._plan_body(body, captured, varying) for name, body in graphs.items()}
+        count = len(sources)
+
+        def compute_with_state(*arguments: Any) -> Any:
+            state: RunState = arguments[count]
+            named: dict[str, Any] = {
+                name: Body(graphs[name], program, state, arguments[count + 1 :])
+                for name, program in programs.items()
+            }
+            if is_random:
+                named["rng"] = state.generator(node, seed)
+            return compute(*arguments[:count], **named)
+
+        return compute_with_state, (*sources, STATE, *map(self._slot, varying))
+
+    def _plan_body(
+        self, body: ir.Graph, captured: Sequence[ir.Value], varying: Sequence[ir.Value]
+    ) -> Program:
+        planner = _GraphPlanner(self._planner, self._scope, self._optimize)
+        for value in set(captured).difference(varying):
+            planner._set_constant(value, self._slots[self._slot(value)])
+        return planner.plan(body, [*body.inputs, *varying], body.outputs)
+
+
+def _needed_nodes(graph: ir.Graph, outputs: Sequence[ir.Value]) -> list[ir.Node]:
+    needed, nodes = set(outputs), []
+    for node in reversed(graph):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(dependencies(node))
+    return nodes[::-1]
+
+
+def _without_trailing(values: Sequence[ir.Value | None]) -> Sequence[ir.Value | None]:
+    """Drops the omitted values at the end of a list of inputs or outputs."""
+    count = len(values)
+    while count and values[count - 1] is None:
+        count -= 1
+    return values[:count]

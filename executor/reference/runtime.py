@@ -1,0 +1,73 @@
+"""The reference executor as a backend."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from threadpoolctl import ThreadpoolController
+
+from executor.reference.planner import Planner
+from executor.reference.program import Hook, Program, RunState
+from executor.runtimes.base import Settings
+from interchange.errors import BackendError, listing
+from interchange.graphs import named_values
+
+
+class ReferenceRuntime:
+    def __init__(self, model: ir.Model, settings: Settings) -> None:
+        if settings.precision not in (None, "float64"):
+            raise BackendError(
+                f"The reference backend has no precision {settings.precision!r}. It computes in "
+                "the model's own types, or with precision='float64' in float64."
+            )
+        if settings.device or settings.options:
+            given = listing([settings.device] if settings.device else settings.options)
+            raise BackendError(f"The reference backend takes no device or option, but got {given}.")
+        self._settings = settings
+        self._values = named_values(model.graph)
+        self._planner = Planner(model, float64=settings.precision == "float64")
+        self._program = lru_cache(maxsize=8)(self._plan)
+        # Planning now reports an unknown operator when the model is opened, not when it is run.
+        required = [v.name for v in model.graph.inputs if v.name and not v.is_initializer()]
+        declared = [value.name for value in model.graph.outputs]
+        self._program(tuple(sorted(required)), tuple(declared), True)
+        self._blas = ThreadpoolController() if settings.threads else None
+
+    def _plan(self, inputs: tuple[str, ...], outputs: tuple[str, ...], optimize: bool) -> Program:
+        with np.errstate(all="ignore"):
+            return self._planner.plan(
+                [self._values[name] for name in inputs],
+                [self._values[name] for name in outputs],
+                optimize=optimize,
+            )
+
+    def run(
+        self, feeds: Mapping[str, Any], outputs: tuple[str, ...], hook: Hook | None = None
+    ) -> Sequence[Any]:
+        names = tuple(sorted(feeds))
+        program = self._program(names, outputs, hook is None)
+        arguments = [feeds[name] for name in names]
+        threads = self._blas.limit(limits=self._settings.threads) if self._blas else nullcontext()
+        # Infinities and NaN are results like any other.
+        with threads, np.errstate(all="ignore"):
+            results = program.run(RunState(self._settings.seed, hook), arguments)
+        taken = set(map(id, arguments))
+        return [_owned(result, taken) for result in results]
+
+
+def _owned(value: Any, taken: set[int]) -> Any:
+    """A result that the caller may write to without touching a feed, weight or other result."""
+    if isinstance(value, list):
+        return [
+            _owned(np.array(item) if isinstance(item, np.ndarray) else item, taken)
+            for item in value
+        ]
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        if id(value) in taken or not (flags.owndata and flags.writeable and flags.c_contiguous):
+            return value.copy()
+        taken.add(id(value))
+    return value

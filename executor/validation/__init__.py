@@ -1,0 +1,3 @@
+"""Checks that runtimes agree, and names the node at fault."""
+
+__all__: list[str] = []

@@ -1,0 +1,101 @@
+"""Published models for the peers suite and the benchmarks, each with valid feeds.
+
+They are downloaded on first use into `$ONNXLOOM_MODEL_CACHE` (default `~/.cache/onnxloom-models`)
+and the Hugging Face cache.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+CACHE = Path(os.environ.get("ONNXLOOM_MODEL_CACHE", Path.home() / ".cache" / "onnxloom-models"))
+
+_HUB_FILES = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_quantized": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+SILERO_MODELS = ("silero_vad", "silero_vad_16k_op15", "silero_vad_16k_sequence")
+
+
+def model_path(name):
+    """The file of a published model, exactly as its makers ship it."""
+    if name in SILERO_MODELS:
+        return silero_file(f"{name}.onnx")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(*_HUB_FILES[name])
+    return Path(cached if isinstance(cached, str) else hf_hub_download(*_HUB_FILES[name]))
+
+
+def cached_file(name, write):
+    """A file of the cache, made by `write(path)` if it is not there. Safe across processes."""
+    path = CACHE / name
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            write(Path(folder) / name)
+            (Path(folder) / name).replace(path)
+    return path
+
+
+def silero_file(name):
+    """A file from the data folder of the silero-vad wheel."""
+
+    def extract(path):
+        download = ["pip", "download", "--quiet", "--no-deps", "--dest", path.parent]
+        subprocess.run([sys.executable, "-m", *download, "silero-vad==6.3"], check=True)
+        with zipfile.ZipFile(next(path.parent.glob("*.whl"))) as wheel:
+            path.write_bytes(wheel.read(f"silero_vad/data/{name}"))
+
+    return cached_file(name, extract)
+
+
+def silero_feeds(batch=2, rate=16000, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "input": rng.uniform(-0.5, 0.5, (batch, 576 * rate // 16000)).astype(np.float32),
+        "state": rng.normal(0, 0.3, (2, batch, 128)).astype(np.float32),
+        "sr": np.array(rate),
+    }
+
+
+def silero_sequence_feeds(frames=8, seed=0):
+    rng = np.random.default_rng(seed)
+    h, c = rng.normal(0, 0.3, (2, 1, 1, 128)).astype(np.float32)
+    return {"input": rng.uniform(-0.5, 0.5, (frames, 576)).astype(np.float32), "h": h, "c": c}
+
+
+def minilm_feeds(batch=2, tokens=16, seed=0):
+    rng = np.random.default_rng(seed)
+    mask = np.ones((batch, tokens), np.int64)
+    mask[1:, tokens * 3 // 4 :] = 0
+    return {
+        "input_ids": rng.integers(0, 30522, (batch, tokens)),
+        "attention_mask": mask,
+        "token_type_ids": rng.integers(0, 2, (batch, tokens)),
+    }
+
+
+def piper_feeds(phonemes=12, seed=0):
+    """Both noise scales are 0, which makes the model deterministic."""
+    return {
+        "input": np.random.default_rng(seed).integers(1, 130, (1, phonemes)),
+        "input_lengths": np.array([phonemes]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+def kokoro_feeds(tokens=6, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "input_ids": np.array([[0, *rng.integers(1, 178, tokens - 2), 0]]),
+        "style": rng.normal(0, 0.1, (1, 256)).astype(np.float32),
+        "speed": np.ones(1, np.float32),
+    }
