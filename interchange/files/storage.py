@@ -1,0 +1,156 @@
+"""Opens files with errors that explain themselves, and writes them whole or not at all."""
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, BinaryIO, Literal, TypeAlias
+
+from interchange.errors import FileError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_drafts: set[Path] = set()
+
+
+def as_path(path: PathLike) -> Path:
+    """A path that the operating system can be asked about."""
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"A file is named by a path, not by {type(path).__name__}.")
+    name = os.fsdecode(path)
+    if not name or "\0" in name:
+        raise FileError(f"{name!r} is not the name of a file.")
+    return Path(name)
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[BinaryIO]:
+    """A file, open for reading. Whatever the system refuses becomes a `FileError`."""
+    source = as_path(path)
+    try:
+        if source.is_dir():
+            raise FileError(f"{source} is a folder. Name a file inside it.")
+        with source.open("rb") as file:
+            yield file
+    except FileNotFoundError as error:
+        raise FileError(_absence(source)) from error
+    except OSError as error:
+        raise FileError(f"Cannot read {source}: {error.strerror or error}.") from error
+
+
+def _absence(path: Path) -> str:
+    if path.is_symlink():
+        return f"{path} is a link to {path.readlink()}, which does not exist."
+    if str(path).startswith(("http:", "https:")):
+        return f"There is no file {path}. Addresses are not fetched: download the file first."
+    neighbours = []
+    with suppress(OSError):
+        neighbours = [other.name for other in islice(path.parent.iterdir(), 2000)]
+    close = get_close_matches(path.name, neighbours, n=1, cutoff=0.8)
+    hint = f"Did you mean {path.with_name(close[0])}?" if close else "Check the path."
+    return f"There is no file {path}. {hint}"
+
+
+@contextmanager
+def atomic(path: PathLike, mode: Literal["wb", "w"] = "wb") -> Iterator[IO[Any]]:
+    """An open file whose content replaces `path` only once the block ends without an error.
+
+    Text is UTF-8, with line ends as written. A link is written through, and a file that is
+    replaced keeps its permissions.
+    """
+    text: dict[str, Any] = {"encoding": "utf-8", "newline": ""} if mode == "w" else {}
+    named = check_writable(path)
+    with _write_errors(named):
+        if named.exists() and not named.is_file():  # A pipe or a device cannot be replaced.
+            with named.open(mode, **text) as file:
+                yield file
+            return
+        target = real_path(named)
+        with _draft(target) as draft:
+            with draft.open(mode.replace("w", "x"), **text) as file:
+                with suppress(OSError):
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """A folder to fill, which appears at `path` only once the block ends without an error."""
+    named = as_path(path)
+    target = real_path(named)
+    with _write_errors(named):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise FileError(f"{named} already exists. Name a folder that is new or empty.")
+        with _draft(target) as draft:
+            draft.mkdir(parents=True)
+            yield draft
+            if target.exists():
+                target.rmdir()
+            draft.replace(target)
+
+
+def check_writable(path: PathLike) -> Path:
+    """Refuses an output path that cannot work. Call it before long work whose result goes there."""
+    named = as_path(path)
+    with _write_errors(named):
+        if named.is_dir():
+            raise FileError(f"Cannot write {named}: it is a folder. Name a file inside it.")
+        if not named.parent.is_dir():
+            raise FileError(f"Cannot write {named}: there is no folder {named.parent}. Create it.")
+        if not os.access(named if named.exists() else named.parent, os.W_OK):
+            raise FileError(f"Cannot write {named}: permission denied. Choose another path.")
+    return named
+
+
+def real_path(path: Path) -> Path:
+    """A path with its links followed. Unlike `Path.resolve`, it never raises on a loop."""
+    return Path(os.path.realpath(path))
+
+
+def discard_drafts() -> None:
+    """Removes what unfinished writes have left, for a process that must end without unwinding."""
+    for draft in list(_drafts):
+        _remove(draft)
+
+
+@contextmanager
+def _draft(target: Path) -> Iterator[Path]:
+    # Beside the target, because only a rename within one file system is atomic.
+    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+    _drafts.add(draft)
+    try:
+        yield draft
+    finally:
+        _remove(draft)
+        _drafts.discard(draft)
+
+
+def _remove(draft: Path) -> None:
+    with suppress(OSError):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
+
+
+@contextmanager
+def _write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space, or choose another path." if full else "Choose another path."
+        raise FileError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier file is unchanged. "
+            + remedy
+        ) from error
