@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import wraps
+from math import prod
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from interchange.tensors import HALF_TYPES, Array
+from interchange.limits import check_tensor_size, current_limits
+from interchange.tensors import HALF_TYPES, Array, DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,3 +47,19 @@ def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def allocate(shape: tuple[int, ...], dtype: DType, fill: Any = None) -> Array:
+    """A new array, if it is within the size limit. Without `fill` it is not initialised."""
+    if prod(shape) * dtype.itemsize > current_limits().tensor_bytes:
+        check_tensor_size(shape, dtype)
+    if fill is None:
+        return np.empty(shape, dtype)
+    return np.zeros(shape, dtype) if fill == 0 else np.full(shape, fill, dtype)
+
+
+def per_channel(values: Array, like: Array) -> Array:
+    """One value for each channel of an [N, C, ...] tensor, shaped to broadcast against it."""
+    if values.shape != like.shape[1:2]:
+        raise ValueError(f"{like.shape[1]} channels need as many values, not {list(values.shape)}")
+    return values.reshape(values.shape + (1,) * (like.ndim - 2))

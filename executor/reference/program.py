@@ -1,10 +1,12 @@
 """A planned graph, and the loop that runs it."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import itemgetter
+from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +20,19 @@ Hook: TypeAlias = Callable[[ir.Node, Sequence[Any], Sequence[Any]], None]
 
 # Every value of a run lives in a slot of one list. The first three have fixed uses.
 ABSENT, STATE, DISCARD = range(3)
+
+
+class Stopwatch:
+    """Stands in for a hook, to time the steps of the plan that runs when there is no hook."""
+
+    def __init__(self) -> None:
+        self.laps: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        self.start = perf_counter()
+
+    def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        seconds = perf_counter() - self.start
+        self.laps[node_label(node), node.op_type].append(seconds)
+        self.start = perf_counter()
 
 
 @dataclass

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from threadpoolctl import ThreadpoolController
 
 from executor.reference.planner import Planner
-from executor.reference.program import Hook, Program, RunState
+from executor.reference.program import Hook, Program, RunState, Stopwatch
 from executor.runtimes.base import Settings
 from interchange.errors import BackendError, listing
 from interchange.graphs import named_values
@@ -48,7 +48,7 @@ class ReferenceRuntime:
         self, feeds: Mapping[str, Any], outputs: tuple[str, ...], hook: Hook | None = None
     ) -> Sequence[Any]:
         names = tuple(sorted(feeds))
-        program = self._program(names, outputs, hook is None)
+        program = self._program(names, outputs, hook is None or isinstance(hook, Stopwatch))
         arguments = [feeds[name] for name in names]
         threads = self._blas.limit(limits=self._settings.threads) if self._blas else nullcontext()
         # Infinities and NaN are results like any other.

@@ -1,0 +1,216 @@
+"""Convolutions and their transposes."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from executor.reference.kernels.sliding import (
+    Ints,
+    Track,
+    Window,
+    checked_pads,
+    extent,
+    per_axis,
+    place_window,
+    split_padding,
+)
+from executor.reference.numerics import allocate, computes_wide, per_channel
+from executor.reference.registry import kernel
+from interchange.tensors import Array
+
+
+@kernel("Conv")
+@computes_wide
+def conv(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Array:
+    check_filters(x, w, kernel_shape, group, channels=w.shape[1] * group)
+    window = place_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    y = allocate((len(x), len(w), *window.counts), x.dtype)
+    patches = window.patches(window.pad(x))
+    depth, places = prod(w.shape[1:]), prod(window.counts)
+    np.matmul(
+        w.reshape(group, len(w) // group, depth),
+        patches.reshape(len(x), group, depth, places),
+        out=y.reshape(len(x), group, len(w) // group, places),
+    )
+    if b is not None:
+        y += per_channel(b, y)
+    return y
+
+
+def check_filters(x: Array, w: Array, kernel_shape: Ints | None, group: int, channels: int) -> None:
+    """Refuses weights that do not suit the input or the attributes."""
+    if x.ndim != w.ndim:
+        raise ValueError(f"the input has rank {x.ndim}, but the weights have rank {w.ndim}")
+    if kernel_shape and kernel_shape != w.shape[2:]:
+        raise ValueError(f"kernel_shape {list(kernel_shape)} is not that of the weights")
+    if group < 1 or len(w) % group:
+        raise ValueError(f"{len(w)} filters cannot be split into {group} groups")
+    if x.shape[1] != channels:
+        raise ValueError(f"the input has {x.shape[1]} channels, but the weights need {channels}")
+
+
+@kernel("ConvTranspose")
+@computes_wide
+def conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    **geometry: Any,
+) -> Array:
+    check_filters(x, w, kernel_shape, group, channels=len(w))
+    window = _transposed_window(x.shape[2:], w.shape[2:], **geometry)
+    depth, places = prod(w.shape[1:]), prod(x.shape[2:])
+    columns = allocate((len(x), group, depth, places), x.dtype)
+    np.matmul(
+        w.reshape(group, len(w) // group, depth).mT,
+        x.reshape(len(x), group, len(w) // group, places),
+        out=columns,
+    )
+    y = _overlap_add(columns, (len(x), w.shape[1] * group), window)
+    return y if b is None else y + per_channel(b, y)
+
+
+def _transposed_window(
+    counts: Ints,
+    kernel: Ints,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Window:
+    """The window of the convolution whose transpose is wanted."""
+    rank = len(counts)
+    strides = per_axis("strides", strides, rank, least=1)
+    dilations = per_axis("dilations", dilations, rank, least=1)
+    output_padding = per_axis("output_padding", output_padding, rank, least=0)
+    pads = checked_pads(None if output_shape else pads, auto_pad, rank)
+    if output_shape:
+        # Some exporters also list the batch and the channels.
+        spatial = output_shape[2:] if len(output_shape) == rank + 2 else output_shape
+        output_shape = per_axis("output_shape", spatial, rank, least=0)
+    tracks = []
+    for axis, (count, stride) in enumerate(zip(counts, strides, strict=True)):
+        full = (count - 1) * stride + extent(kernel[axis], dilations[axis]) + output_padding[axis]
+        before, after = pads[axis], pads[rank + axis]
+        size = full - before - after
+        if output_shape or auto_pad.startswith("SAME"):
+            size = output_shape[axis] if output_shape else count * stride
+            # Where the result is longer than the windows reach, it grows at its end.
+            before, after = split_padding(max(full - size, 0), auto_pad)
+        if size < 0:
+            raise ValueError(f"the pads {before} and {after} exceed an output of {full}")
+        tracks.append(Track(size, kernel[axis], stride, dilations[axis], before, after, count))
+    return Window(tuple(tracks))
+
+
+def _overlap_add(columns: Array, leading: Ints, window: Window) -> Array:
+    """Adds each patch into the place that a convolution would have read it from."""
+    columns = columns.reshape(*leading, prod(window.kernel), *window.counts)
+    padded = allocate((*leading, *window.padded_sizes), columns.dtype, 0)
+    for position, tap in enumerate(window.taps()):
+        padded[tap] += columns[:, :, position]
+    return padded[window.interior]
+
+
+@kernel("Col2Im", since=18)
+@computes_wide
+def col2im(
+    columns: Array,
+    image_shape: Array,
+    block_shape: Array,
+    *,
+    dilations: Ints | None,
+    pads: Ints | None,
+    strides: Ints | None,
+) -> Array:
+    sizes, block = tuple(image_shape.tolist()), tuple(block_shape.tolist())
+    window = place_window(sizes, block, strides, dilations, pads)
+    if columns.shape[2:] != (prod(window.counts),) or columns.shape[1] % prod(block):
+        raise ValueError(f"the input must be [N, C * {prod(block)}, {prod(window.counts)}]")
+    return _overlap_add(columns, (len(columns), columns.shape[1] // prod(block)), window)
+
+
+@kernel("ConvInteger", since=10)
+def conv_integer(
+    x: Array,
+    w: Array,
+    x_zero_point: Array | None = None,
+    w_zero_point: Array | None = None,
+    **attributes: Any,
+) -> Array:
+    # float64 holds these sums exactly, and unlike integers it goes through BLAS.
+    sums = conv(_centered(x, x_zero_point), _centered(w, w_zero_point), **attributes)
+    return sums.astype(np.int64).astype(np.int32)
+
+
+def _centered(values: Array, zero_point: Array | None) -> Array:
+    wide = values.astype(np.float64)
+    if zero_point is not None:
+        wide -= zero_point.reshape(-1, *[1] * (values.ndim - 1))
+    return wide
+
+
+@kernel("QLinearConv", since=10)
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero_point: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+    b: Array | None = None,
+    **attributes: Any,
+) -> Array:
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
+    if b is not None:
+        sums += per_channel(b, sums)
+    scale = (x_scale * w_scale / y_scale).reshape(-1, *[1] * (x.ndim - 2))
+    levels = np.rint(sums.astype(scale.dtype) * scale) + y_zero_point.item()
+    bounds = np.iinfo(y_zero_point.dtype)
+    return np.asarray(levels.clip(bounds.min, bounds.max), y_zero_point.dtype)
+
+
+@kernel("CausalConvWithState", since=27)
+@computes_wide
+def causal_conv_with_state(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    past_state: Array | None = None,
+    *,
+    activation: str,
+    dilation: int = 1,
+) -> tuple[Array, Array]:
+    if activation not in ("none", "silu", "swish"):
+        raise ValueError(f"activation must be none, silu or swish, not {activation!r}")
+    if x.ndim != 3 or dilation < 1:
+        raise ValueError("the input must have rank 3, and the dilation must be at least 1")
+    batch, channels, length = x.shape
+    state_shape = (batch, channels, (weight.shape[-1] - 1) * dilation)
+    if past_state is None:
+        past_state = allocate(state_shape, x.dtype, 0)
+    elif past_state.shape != state_shape:
+        raise ValueError(f"past_state must have the shape {list(state_shape)}")
+    history = np.concatenate([past_state, x], axis=2)
+    y = conv(history, weight, bias, group=channels, dilations=(dilation,)) if x.size else x
+    return y if activation == "none" else y / (1 + np.exp(-y)), history[:, :, length:]

@@ -1,0 +1,134 @@
+"""Pools over windows and over whole images."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from executor.reference.kernels.sliding import Ints, Track, Window, per_axis, place_window
+from executor.reference.numerics import allocate, computes_wide
+from executor.reference.registry import kernel
+from interchange.tensors import Array
+
+
+@kernel("MaxPool")
+@computes_wide
+def max_pool(
+    x: Array, *, kernel_shape: Ints, storage_order: int = 0, output_count: int = 1, **geometry: Any
+) -> Array | tuple[Array, Array]:
+    window = place_window(x.shape[2:], kernel_shape, **geometry)
+    padded = window.pad(x, _lowest(x))
+    y = _reduce_windows(np.maximum, padded, window)
+    if output_count == 1:
+        return y
+    positions = window.pad(_positions(x.shape, storage_order), -1)
+    indices = allocate(y.shape, np.dtype(np.int64), -1)
+    for tap in window.taps():
+        wins = (padded[tap] == y) | np.isnan(padded[tap])
+        np.copyto(indices, positions[tap], where=wins & (indices < 0))
+    return y, indices
+
+
+def _lowest(x: Array) -> float:
+    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+
+
+def _positions(shape: Ints, storage_order: int) -> Array:
+    """The flat index of each element. Column-major order applies within one image only."""
+    numbers = np.arange(prod(shape), dtype=np.int64)
+    if not storage_order:
+        return numbers.reshape(shape)
+    return numbers.reshape(*shape[:2], *shape[:1:-1]).transpose(0, 1, *range(len(shape) - 1, 1, -1))
+
+
+def _reduce_windows(combine: np.ufunc, padded: Array, window: Window) -> Array:
+    """Reduces one axis at a time, so a window of 3 by 3 takes four passes and not eight."""
+    y = padded
+    for axis, track in enumerate(window.tracks, start=2):
+        leading = (slice(None),) * axis
+        first, *rest = (y[(*leading, track.tap(index))] for index in range(track.kernel))
+        y = combine(first, rest[0]) if rest else first
+        for tap in rest[1:]:
+            combine(y, tap, out=y)
+    return y
+
+
+@kernel("AveragePool")
+@computes_wide
+def average_pool(
+    x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, **geometry: Any
+) -> Array:
+    window = place_window(x.shape[2:], kernel_shape, **geometry)
+    sums = _reduce_windows(np.add, window.pad(x), window)
+    counts = np.ix_(*(_counted(track, count_include_pad) for track in window.tracks))
+    return sums / np.maximum(prod(counts), 1).astype(x.dtype)
+
+
+def _counted(track: Track, include_pad: int) -> Array:
+    """How many elements each window averages. What ceil_mode adds past the pads never counts."""
+    start = 0 if include_pad else track.before
+    stop = track.before + track.size + (track.after if include_pad else 0)
+    origins = np.arange(track.count) * track.stride
+    first, last = (
+        np.clip(-((origins - at) // track.dilation), 0, track.kernel) for at in (start, stop)
+    )
+    return np.asarray(last - first)
+
+
+@kernel("LpPool")
+@computes_wide
+def lp_pool(x: Array, *, kernel_shape: Ints, p: float, **geometry: Any) -> Array:
+    window = place_window(x.shape[2:], kernel_shape, **geometry)
+    return _reduce_windows(np.add, window.pad(np.abs(x) ** p), window) ** (1 / p)
+
+
+@kernel("GlobalAveragePool")
+@computes_wide
+def global_average_pool(x: Array) -> Array:
+    return np.asarray(x.sum(_spatial_axes(x), keepdims=True) / prod(x.shape[2:]))
+
+
+@kernel("GlobalMaxPool")
+@computes_wide
+def global_max_pool(x: Array) -> Array:
+    return np.asarray(x.max(_spatial_axes(x), keepdims=True, initial=-np.inf))
+
+
+@kernel("GlobalLpPool")
+@computes_wide
+def global_lp_pool(x: Array, *, p: float) -> Array:
+    return np.asarray((np.abs(x) ** p).sum(_spatial_axes(x), keepdims=True) ** (1 / p))
+
+
+def _spatial_axes(x: Array) -> Ints:
+    if x.ndim < 2:
+        raise ValueError("the input needs a batch axis and a channel axis")
+    return tuple(range(2, x.ndim))
+
+
+@kernel("MaxUnpool", since=9)
+def max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Array | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints | None,
+    strides: Ints | None,
+) -> Array:
+    rank = x.ndim - 2
+    kernel_shape = per_axis("kernel_shape", kernel_shape, rank, least=1)
+    strides = per_axis("strides", strides, rank, least=1)
+    pads = per_axis("pads", pads, 2 * rank, least=0)
+    sizes = (
+        (count - 1) * strides[axis] + kernel_shape[axis] - pads[axis] - pads[rank + axis]
+        for axis, count in enumerate(x.shape[2:])
+    )
+    shape = (*x.shape[:2], *sizes) if output_shape is None else tuple(output_shape.tolist())
+    y = allocate(shape, x.dtype, 0)
+    if indices.shape != x.shape or (
+        indices.size and not 0 <= indices.min() <= indices.max() < y.size
+    ):
+        raise ValueError(f"the indices must have the input's shape, and lie below {y.size}")
+    y.reshape(-1)[indices] = x
+    return y

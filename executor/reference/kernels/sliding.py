@@ -1,0 +1,155 @@
+"""Where a sliding window lies on a tensor: the geometry that convolutions and pools share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import Any, TypeAlias
+
+from numpy.lib.stride_tricks import as_strided
+
+from executor.reference.numerics import allocate
+from interchange.tensors import Array
+
+Ints: TypeAlias = tuple[int, ...]
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+@dataclass(frozen=True)
+class Track:
+    """The `count` positions of a window along one axis of `size` elements."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int
+
+    @property
+    def reach(self) -> int:
+        """How many elements the windows span, from the start of the padding."""
+        return (self.count - 1) * self.stride + extent(self.kernel, self.dilation)
+
+    @property
+    def padded_size(self) -> int:
+        return max(self.before + self.size, self.reach)
+
+    def tap(self, index: int) -> slice:
+        """The elements of the padded axis that one weight of the kernel meets."""
+        start = index * self.dilation
+        return slice(start, start + self.count * self.stride, self.stride)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A track for each spatial axis. These are the last axes of the arrays that it is given."""
+
+    tracks: tuple[Track, ...]
+
+    @cached_property
+    def kernel(self) -> Ints:
+        return tuple(track.kernel for track in self.tracks)
+
+    @cached_property
+    def counts(self) -> Ints:
+        return tuple(track.count for track in self.tracks)
+
+    @cached_property
+    def padded_sizes(self) -> Ints:
+        return tuple(track.padded_size for track in self.tracks)
+
+    @cached_property
+    def interior(self) -> tuple[Any, ...]:
+        """The index of the tensor inside its padding."""
+        return (..., *(slice(t.before, t.before + t.size) for t in self.tracks))
+
+    def pad(self, x: Array, fill: Any = 0) -> Array:
+        rank = len(self.tracks)
+        if x.shape[-rank:] == self.padded_sizes:
+            return x
+        padded = allocate((*x.shape[:-rank], *self.padded_sizes), x.dtype, fill)
+        padded[self.interior] = x
+        return padded
+
+    def taps(self) -> Iterator[tuple[Any, ...]]:
+        """For each weight of the kernel in turn, the index of what it meets in a padded tensor."""
+        slices = ([track.tap(i) for i in range(track.kernel)] for track in self.tracks)
+        return ((..., *index) for index in product(*slices))
+
+    def patches(self, padded: Array) -> Array:
+        """A view of shape [..., *kernel, *counts]."""
+        rank = len(self.tracks)
+        steps = list(zip(self.tracks, padded.strides[-rank:], strict=True))
+        strides = (
+            *padded.strides[:-rank],
+            *(step * track.dilation for track, step in steps),
+            *(step * track.stride for track, step in steps),
+        )
+        shape = (*padded.shape[:-rank], *self.kernel, *self.counts)
+        return as_strided(padded, shape, strides, writeable=False)
+
+
+@lru_cache(maxsize=1024)
+def place_window(
+    sizes: Ints,
+    kernel: Ints,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> Window:
+    """The window that these attributes lay on spatial axes of the given sizes."""
+    rank = len(sizes)
+    if rank == 0:
+        raise ValueError("the input needs a batch axis, a channel axis and a spatial axis")
+    kernel = per_axis("kernel_shape", kernel, rank, least=1)
+    strides = per_axis("strides", strides, rank, least=1)
+    dilations = per_axis("dilations", dilations, rank, least=1)
+    pads = checked_pads(pads, auto_pad, rank)
+    tracks = []
+    for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
+        span = extent(kernel[axis], dilations[axis])
+        before, after = pads[axis], pads[rank + axis]
+        if auto_pad.startswith("SAME"):
+            count = -(-size // stride)
+            before, after = split_padding(max((count - 1) * stride + span - size, 0), auto_pad)
+        else:
+            room = before + size + after - span
+            rounds_up = ceil_mode and auto_pad == "NOTSET"
+            count = (-(-room // stride) if rounds_up else room // stride) + 1
+            if rounds_up and (count - 1) * stride >= before + size:
+                count -= 1  # A window may not start in the padding at the end.
+            if count < (1 if size else 0):
+                raise ValueError(f"a window of {span} does not fit a padded axis of {room + span}")
+        tracks.append(Track(size, kernel[axis], stride, dilations[axis], before, after, count))
+    return Window(tuple(tracks))
+
+
+def extent(kernel: int, dilation: int) -> int:
+    return (kernel - 1) * dilation + 1
+
+
+def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    """The padding before and after. SAME_UPPER puts an odd element at the end."""
+    half = total // 2
+    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
+
+
+def per_axis(name: str, values: Sequence[int] | None, count: int, *, least: int) -> Ints:
+    """An attribute with `count` entries. Each is at least `least`, which is also the default."""
+    if not values:
+        return (least,) * count
+    if len(values) != count or min(values) < least:
+        raise ValueError(f"{name} needs {count} values of at least {least}, not {list(values)}")
+    return tuple(values)
+
+
+def checked_pads(pads: Ints | None, auto_pad: str, rank: int) -> Ints:
+    if auto_pad not in AUTO_PADS:
+        raise ValueError(f"auto_pad must be one of {', '.join(AUTO_PADS)}, not {auto_pad!r}")
+    if auto_pad != "NOTSET" and pads and any(pads):
+        raise ValueError(f"pads cannot be combined with auto_pad={auto_pad}")
+    return per_axis("pads", pads, 2 * rank, least=0)
