@@ -1,0 +1,249 @@
+"""Activation functions, gated units and the Softmax family."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from executor.reference.numerics import checked_axis, computes_wide
+from executor.reference.registry import kernel
+from interchange.tensors import Array
+
+# A function of many passes is applied to this many elements at a time, so they stay in the cache.
+_BLOCK = 32768
+
+# erf(x) = tanh(x P(x²)) within 1e-7, relatively. These are P's coefficients, from a weighted
+# minimax fit, highest degree first. P grows without bound, so large inputs need no clamp.
+_ERF = (
+    1.418519243626237e-07,
+    -5.66847014270602e-06,
+    8.763729215314254e-05,
+    -0.0006197845598214405,
+    -0.00019183092467501766,
+    0.1027690558504698,
+    1.1283792742993264,
+)
+# Both forms of Gelu are x / (1 + exp(x P(x²))), since (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)).
+_GELU = tuple(-math.sqrt(2) * c / 2 ** (len(_ERF) - 1 - i) for i, c in enumerate(_ERF))
+_TANH_GELU = (-math.sqrt(8 / math.pi) * 0.044715, -math.sqrt(8 / math.pi))
+
+
+def _in_blocks(compute: Callable[[Array, Array], object], x: Array) -> Array:
+    """Applies `compute(x, out)`, an elementwise function, to one flat block after another."""
+    result = np.empty(x.shape, x.dtype)
+    source, target = x.reshape(-1), result.reshape(-1)
+    for start in range(0, x.size, _BLOCK):
+        compute(source[start : start + _BLOCK], target[start : start + _BLOCK])
+    return result
+
+
+def _odd_polynomial(x: Array, coefficients: Sequence[float], out: Array) -> Array:
+    """x P(x²), by Horner's rule."""
+    square = np.square(x)
+    np.multiply(square, coefficients[0], out)
+    for coefficient in coefficients[1:-1]:
+        out += coefficient
+        out *= square
+    out += coefficients[-1]
+    out *= x
+    return out
+
+
+def _over_one_plus_exp(numerator: Array | float, exponent: Array) -> Array:
+    """numerator / (1 + exp(exponent)), written over the exponent."""
+    np.exp(exponent, exponent)
+    exponent += 1.0
+    np.divide(numerator, exponent, exponent)
+    return exponent
+
+
+@kernel("Erf")
+@computes_wide
+def erf(x: Array) -> Array:
+    if x.dtype == np.float32:
+        return _in_blocks(lambda x, out: np.tanh(_odd_polynomial(x, _ERF, out), out), x)
+    from scipy import special
+
+    return np.asarray(special.erf(x.astype(np.float64, copy=False)), x.dtype)
+
+
+@kernel("Gelu")
+@computes_wide
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    if approximate == "none" and x.dtype != np.float32:
+        from scipy import special
+
+        return np.asarray(x * special.ndtr(x))
+    factors = _GELU if approximate == "none" else _TANH_GELU
+    return _in_blocks(lambda x, out: _over_one_plus_exp(x, _odd_polynomial(x, factors, out)), x)
+
+
+@kernel("Sigmoid")
+@computes_wide
+def sigmoid(x: Array) -> Array:
+    if x.ndim and x.size <= _BLOCK:
+        return _over_one_plus_exp(1.0, -x)
+    return _in_blocks(lambda x, out: _over_one_plus_exp(1.0, np.negative(x, out)), x)
+
+
+@kernel("Swish")
+@computes_wide
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    return _in_blocks(lambda x, out: _over_one_plus_exp(x, np.multiply(x, -alpha, out)), x)
+
+
+@kernel("GeGLU")
+@computes_wide
+def geglu(gate: Array, value: Array, *, approximate: str) -> Array:
+    return _gated(gelu(gate, approximate=approximate), value)
+
+
+@kernel("SwiGLU")
+@computes_wide
+def swiglu(gate: Array, value: Array, *, alpha: float) -> Array:
+    return _gated(swish(gate, alpha=alpha), value)
+
+
+def _gated(activated: Array, value: Array) -> Array:
+    if activated.shape != value.shape:
+        raise ValueError("the gate and the value must have the same shape")
+    activated *= value
+    return activated
+
+
+@kernel("Relu")
+def relu(x: Array) -> Array:
+    # NumPy's clip takes longer to start than its maximum, but then runs at twice the speed.
+    if x.size > 4096 and x.dtype.kind == "f":
+        return x.clip(0, np.inf)
+    return np.asarray(np.maximum(x, 0), x.dtype)
+
+
+@kernel("LeakyRelu")
+@computes_wide
+def leaky_relu(x: Array, *, alpha: float) -> Array:
+    if 0 < alpha <= 1:
+        return _in_blocks(lambda x, out: np.maximum(x, np.multiply(x, alpha, out), out=out), x)
+    return np.where(x < 0, x * alpha, x)
+
+
+@kernel("PRelu")
+def prelu(x: Array, slope: Array) -> Array:
+    return np.where(x < 0, x * np.broadcast_to(slope, x.shape), x)
+
+
+@kernel("ThresholdedRelu")
+@computes_wide
+def thresholded_relu(x: Array, *, alpha: float) -> Array:
+    return np.where(x > alpha, x, 0)
+
+
+@kernel("Elu")
+@computes_wide
+def elu(x: Array, *, alpha: float) -> Array:
+    return np.where(x < 0, alpha * np.expm1(x), x)
+
+
+@kernel("Selu")
+@computes_wide
+def selu(x: Array, *, alpha: float, gamma: float) -> Array:
+    return gamma * elu(x, alpha=alpha)
+
+
+@kernel("Celu")
+@computes_wide
+def celu(x: Array, *, alpha: float) -> Array:
+    return np.where(x < 0, alpha * np.expm1(x / alpha), x)
+
+
+@kernel("HardSigmoid")
+@computes_wide
+def hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Array:
+    line = np.asarray(x * alpha)
+    line += beta
+    return line.clip(0, 1, line)
+
+
+@kernel("HardSwish")
+@computes_wide
+def hard_swish(x: Array) -> Array:
+    return _gated(hard_sigmoid(x, alpha=1 / 6, beta=0.5), x)
+
+
+@kernel("Softplus")
+@computes_wide
+def softplus(x: Array) -> Array:
+    return _in_blocks(lambda x, out: np.add(np.log1p(np.exp(-np.abs(x))), relu(x), out), x)
+
+
+@kernel("Softsign")
+@computes_wide
+def softsign(x: Array) -> Array:
+    return np.asarray(x / (1 + np.abs(x)))
+
+
+@kernel("Mish")
+@computes_wide
+def mish(x: Array) -> Array:
+    return np.asarray(x * np.tanh(softplus(x)))
+
+
+@kernel("Shrink")
+@computes_wide
+def shrink(x: Array, *, bias: float, lambd: float) -> Array:
+    # A whole bias keeps 64-bit integers out of floating point.
+    shift = np.array(int(bias)).astype(x.dtype) if x.dtype.kind != "f" and bias % 1 == 0 else bias
+    return np.where(x < -lambd, x + shift, np.where(x > lambd, x - shift, 0)).astype(x.dtype)
+
+
+@kernel("Softmax", since=13)
+@computes_wide
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    result = np.empty(x.shape, x.dtype)
+    if not x.size:
+        return result
+    shape = (-1, x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    source, target = x.reshape(shape), result.reshape(shape)
+    count = max(1, 2 * _BLOCK // (shape[1] * shape[2]))
+    for start in range(0, len(source), count):
+        block, out = source[start : start + count], target[start : start + count]
+        np.subtract(block, np.maximum.reduce(block, 1, None, None, True), out)
+        np.exp(out, out)
+        out /= np.add.reduce(out, 1, None, None, True)
+    return result
+
+
+@kernel("LogSoftmax", since=13)
+@computes_wide
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    shifted: Array = x - x.max(axis, keepdims=True, initial=-np.inf)
+    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted
+
+
+@kernel("Hardmax", since=13)
+def hardmax(x: Array, *, axis: int = -1) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    result = np.zeros(x.shape, x.dtype)
+    if x.size:
+        np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
+    return result
+
+
+def _register_flattening(op_type: str, normalize: Callable[..., Array]) -> None:
+    """Before opset 13, these operators treat all the axes from `axis` on as one."""
+
+    @kernel(op_type)
+    def flattening(x: Array, *, axis: int) -> Array:
+        axis = checked_axis(axis, x.ndim)
+        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+        return normalize(rows, axis=1).reshape(x.shape)
+
+
+_register_flattening("Softmax", softmax)
+_register_flattening("LogSoftmax", log_softmax)
+_register_flattening("Hardmax", hardmax)

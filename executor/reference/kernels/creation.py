@@ -1,0 +1,80 @@
+"""Operators that make a tensor from a description of it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from executor.reference.kernels.elementwise import is_integer
+from executor.reference.kernels.shape import integers
+from executor.reference.numerics import checked_axis
+from executor.reference.registry import kernel
+from interchange.limits import check_tensor_size
+from interchange.tensors import HALF_TYPES, Array, DType, numpy_type
+
+
+def checked_shape(shape: Sequence[int], dtype: DType) -> Sequence[int]:
+    """A shape that came from data, once it is known that such a tensor may be allocated."""
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the shape {list(shape)} has a negative size")
+    check_tensor_size(shape, dtype)
+    return shape
+
+
+@kernel("ConstantOfShape")
+def constant_of_shape(shape: Array, *, value: Array | None, float_type: DType) -> Array:
+    fill = np.zeros((), float_type) if value is None else value.reshape(())
+    result = np.empty(checked_shape(integers(shape), fill.dtype), fill.dtype)
+    result[...] = fill
+    return result
+
+
+@kernel("Range")
+def range_(start: Array, limit: Array, delta: Array, *, stash_type: int | None) -> Array:
+    dtype = start.dtype
+    if not delta.item():
+        raise ValueError("delta must not be 0")
+    if is_integer(start):
+        count = -((start.item() - limit.item()) // delta.item())
+    else:
+        if dtype in HALF_TYPES:
+            dtype = numpy_type(stash_type or 1)
+        # The difference is rounded to the type, and the quotient is not, as in onnxruntime.
+        steps = (limit.astype(dtype) - start.astype(dtype)).item() / delta.item()
+        if not math.isfinite(steps):
+            raise ValueError("the range has no finite length")
+        count = math.ceil(steps)
+    (count,) = checked_shape([max(count, 0)], dtype)
+    values = np.arange(count, dtype=np.int64 if is_integer(start) else np.float64)
+    values *= delta.item()
+    values += start.item()
+    return values.astype(start.dtype, copy=False)
+
+
+@kernel("EyeLike")
+def eye_like(like: Array, *, dtype: int | None, k: int) -> Array:
+    if like.ndim != 2:
+        raise ValueError("the input must have rank 2")
+    rows, columns = like.shape
+    return np.eye(rows, columns, k, numpy_type(dtype) if dtype else like.dtype)
+
+
+@kernel("OneHot", since=11)
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
+    labels = indices.astype(np.int64)
+    labels = np.where(labels < 0, labels + int(depth.item()), labels)
+    return one_hot_9(labels, depth, values, axis=axis)
+
+
+@kernel("OneHot", since=9)
+def one_hot_9(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
+    """Before opset 11, a negative index does not count from the end: it selects nothing."""
+    classes = int(depth.item())
+    if classes < 1 or values.shape != (2,):
+        raise ValueError("depth must be positive, and values must be [off_value, on_value]")
+    axis = checked_axis(axis, indices.ndim + 1)
+    check_tensor_size([*indices.shape[:axis], classes, *indices.shape[axis:]], values.dtype)
+    check_tensor_size([classes], np.dtype(np.int64))
+    positions = np.arange(classes).reshape(-1, *(1,) * (indices.ndim - axis))
+    hits = np.expand_dims(indices.astype(np.int64), axis) == positions
+    return np.where(hits, values[1:], values[:1])
