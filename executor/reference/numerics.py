@@ -1,16 +1,18 @@
 """Small pieces of arithmetic that kernels of several families share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from math import prod
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from interchange.errors import listing
 from interchange.limits import check_tensor_size, current_limits
 from interchange.tensors import HALF_TYPES, Array, DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Choice = TypeVar("Choice")
 
 
 def computes_wide(function: Function) -> Function:
@@ -63,3 +65,10 @@ def per_channel(values: Array, like: Array) -> Array:
     if values.shape != like.shape[1:2]:
         raise ValueError(f"{like.shape[1]} channels need as many values, not {list(values.shape)}")
     return values.reshape(values.shape + (1,) * (like.ndim - 2))
+
+
+def chosen(attribute: str, name: str, choices: Mapping[str, Choice]) -> Choice:
+    """What the value of a text attribute stands for."""
+    if name not in choices:
+        raise ValueError(f"{attribute} must be one of {listing(choices)}, not {name!r}")
+    return choices[name]

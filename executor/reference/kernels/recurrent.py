@@ -10,11 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from executor.reference.kernels import activation
 from executor.reference.kernels.linear_algebra import matmul
-from executor.reference.numerics import allocate, computes_wide
-from executor.reference.registry import find_kernel, kernel
-from interchange.errors import listing
-from interchange.graphs import default_attributes, find_schema
+from executor.reference.numerics import allocate, chosen, computes_wide
+from executor.reference.registry import kernel
 from interchange.tensors import Array
 
 Activation: TypeAlias = Callable[[Array], Array]
@@ -22,9 +21,19 @@ Activation: TypeAlias = Callable[[Array], Array]
 Cell: TypeAlias = Callable[..., Sequence[Array]]
 
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-_OPERATORS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu")
-_ACTIVATION_NAMES = {
-    name.lower(): name for name in (*_OPERATORS, "Softsign", "Softplus", "Affine", "ScaledTanh")
+# Each with the parameters that it takes. Their defaults are those of the operator of that name.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
+    "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
+    "elu": (activation.elu, {"alpha": 1.0}),
+    "hardsigmoid": (activation.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "leakyrelu": (activation.leaky_relu, {"alpha": 0.01}),
+    "relu": (activation.relu, {}),
+    "scaledtanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
+    "sigmoid": (activation.sigmoid, {}),
+    "softplus": (activation.softplus, {}),
+    "softsign": (activation.softsign, {}),
+    "tanh": (np.tanh, {}),
+    "thresholdedrelu": (activation.thresholded_relu, {"alpha": 1.0}),
 }
 
 
@@ -44,13 +53,11 @@ class _Layer:
         hidden_size: int | None = None,
         layout: int = 0,
     ) -> None:
-        if direction not in _DIRECTIONS:
-            raise ValueError(f"direction must be one of {listing(_DIRECTIONS)}, not {direction!r}")
         if layout not in (0, 1):
             raise ValueError(f"layout must be 0 or 1, not {layout}")
         if clip is not None and not clip > 0:
             raise ValueError(f"clip must be positive, not {clip}; leave it out for no clipping")
-        self.reversals = _DIRECTIONS[direction]
+        self.reversals = chosen("direction", direction, _DIRECTIONS)
         self.gates, self.clip, self.hidden_size, self.layout = gates, clip, hidden_size, layout
         count = len(defaults) * len(self.reversals)
         # RNN's schema has two activations as its default, whatever the direction.
@@ -151,19 +158,8 @@ def _walk(
 
 def _activation(name: str, parameters: dict[str, Iterator[float]]) -> Activation:
     """Alphas and betas are consumed in order, by the activations that take them."""
-    operator = _ACTIVATION_NAMES.get(name.lower())
-    if operator is None:
-        raise ValueError(f"{name!r} is not one of {listing(_ACTIVATION_NAMES.values())}")
-    if operator in ("Affine", "ScaledTanh"):
-        alpha = next(parameters["alpha"], 1.0)
-        beta = next(parameters["beta"], float(operator == "ScaledTanh"))
-        if operator == "Affine":
-            return lambda x: alpha * x + beta
-        return lambda x: alpha * np.tanh(beta * x)
-    schema, found = find_schema("", operator, 22), find_kernel("", operator, 22)
-    assert schema and found
-    defaults = default_attributes(schema).items()
-    return partial(found.function, **{key: next(parameters[key], value) for key, value in defaults})
+    function, defaults = chosen("an activation", name.lower(), _ACTIVATIONS)
+    return partial(function, **{key: next(parameters[key], v) for key, v in defaults.items()})
 
 
 def _summed_bias(b: Array | None, direction: int) -> Array | None:
