@@ -65,7 +65,11 @@ def average_pool(
 
 
 def _counted(track: Track, include_pad: int) -> Array:
-    """How many elements each window averages. What ceil_mode adds past the pads never counts."""
+    """How many elements each window averages."""
+    # What ceil_mode adds past the pads does not count, as in onnxruntime and PyTorch. The one
+    # exception is a dilated axis, on which an ONNX node test requires it to count.
+    if include_pad and track.dilation > 1:
+        return np.full(track.count, track.kernel)
     start = 0 if include_pad else track.before
     stop = track.before + track.size + (track.after if include_pad else 0)
     origins = np.arange(track.count) * track.stride

@@ -63,6 +63,8 @@ def stft(
 
 
 def _spectrum(signal: Array, length: int, axis: int, onesided: int) -> Array:
+    # Rounding in float32 would drown the quiet frequencies, and with them their phases.
+    signal = signal.astype(np.promote_types(signal.dtype, np.float64))
     if not onesided:
         return np.fft.fft(signal, length, axis)
     if np.iscomplexobj(signal):
@@ -71,11 +73,12 @@ def _spectrum(signal: Array, length: int, axis: int, onesided: int) -> Array:
 
 
 def _from_parts(x: Array) -> Array:
-    """The real or complex signal in float64, which keeps its quiet frequencies accurate."""
+    """The real or complex signal that the last axis spells out."""
     if x.shape[-1] not in (1, 2):
         raise ValueError("the last axis must have size 1 (real) or 2 (complex)")
-    parts = np.ascontiguousarray(x, np.float64)
-    return (parts if x.shape[-1] == 1 else parts.view(np.complex128))[..., 0]
+    if x.shape[-1] == 2:
+        x = np.ascontiguousarray(x).view(np.promote_types(x.dtype, np.complex64))
+    return x[..., 0]
 
 
 def _to_parts(values: Array, like: Array) -> Array:
