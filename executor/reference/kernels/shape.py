@@ -62,7 +62,7 @@ def reshape(data: Array, shape: Array, *, allowzero: int | None) -> Array:
 
 
 def _size_left_in_empty(shape: Sequence[int], sizes: Sequence[int]) -> int:
-    """What -1 stands for beside a copied 0: the size that it would have were that axis not empty."""
+    """What -1 stands for beside a copied 0: its size if that axis were not empty."""
     given = math.prod(size for axis, size in enumerate(shape) if sizes[axis : axis + 1] != [0])
     size, rest = divmod(given, math.prod(size for size in sizes if size > 0))
     return -1 if rest else size

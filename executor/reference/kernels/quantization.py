@@ -1,0 +1,171 @@
+"""Linear quantisation, and exact products of quantised matrices."""
+
+import ml_dtypes
+import numpy as np
+
+from executor.reference.kernels.conversion import convert, is_integer_type
+from executor.reference.kernels.shape import along
+from executor.reference.numerics import checked_axis
+from executor.reference.registry import kernel
+from interchange.limits import check_tensor_size
+from interchange.tensors import FLOAT_TYPES, Array, DType, numpy_type
+
+_FLOAT32 = np.dtype(np.float32)
+_UINT8 = np.dtype(np.uint8)
+
+
+def _spread(parameter: Array, x: Array, axis: int | None, block_size: int | None) -> Array:
+    """A scale or zero point for a tensor, an axis or blocks, shaped to broadcast against `x`."""
+    if parameter.size == 1 and parameter.ndim <= 1:
+        return parameter.reshape(())
+    axis = checked_axis(1 if axis is None else axis, x.ndim)
+    size = x.shape[axis]
+    expected = [size]
+    if block_size:
+        expected = [*x.shape[:axis], -(-size // block_size), *x.shape[axis + 1 :]]
+    if list(parameter.shape) != expected:
+        raise ValueError(f"the scale and the zero point must be scalars, or have shape {expected}")
+    if block_size:
+        return parameter.take(np.arange(size) // block_size, axis)
+    return parameter.reshape(size, *(1,) * (x.ndim - axis - 1))
+
+
+def round_to_type(
+    scaled: Array, zero_point: Array | None, dtype: DType, saturate: bool = True
+) -> Array:
+    """Quantises values that are already divided by their scale. Ties round to even."""
+    wide = np.dtype(np.float64) if scaled.dtype == np.float64 or dtype.itemsize > 2 else _FLOAT32
+    values = np.asarray(scaled, wide)
+    if not is_integer_type(dtype):
+        shifted = values if zero_point is None else values + zero_point.astype(wide)
+        return convert(np.asarray(shifted), dtype, saturate)
+    values = np.asarray(np.rint(values))
+    if zero_point is not None:
+        values += zero_point.astype(wide)
+    bounds = ml_dtypes.iinfo(dtype)
+    return convert(values.clip(int(bounds.min), int(bounds.max), values), dtype)
+
+
+@kernel("QuantizeLinear")
+def quantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int | None = None,
+    block_size: int | None = None,
+    output_dtype: int | None = None,
+    precision: int | None = None,
+    saturate: int | None = None,
+) -> Array:
+    dtype = numpy_type(output_dtype) if output_dtype else _UINT8
+    if zero_point is not None:
+        if output_dtype and zero_point.dtype != dtype:
+            raise ValueError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}")
+        dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
+    dividing = numpy_type(precision) if precision else scale.dtype
+    if dividing not in FLOAT_TYPES:
+        dividing = np.dtype(np.float64) if is_integer_type(dividing) else _FLOAT32
+    scaled = convert(x, dividing) / _spread(convert(scale, dividing), x, axis, block_size)
+    return round_to_type(scaled, zero_point, dtype, saturate != 0)
+
+
+@kernel("DequantizeLinear")
+def dequantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int | None = None,
+    block_size: int | None = None,
+    output_dtype: int | None = None,
+) -> Array:
+    dtype = numpy_type(output_dtype) if output_dtype else scale.dtype
+    if dtype not in FLOAT_TYPES:
+        raise ValueError(f"with a scale of type {scale.dtype}, output_dtype must name a float type")
+    wide = dtype if dtype == np.float64 else _FLOAT32
+    values = x.astype(wide)
+    if zero_point is not None:
+        values -= _spread(zero_point.astype(wide), x, axis, block_size)
+    values *= _spread(scale.astype(wide), x, axis, block_size)
+    return values.astype(dtype, copy=False)
+
+
+@kernel("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    """The uint8 codes, scale and zero point that span the values of `x` and 0."""
+    lowest, highest = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray(1 if lowest == highest else (highest - lowest) / 255, x.dtype)
+    zero_point = round_to_type(-lowest / scale, None, _UINT8)
+    return round_to_type(x / scale, zero_point, _UINT8), scale, zero_point
+
+
+def _per_row(parameter: Array) -> Array:
+    return parameter.reshape(-1, 1) if parameter.ndim == 1 and parameter.size > 1 else parameter
+
+
+def _centred(x: Array, zero_point: Array | None) -> Array:
+    values = x.astype(np.float32)
+    if zero_point is not None:
+        values -= zero_point.astype(np.float32).reshape(zero_point.shape * (zero_point.size != 1))
+    return values
+
+
+def _largest_offset(x: Array, zero_point: Array | None) -> int:
+    """How far a value of this type can lie from its zero point."""
+    bounds = ml_dtypes.iinfo(x.dtype)
+    points = np.zeros(1, int) if zero_point is None or not x.size else zero_point.astype(int)
+    return int(max(int(bounds.max) - points.min(), points.max() - int(bounds.min)))
+
+
+def _product(a: Array, b: Array) -> Array:
+    if a.ndim < 2 or b.ndim < 2:
+        return np.asarray(a @ b)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    check_tensor_size(shape, a.dtype)
+    if b.ndim == 2 and a.size:
+        a = a.reshape(-1, a.shape[-1])
+    return np.asarray(a @ b).reshape(shape)
+
+
+@kernel("MatMulInteger")
+def matmul_integer(
+    a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
+) -> Array:
+    """The exact int32 product, by float32 BLAS on runs too short for a sum to pass 2^24."""
+    run = 2**24 // (_largest_offset(a, a_zero_point) * _largest_offset(b, b_zero_point))
+    left = _centred(a, None if a_zero_point is None else _per_row(a_zero_point))
+    right = _centred(b, b_zero_point)
+    inner = max(b.ndim - 2, 0)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[inner]:
+        raise ValueError("the columns of the first matrix must match the rows of the second")
+    runs = (slice(start, start + run) for start in range(0, max(a.shape[-1], 1), run))
+    parts = (_product(left[..., k], right[along(inner, k)]).astype(np.int32) for k in runs)
+    total = next(parts)
+    for part in parts:
+        total += part
+    return total
+
+
+@kernel("QLinearMatMul")
+def qlinear_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero_point: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+) -> Array:
+    if is_integer_type(a.dtype) and is_integer_type(b.dtype):
+        total = matmul_integer(a, b, a_zero_point, b_zero_point)
+    else:
+        total = _product(_centred(a, _per_row(a_zero_point)), _centred(b, b_zero_point))
+    wide = np.float64 if y_scale.dtype == np.float64 else np.float32
+    factor = _per_row(a_scale).astype(wide) * b_scale.astype(wide) / y_scale.astype(wide)
+    if b.ndim == 1 and factor.ndim > 1:
+        factor = factor[..., 0]
+    scaled = (total.astype(wide) * factor).reshape(total.shape)
+    return round_to_type(scaled, y_zero_point.reshape(()), y_zero_point.dtype)
