@@ -1,10 +1,12 @@
-"""What a backend must provide."""
+"""What a backend must provide, and what it may."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import onnx_ir as ir
+
+from interchange.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,59 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Description:
+    """What really runs a model, as the runtime reports it."""
+
+    runtime: str
+    version: str = ""
+    provider: str = ""
+    precision: str = "as declared"
+    """`as declared` for the model's own types, or the one float type that is computed in."""
+    cpu_nodes: tuple[str, ...] = ()
+    """The nodes that an accelerator left to the CPU."""
+
+    def __str__(self) -> str:
+        parts = [f"{self.runtime} {self.version}".strip(), self.provider]
+        parts.append(f"precision {self.precision}")
+        if self.cpu_nodes:
+            parts.append(f"{len(self.cpu_nodes)} nodes on the CPU")
+        return ", ".join(filter(None, parts))
+
+
 class Runtime(Protocol):
-    """A model, opened on one backend."""
+    """A model, opened on one backend. It may also have `describe() -> Description`."""
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
         """Computes the named tensors of the main graph from feeds that are already checked."""
 
 
+@runtime_checkable
+class DeviceRuntime(Runtime, Protocol):
+    """A runtime that can leave results on its device, to be fed back without a copy."""
+
+    accelerated: bool
+    """False where the device is the CPU: binding then works, but plain `run` is quicker."""
+
+    def to_device(self, array: Array) -> Any:
+        """A handle to a copy of the array on the device."""
+
+    def to_host(self, handle: Any) -> Array:
+        """A copy of what a handle holds."""
+
+    def run_bound(
+        self, feeds: Mapping[str, Any], outputs: tuple[str, ...], keep: Collection[str]
+    ) -> Sequence[Any]:
+        """As `run`, but feeds may be handles, and the outputs in `keep` come back as new handles.
+
+        A handle that is fed is never written to, so it is still good after a failed run.
+        """
+
+
 Backend: TypeAlias = Callable[[ir.Model, Settings], Runtime]
+
+
+def describe_runtime(runtime: Runtime, backend: str) -> Description:
+    """A runtime's account of itself, or just its backend's name if it gives none."""
+    describe: Callable[[], Description] | None = getattr(runtime, "describe", None)
+    return describe() if describe else Description(backend)

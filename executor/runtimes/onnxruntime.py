@@ -1,42 +1,127 @@
-"""Runs models on onnxruntime."""
+"""Runs models on onnxruntime, with any of its execution providers."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import ctypes
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 import onnxruntime
+from onnxruntime import OrtValue
 
-from executor.runtimes.base import Settings
-from interchange.errors import ExecutionError
+from executor.runtimes import narrow, quirks
+from executor.runtimes.base import Description, Settings
+from executor.runtimes.compiled import CompilingRuntime
+from executor.runtimes.deadline import stopping
+from executor.runtimes.providers import CPU, Provider
+from interchange.errors import Error
 from interchange.files import to_proto
+from interchange.limits import seconds_left
+from interchange.tensors import Array, numpy_type, onnx_type
+
+_NARROW_MARKS = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 
 
-class OnnxRuntime:
-    def __init__(self, model: ir.Model, settings: Settings) -> None:
-        self._model = model
-        self._settings = settings
-        self._declared = {value.name for value in model.graph.outputs}
-        self._sessions = {frozenset[str](): self._open(frozenset())}
+class _Opened(NamedTuple):
+    session: Any
+    has_narrow_types: bool
 
-    def _open(self, exposed: frozenset[str]) -> Any:
-        proto = to_proto(self._model)
-        for name in sorted(exposed):
-            proto.graph.output.add().name = name
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = self._settings.threads or 0
+
+class OnnxRuntime(CompilingRuntime[_Opened]):
+    def __init__(self, model: ir.Model, settings: Settings, provider: str = CPU) -> None:
+        self._provider = Provider(provider, model, settings)
+        self.accelerated = self._provider.device[0] != "cpu"
+        super().__init__(model, settings)
+
+    def describe(self) -> Description:
+        session = self._whole.session
+        kind, number = self._provider.device
+        return Description(
+            "onnxruntime",
+            onnxruntime.__version__,
+            session.get_providers()[0] + (f" on {kind}:{number}" if self.accelerated else ""),
+            self._provider.precision,
+            self._provider.cpu_nodes(session),
+        )
+
+    def _compile(self, model: ir.Model) -> _Opened:
+        quirks.guard_onnxruntime(model)
+        options = self._provider.session_options()
         try:
-            return onnxruntime.InferenceSession(
-                proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
+            with stopping(lambda: options.set_load_cancellation_flag(True)):
+                session = self._provider.open(to_proto(model).SerializeToString(), options)
         except Exception as error:
-            raise ExecutionError(f"onnxruntime refused the model: {error}") from error
+            raise self._explained(error) from None
+        ports = (*session.get_inputs(), *session.get_outputs())
+        return _Opened(session, any(mark in port.type for port in ports for mark in _NARROW_MARKS))
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
-        exposed = frozenset(outputs) - self._declared
-        if exposed not in self._sessions:
-            self._sessions[exposed] = self._open(exposed)
+        if not outputs:  # To onnxruntime, none means all.
+            return ()
+        session, has_narrow_types = self._compiled_for(feeds, outputs)
         try:
-            return list(self._sessions[exposed].run(outputs, feeds))
+            if not has_narrow_types and seconds_left() is None:
+                return session.run(outputs, feeds)  # type: ignore[no-any-return]
+            options = onnxruntime.RunOptions()
+            with stopping(lambda: setattr(options, "terminate", True)):
+                if not has_narrow_types:
+                    return list(session.run(outputs, feeds, options))
+                values = {name: _to_value(feed) for name, feed in feeds.items()}
+                return list(
+                    map(self.to_host, session.run_with_ort_values(outputs, values, options))
+                )
         except Exception as error:
-            raise ExecutionError(f"onnxruntime failed: {error}") from error
+            raise self._explained(error) from None
+
+    def to_device(self, array: Array) -> Any:
+        return _to_value(np.array(array, order="C"), *self._provider.device)
+
+    def to_host(self, handle: Any) -> Array:
+        dtype = numpy_type(handle.element_type())
+        if not narrow.is_narrow(dtype):
+            return np.array(handle.numpy())
+        if handle.device_name() != "cpu":
+            host = OrtValue.ortvalue_from_shape_and_type(handle.shape(), handle.element_type())
+            onnxruntime.copy_tensors([handle], [host])
+            handle = host
+        data = ctypes.string_at(handle.data_ptr(), handle.tensor_size_in_bytes())
+        return narrow.from_bytes(data, dtype, handle.shape())
+
+    def run_bound(
+        self, feeds: Mapping[str, Any], outputs: tuple[str, ...], keep: Collection[str]
+    ) -> Sequence[Any]:
+        session = self._compiled_for(feeds, outputs).session
+        options = onnxruntime.RunOptions()
+        # A binding that is used again would write over the handles that it returned before.
+        binding = session.io_binding()
+        try:
+            values = {n: f if isinstance(f, OrtValue) else _to_value(f) for n, f in feeds.items()}
+            for name, value in values.items():
+                binding.bind_ortvalue_input(name, value)
+            for name in outputs:
+                binding.bind_output(name, *(self._provider.device if name in keep else ("cpu", 0)))
+            with stopping(lambda: setattr(options, "terminate", True)):
+                session.run_with_iobinding(binding, options)
+        except Exception as error:
+            raise self._explained(error) from None
+        results = zip(outputs, binding.get_outputs(), strict=True)
+        return [value if name in keep else self.to_host(value) for name, value in results]
+
+    def _explained(self, error: Exception) -> Error:
+        if isinstance(error, Error):
+            return error
+        return quirks.explain_onnxruntime(error, self._model, onnxruntime.__version__)
+
+
+def _to_value(array: Array, device: str = "cpu", number: int = 0) -> Any:
+    if not narrow.is_narrow(array.dtype):
+        return OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"), device, number)
+    element = onnx_type(array.dtype).value
+    host = OrtValue.ortvalue_from_shape_and_type(array.shape, element)
+    data = narrow.to_bytes(array)
+    ctypes.memmove(host.data_ptr(), data.ctypes.data, data.nbytes)
+    if device == "cpu":
+        return host
+    value = OrtValue.ortvalue_from_shape_and_type(array.shape, element, device, number)
+    onnxruntime.copy_tensors([host], [value])
+    return value

@@ -1,20 +1,73 @@
-"""Finds a backend by name."""
+"""Finds a backend by name: built in, from an entry point, or one of onnxruntime's providers."""
 
+from functools import partial
 from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
 
 from executor.runtimes.base import Backend
 from interchange.errors import BackendError, suggestion
 
+ENTRY_POINT_GROUP = "onnxloom.backends"
 _BUILT_IN = {
     "reference": "executor.reference.runtime:ReferenceRuntime",
     "cpu": "executor.runtimes.onnxruntime:OnnxRuntime",
+    "openvino": "executor.runtimes.openvino:OpenVinoRuntime",
 }
+_SUFFIX = "ExecutionProvider"
 
 
 def find_backend(name: str) -> Backend:
     """Imports a backend, which is the first moment that its runtime is loaded."""
-    if name not in _BUILT_IN:
-        raise BackendError(f"There is no backend {name!r}. {suggestion(name, _BUILT_IN)}")
-    module, attribute = _BUILT_IN[name].split(":")
-    backend: Backend = getattr(import_module(module), attribute)
-    return backend
+    backend: Backend
+    if name in _BUILT_IN:
+        module, attribute = _BUILT_IN[name].split(":")
+        backend = getattr(_imported(module), attribute)
+        return backend
+    for plugin in entry_points(group=ENTRY_POINT_GROUP, name=name):
+        try:
+            backend = plugin.load()
+        except Exception as error:
+            raise BackendError(
+                f"The backend {name!r} ({plugin.value}) cannot be loaded: {error}"
+            ) from error
+        return backend
+    for provider in _imported("onnxruntime").get_all_providers():
+        if name.lower() in (provider.lower(), _short_name(provider).lower()):
+            return partial(
+                _imported("executor.runtimes.onnxruntime").OnnxRuntime, provider=provider
+            )
+    raise BackendError(f"There is no backend {name!r}. {suggestion(name, backend_names())}")
+
+
+def backend_names() -> list[str]:
+    """The backends worth trying on this machine. Not all of them need work."""
+    try:
+        providers = _imported("onnxruntime").get_available_providers()
+    except BackendError:
+        providers = []
+    # Azure's provider runs no standard operator: it calls remote endpoints.
+    others = [_short_name(name) for name in providers if name != f"Azure{_SUFFIX}"]
+    plugins = sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+    return list(dict.fromkeys(["reference", "cpu", "cuda", "openvino", *others, *plugins]))
+
+
+def _short_name(provider: str) -> str:
+    name = provider.removesuffix(_SUFFIX).lower()
+    return provider if name == "openvino" else name
+
+
+def _imported(module: str) -> Any:
+    try:
+        imported = import_module(module)
+    except ImportError as error:
+        problem = str(error)
+    else:
+        # Uninstalling one of the two builds leaves the other's folder behind, but empty.
+        if module != "onnxruntime" or hasattr(imported, "InferenceSession"):
+            return imported
+        problem = "its files are gone"
+    raise BackendError(
+        f"onnxruntime cannot be imported ({problem}). Uninstall both onnxruntime and "
+        "onnxruntime-gpu, which overwrite each other, and install one of them again."
+    )

@@ -1,0 +1,96 @@
+"""What the runtimes share that compile a model for fixed inputs and outputs."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import onnx_ir as ir
+
+from executor.runtimes.base import Settings
+from interchange.errors import BackendError
+from interchange.graphs import RANDOM_OPERATORS, node_label
+from interchange.passes.exposure import expose
+from interchange.passes.insertion import all_nodes
+
+Compiled = TypeVar("Compiled")
+_NOTHING: frozenset[str] = frozenset()
+
+
+class CompilingRuntime(ABC, Generic[Compiled]):
+    """Compiles the model as it is, and a variant for each other set of outputs that is asked for."""
+
+    def __init__(self, model: ir.Model, settings: Settings) -> None:
+        self._model = model
+        self._seed = settings.seed
+        self._declared = tuple(value.name or "" for value in model.graph.outputs)
+        self._defaults = frozenset(v.name or "" for v in model.graph.inputs if v.is_initializer())
+        # Their generators cannot be rewound, so repeating the draws takes a fresh start.
+        self._restarts = settings.seed is not None and any(map(is_random, all_nodes(model)))
+        self._variant = lru_cache(maxsize=0 if self._restarts else 4)(self._compile_variant)
+        self._whole = self._compile_variant(_NOTHING, _NOTHING)
+
+    @abstractmethod
+    def _compile(self, model: ir.Model) -> Compiled:
+        """Compiles a copy of the model, which it may modify."""
+
+    def _compiled_for(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Compiled:
+        overridden = self._defaults.intersection(feeds) if self._defaults else _NOTHING
+        inner = outputs != self._declared and not set(outputs).issubset(self._declared)
+        if inner or overridden or self._restarts:
+            return self._variant(frozenset(outputs) if inner else _NOTHING, overridden)
+        return self._whole
+
+    def _compile_variant(self, outputs: frozenset[str], overridden: frozenset[str]) -> Compiled:
+        model = self._model.clone()
+        for name in overridden:
+            del model.graph.initializers[name]
+        if outputs:
+            expose(model, sorted(outputs))
+        _tidy(model)
+        if self._seed is not None:
+            _seed_nodes(model, self._seed)
+        return self._compile(model)
+
+
+def is_random(node: ir.Node) -> bool:
+    """Whether a node may draw random numbers. A Dropout does if its training mode is on."""
+    if node.op_type != "Dropout":
+        return node.op_type in RANDOM_OPERATORS
+    if len(node.inputs) < 3 or node.inputs[2] is None:
+        return False
+    mode = ir.convenience.get_const_tensor(node.inputs[2])
+    return mode is None or bool(mode.numpy().any())
+
+
+def take_flag(options: dict[str, Any], name: str, default: bool) -> bool:
+    """Removes a yes-or-no option, which the command line passes as text."""
+    value = options.pop(name, default)
+    if str(value).lower() not in ("true", "false", "1", "0"):
+        raise BackendError(f"The option {name!r} is true or false, not {value!r}.")
+    return str(value).lower() in ("true", "1")
+
+
+def _tidy(model: ir.Model) -> None:
+    """Names nodes so that errors can, and drops imports that could only get the model refused."""
+    names: set[str] = set()
+    domains = {""}
+    for number, node in enumerate(all_nodes(model)):
+        label = node_label(node)
+        node.name = f"{label} #{number}" if label in names else label
+        names.add(node.name)
+        domains.add(node.domain)
+    for domain in model.opset_imports.keys() - domains - {"ai.onnx"}:
+        del model.opset_imports[domain]
+
+
+def _seed_nodes(model: ir.Model, seed: int) -> None:
+    for node in filter(is_random, all_nodes(model)):
+        if "seed" not in node.attributes:
+            # The attribute is a float32, and some runtimes read 0 as "no seed".
+            own = zlib.crc32(f"{seed} {node.name}".encode()) % (2**24 - 1) + 1
+            is_integer = node.op_type == "Dropout"
+            node.attributes.add(
+                ir.AttrInt64("seed", own) if is_integer else ir.AttrFloat32("seed", own)
+            )

@@ -1,0 +1,231 @@
+"""The known limits and faults of onnxruntime and OpenVINO, and what is done about each.
+
+Guards turn a crash or garbage into an error, and are always on. Workarounds turn a wrong result
+into the right one. `compare` switches those off, since it judges a runtime as others deploy it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange.errors import BackendError, Error, ExecutionError, InputError, ModelError
+from interchange.graphs import declared_shape, find_schema, node_label
+from interchange.passes.insertion import Inserter, all_nodes
+from interchange.tensors import Array
+
+RECURRENT = ("LSTM", "GRU", "RNN")
+_TRY_REFERENCE = "The 'reference' backend runs every standard operator."
+
+
+def known_fault(runtime: str, node: ir.Node) -> str | None:
+    """What is known against a runtime's kernel for this node, to go with a fault that is found."""
+    if runtime == "OpenVINO" and _takes_lengths(node):
+        return (
+            "OpenVINO ignores sequence_lens when shapes are dynamic. Fix the shapes before you "
+            "deploy; onnxloom's own sessions work around it."
+        )
+    if runtime == "onnxruntime" and _scatters_with_reduction(node):
+        return (
+            "With several threads, onnxruntime loses updates to repeated indices. Use one thread, "
+            "as onnxloom's own sessions do for such a model."
+        )
+    return None
+
+
+# onnxruntime
+
+
+def needs_one_thread(model: ir.Model) -> bool:
+    """ScatterND with a reduction loses updates to repeated indices on two or more threads."""
+    return any(map(_scatters_with_reduction, all_nodes(model)))
+
+
+def _scatters_with_reduction(node: ir.Node) -> bool:
+    return node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none"
+
+
+def guard_onnxruntime(model: ir.Model) -> None:
+    """LSTM aborts the process on an empty batch, and GRU on any empty input.
+
+    A Reshape that changes nothing goes before each: it copies no data, and fails when the sizes
+    that it is told to keep include a zero.
+    """
+    kept_sizes = {"LSTM": [-1, 0, 0], "DynamicQuantizeLSTM": [-1, 0, 0], "GRU": [0, 0, -1]}
+    for node in list(all_nodes(model)):
+        if node.op_type in kept_sizes and node.inputs and (x := node.inputs[0]) is not None:
+            shape = declared_shape(x) if x.is_graph_input() else None
+            if not shape or not all(isinstance(size, int) and size for size in shape):
+                guard = Inserter(node, "guard").node("Reshape", [x, kept_sizes[node.op_type]], {})
+                guard.name = f"{node.name} ({node.op_type}) must not be empty"
+                node.replace_input_with(0, guard.outputs[0])
+
+
+def explain_onnxruntime(error: Exception, model: ir.Model, version: str) -> Error:
+    """One of onnxruntime's errors, without its C++ context and with the node's name in front."""
+    text = " ".join(str(error).split())
+    runtime = f"onnxruntime {version}"
+    if found := re.search(r"Name:'([^']*) must not be empty'", text.rpartition("running")[2]):
+        return _empty_input(found[1], "onnxruntime would abort the process")
+    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", text):
+        return ModelError(
+            f"The model has IR version {found[1]}, and {runtime} reads up to {found[2]}. Upgrade "
+            f"onnxruntime, save the model with ir_version={found[2]}, or use the 'reference' backend."
+        )
+    if found := re.search(r"Opset (\d+) is under.* domain (\S*) is till opset (\d+)", text):
+        return ModelError(
+            f"The model uses opset {found[1]} of {found[2] or 'ai.onnx'}, and {runtime} supports "
+            f"up to {found[3]}. Upgrade onnxruntime, export at an older opset, or use the "
+            "'reference' backend."
+        )
+    if found := re.search(r"No Op registered for (\S+)|:(\w+)\(-?\d+\) is not a registered", text):
+        return _unknown_operator(model, found[1] or found[2], runtime)
+    if found := re.search(r"implementation for (\w+)\((\d+)\) node with name '(.*)'", text):
+        return ExecutionError(
+            f"{found[3]} ({found[1]}-{found[2]}): {runtime} has no kernel for this operator with "
+            f"these element types. {_TRY_REFERENCE}"
+        )
+    # The innermost node is named last.
+    if found := re.search(r".*running (\w+) node\. Name:'(.*?)' Status Message: (.*)", text):
+        return ExecutionError(f"{found[2]} ({found[1]}): {_without_source(found[3])}")
+    return ExecutionError(f"{runtime} cannot run the model: {_without_source(text)}")
+
+
+def _without_source(text: str) -> str:
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    text = re.sub(r"\S+\.(?:cc|h|cu|cpp):\d+ .* was false\. (?=\S)", "", text)
+    text = re.sub(r"\S+\.(?:cc|h|cu|cpp):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return text.strip().rstrip(".") + "."
+
+
+# OpenVINO
+
+
+class Probe(NamedTuple):
+    """An extra output, and a check that raises if it shows that the results are garbage."""
+
+    name: str
+    check: Callable[[Array], None]
+
+
+def guard_openvino(model: ir.Model) -> list[Probe]:
+    """An index out of range reads zeros, and a sequence of no steps returns stray memory."""
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if value.type and not isinstance(value.type, ir.TensorType):
+            raise ExecutionError(f"OpenVINO takes and gives only tensors, unlike {value.name!r}.")
+        if value.dtype == ir.DataType.STRING:  # It corrupts the heap.
+            raise ExecutionError(f"OpenVINO cannot pass strings, as {value.name!r} needs.")
+    probes = []
+    for node in list(model.graph):
+        for value, check in _probes(node):
+            model.graph.outputs.append(value)
+            probes.append(Probe(value.name or "", check))
+    return probes
+
+
+def _probes(node: ir.Node) -> Iterator[tuple[ir.Value, Callable[[Array], None]]]:
+    add = Inserter(node, "probe")
+    label = f"{node_label(node)} ({node.op_type})"
+
+    def check_steps(shape: Array) -> None:
+        if shape[node.attributes.get_int("layout", 0)] == 0:
+            raise _empty_input(label, "OpenVINO would return stray memory")
+
+    def check_range(probed: Array) -> None:
+        least, most, count, *shape = probed.tolist()
+        size = shape[node.attributes.get_int("axis", 0)]
+        if count and not -size <= least <= most < size:
+            index = most if most >= size else least
+            raise ExecutionError(f"{label}: index {index} is out of range for a size of {size}.")
+
+    if node.op_type in RECURRENT:
+        yield add("Shape", node.inputs[0]), check_steps
+    elif node.op_type in ("Gather", "GatherElements", "ScatterElements"):
+        data, indices = node.inputs[:2]
+        if indices is not None and ir.convenience.get_const_tensor(indices) is None:
+            flat = add("Reshape", add("Cast", indices, to=ir.DataType.INT64), [-1])
+            parts = [add(op_type, flat) for op_type in ("ReduceMin", "ReduceMax", "Shape")]
+            yield add("Concat", *parts, add("Shape", data), axis=0), check_range
+
+
+def check_openvino_integers(name: str, feed: Array) -> None:
+    """It computes with 32-bit integers whatever the model says."""
+    if feed.size and not -(2**31) <= feed.min() <= feed.max() < 2**31:
+        raise InputError(
+            f"Input {name!r} holds integers beyond 32 bits, which OpenVINO would wrap around. "
+            "Use the 'cpu' backend."
+        )
+
+
+def split_ragged_recurrences(model: ir.Model) -> bool:
+    """Leaves no bidirectional node that takes lengths. Returns whether any node takes them.
+
+    With dynamic shapes, OpenVINO's fused kernels ignore the lengths. Its plain loops do not, but
+    only a node of one direction can be turned into one.
+    """
+    ragged = list(filter(_takes_lengths, all_nodes(model)))
+    for node in ragged:
+        if node.attributes.get_string("direction") == "bidirectional":
+            add = Inserter(node, "direction")
+            halves = [_one_direction(add, node, index).outputs for index in (0, 1)]
+            state_axis = node.attributes.get_int("layout", 0)
+            axes = (state_axis + 1, state_axis, state_axis)
+            add.replace_anchor(
+                [add("Concat", a, b, axis=axis) for a, b, axis in zip(*halves, axes, strict=False)]
+            )
+    return bool(ragged)
+
+
+def _takes_lengths(node: ir.Node) -> bool:
+    return node.op_type in RECURRENT and len(node.inputs) > 4 and node.inputs[4] is not None
+
+
+def _one_direction(add: Inserter, node: ir.Node, index: int) -> ir.Node:
+    state_axis = node.attributes.get_int("layout", 0)
+    axes = (None, 0, 0, 0, None, state_axis, state_axis, 0)
+    inputs = [
+        value if value is None or axis is None else add("Gather", value, [index], axis=axis)
+        for value, axis in zip(node.inputs, axes, strict=False)
+    ]
+    attributes: dict[str, Any] = {**node.attributes, "direction": ("forward", "reverse")[index]}
+    if activations := node.attributes.get_strings("activations"):
+        attributes["activations"] = np.array_split(np.array(activations), 2)[index].tolist()
+    return add.node(node.op_type, inputs, attributes, len(node.outputs))
+
+
+def explain_openvino(error: Exception, model: ir.Model, version: str) -> Error:
+    """One of OpenVINO's errors, without its C++ context."""
+    runtime = f"OpenVINO {version}"
+    if found := re.search(r"No conversion rule found for operations: (?:\S*\.)?(\w+)", str(error)):
+        return _unknown_operator(model, found[1], runtime)
+    noise = re.compile(r"Exception from \S+|Check '.*' failed at \S+|FrontEnd API failed with \w+:")
+    text = " ".join(noise.sub("", str(error)).split())[:600]
+    if "is not registered in the OpenVINO Runtime" in text:
+        return BackendError(f"{runtime}: {text}. See 'onnxloom backends'.")
+    return ExecutionError(f"{runtime} cannot run the model: {text.rstrip('.')}.")
+
+
+# Both
+
+
+def _empty_input(label: str, outcome: str) -> Error:
+    return ExecutionError(
+        f"{label}: its input is an empty batch or sequence, on which {outcome}. "
+        "Leave empty inputs out, or use the 'reference' backend."
+    )
+
+
+def _unknown_operator(model: ir.Model, op_type: str, runtime: str) -> Error:
+    node = next((node for node in all_nodes(model) if node.op_type == op_type), None)
+    if node is None:
+        return ModelError(f"{runtime} does not know the operator {op_type}.")
+    opsets: Mapping[str, int] = model.opset_imports
+    opset = opsets.get(node.domain, 1)
+    is_standard = find_schema(node.domain, op_type, opset) is not None
+    remedy = _TRY_REFERENCE if is_standard else "It is not a standard operator."
+    return ModelError(
+        f"{node_label(node)} ({op_type}): unknown operator for {runtime}, in opset {opset} of the "
+        f"domain {node.domain or 'ai.onnx'!r}. {remedy}"
+    )

@@ -1,0 +1,107 @@
+"""I/O binding, and CUDA with and without a device."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import executor as ex
+import interchange as ix
+from executor.runtimes import cuda
+from executor.runtimes.base import DeviceRuntime, Settings
+from executor.runtimes.registry import find_backend
+from interchange.files import as_model
+from tests.support.graphs import parse, recurrent_model
+from tests.support.nodes import assert_same, node_model, run_onnxruntime
+
+ACCUMULATOR = """g (float[2] x, float[2] state) => (float[2] y, float[2] next)
+    { next = Add(state, x) y = Neg(next) }"""
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_state_stays_on_the_device(backend):
+    runtime = find_backend(backend)(as_model(parse(ACCUMULATOR)), Settings())
+    assert isinstance(runtime, DeviceRuntime)
+    x = np.float32([1, 10])
+    states = [runtime.to_device(np.zeros(2, np.float32))]
+    for step in (1, 2, 3):
+        y, state = runtime.run_bound({"x": x, "state": states[-1]}, ("y", "next"), {"next"})
+        assert_same(y, -step * x)
+        assert state.device_name() == backend
+        states.append(state)
+    with pytest.raises(ix.ExecutionError):
+        runtime.run_bound({"x": x[:1], "state": state}, ("y", "next"), {"next"})
+    assert [runtime.to_host(state)[1] for state in states] == [0, 10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    ("has_gpu_package", "cause"), [(False, "CPU build of"), (True, "installed over each other")]
+)
+def test_a_build_without_cuda_is_named(monkeypatch, has_gpu_package, cause):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    monkeypatch.setattr(cuda, "_is_installed", lambda name: has_gpu_package)
+    with pytest.raises(ix.BackendError, match=cause):
+        ex.Session(parse(ACCUMULATOR), "cuda:1")
+
+
+def test_a_session_that_fell_back_to_the_cpu_is_refused(monkeypatch):
+    real, asked = onnxruntime.InferenceSession, []
+
+    def falling_back(source, options, providers, **keywords):
+        asked.extend(providers)
+        return real(source, options, ["CPUExecutionProvider"], **keywords)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", falling_back)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(cuda, "prepare_cuda", lambda device: None)
+    for precision in (None, "tf32"):
+        with pytest.raises(ix.BackendError, match="would have run on the CPU"):
+            ex.Session(parse(ACCUMULATOR), "cuda:1", precision=precision)
+    assert [options for _, options in asked] == [
+        {"device_id": "1", "use_tf32": "0"},
+        {"device_id": "1", "use_tf32": "1"},
+    ]
+
+
+def test_nodes_left_to_the_cpu_are_reported():
+    # The CPU build includes this provider, which takes no standard operator.
+    runtime = find_backend("azure")(as_model(node_model("Relu", np.float32([1]))[0]), Settings())
+    assert runtime.describe().cpu_nodes == ("node (Relu)",)
+
+
+def test_a_backend_comes_from_an_entry_point(tmp_path, monkeypatch):
+    (tmp_path / "echo_backend.py").write_text(
+        "class Echo:\n"
+        "    def __init__(self, model, settings): pass\n"
+        "    def run(self, feeds, outputs): return [feeds['x']] * len(outputs)\n"
+    )
+    (info := tmp_path / "echo-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: echo\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[onnxloom.backends]\necho = echo_backend:Echo\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    results = ex.Session(parse(ACCUMULATOR), "echo").run({"x": [1, 2], "state": [0, 0]})
+    assert results["y"].tolist() == [1, 2]
+    statuses = {status.name: status for status in ex.list_backends()}
+    assert statuses["cpu"].usable
+    assert statuses["echo"].problem == "It doubles [1, 2] to [1.0, 2.0]."
+
+
+@pytest.mark.gpu
+def test_cuda_keeps_tf32_off():
+    a, b = np.random.default_rng(0).normal(size=(2, 256, 256)).astype(np.float32)
+    model, feeds = node_model("MatMul", a, b)
+    exact = (a.astype(np.float64) @ b).astype(np.float32)
+    assert_same(ex.Session(model, "cuda:0").run(feeds)["y0"], exact, atol=2e-4)
+
+
+@pytest.mark.gpu
+def test_cuda_reports_a_node_that_it_leaves_to_the_cpu():
+    model, feeds = recurrent_model("LSTM", 5, 3, clip=0.5)
+    session = ex.Session(model, "cuda")
+    assert "node (LSTM)" in session.describe().cpu_nodes
+    assert_same(session.run(feeds)["y0"], run_onnxruntime(model, feeds)[0])
+
+
+@pytest.mark.gpu
+def test_a_device_that_is_not_there_is_named():
+    with pytest.raises(ix.BackendError, match="no device cuda:99"):
+        ex.Session(parse(ACCUMULATOR), "cuda:99")
