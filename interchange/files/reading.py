@@ -1,28 +1,133 @@
-"""Turns what a user calls a model into an onnx-ir model."""
+"""Turns what a user calls a model into a sorted and checked onnx-ir model."""
 
 import os
-from typing import TypeAlias
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from interchange.errors import Error, FileError, LimitError, ModelError
+from interchange.examples import PREFIX, model_path
+from interchange.files.checks import check_and_sort
+from interchange.files.content import decode_text, is_text, peek, unpacked
+from interchange.files.conversion import collector_paused, deserialize
+from interchange.files.copying import copy_model
+from interchange.files.diagnosis import other_than_model
+from interchange.files.external import DataFolder, MappedTensor
+from interchange.files.storage import PathLike, as_path
+from interchange.files.text import parse_text
+from interchange.files.weights import alias, check_tensor, from_bytes, replace_tensors
+from interchange.files.wire import Truncated, read_binary
+from interchange.tensors import Array
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 
-def load(path: str | os.PathLike[str]) -> ir.Model:
-    """Reads a model file. External weights are mapped, not copied."""
-    model = ir.load(path)
-    model.graph.sort()
+def load(path: PathLike) -> ir.Model:
+    """Reads a model file: binary or text, gzipped or not. External weights are mapped.
+
+    The nodes come back sorted, and sparse weights dense. A file that is damaged, or no model at
+    all, raises an error that says what it is.
+    """
+    source = (
+        model_path(path) if isinstance(path, str) and path.startswith(PREFIX) else as_path(path)
+    )
+    proto, weights = read_proto(source)
+    try:
+        with collector_paused():
+            model = deserialize(proto)
+            _attach(model, {proto.graph.initializer[i].name: data for i, data in weights.items()})
+            folder = DataFolder(source.parent, source)
+            replace_tensors(model, lambda tensor: _resolved(tensor, folder))
+            check_and_sort(model)
+    except Error as error:
+        raise type(error)(f"{source}: {error}") from error.__cause__
     return model
 
 
 def as_model(model: ModelLike) -> ir.Model:
-    """A sorted model that the caller may modify, whichever way it was given."""
-    if isinstance(model, onnx.ModelProto):
-        copy = ir.serde.deserialize_model(model)
-    elif isinstance(model, ir.Model):
-        copy = model.clone()
-    else:
+    """A sorted and checked model that the caller may modify, whichever way it was given."""
+    if isinstance(model, str | os.PathLike):
         return load(model)
-    copy.graph.sort()
+    with collector_paused():
+        if isinstance(model, onnx.ModelProto):
+            copy = deserialize(model)
+            replace_tensors(copy, lambda tensor: alias(_resolved(tensor, None)))
+        elif isinstance(model, ir.Model):
+            copy = copy_model(model)
+            map_external_data(copy)
+        else:
+            raise ModelError(
+                "A model is a path, an onnx.ModelProto or an onnx_ir.Model, not "
+                f"{type(model).__name__}."
+            )
+        check_and_sort(copy)
     return copy
+
+
+def map_external_data(model: ir.Model) -> None:
+    """Maps the external tensors of a model that onnx-ir loaded itself, in place."""
+    folder = cache(DataFolder)
+
+    def mapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor) and not isinstance(tensor, MappedTensor):
+            return _resolved(tensor, folder(Path(tensor.base_dir)))
+        return tensor
+
+    replace_tensors(model, mapped)
+
+
+def read_proto(path: Path) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    """A file's message, and the bytes that were taken out of its initializers, by position."""
+    with unpacked(path) as file:
+        head = peek(file)
+        if problem := other_than_model(head):
+            raise FileError(f"{path} {problem}")
+        if is_text(head):
+            return parse_text(decode_text(file.read()), path), {}
+        return _read_binary(file, path, starts_as_model=head[0] == 0x08 and head[1:2] < b"\x40")
+
+
+def _read_binary(
+    file: BinaryIO, path: Path, *, starts_as_model: bool
+) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    try:
+        proto, weights = read_binary(file)
+    except (ValueError, DecodeError) as error:
+        if "MaxDepth" in str(error):
+            raise LimitError(
+                f"{path}: its subgraphs are nested deeper than protobuf can read (about 30 levels)."
+            ) from error
+        if not starts_as_model:
+            raise FileError(f"{path} is not an ONNX model. Check the path.") from error
+        state = "truncated" if isinstance(error, Truncated) else "damaged"
+        raise FileError(f"{path} is {state}: {error}. Copy or download it again.") from error
+    if not proto.HasField("graph"):
+        raise FileError(
+            f"{path} holds no graph. It is truncated, or another kind of protobuf file, such as "
+            "a test-data tensor or a TensorFlow model."
+        )
+    return proto, weights
+
+
+def _attach(model: ir.Model, weights: Mapping[str, Array]) -> None:
+    for name, data in weights.items():
+        value = model.graph.initializers.get(name)
+        if value is not None and isinstance(value.const_value, ir.serde.TensorProtoTensor):
+            value.const_value = from_bytes(data, value.const_value)
+
+
+def _resolved(tensor: ir.TensorProtocol, folder: DataFolder | None) -> ir.TensorProtocol:
+    check_tensor(tensor)
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor
+    if folder is None:
+        raise ModelError(
+            f"The tensor {tensor.name!r} has external data in {tensor.location!r}, and a "
+            "ModelProto does not say in which folder. Pass the model's path instead."
+        )
+    return folder.read(tensor)

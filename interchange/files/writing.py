@@ -1,18 +1,144 @@
-"""Writes models."""
+"""Writes models, so that a failure at any moment leaves a model that loads."""
 
-import os
+import gzip
+import re
+import shutil
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import EncodeError
 
-from interchange.files.reading import ModelLike, as_model
+from interchange.errors import Error, FileError, LimitError
+from interchange.files.conversion import collector_paused, serialize
+from interchange.files.copying import copy_model
+from interchange.files.external import DataWriter, MappedTensor, reference_to
+from interchange.files.protos import Parts
+from interchange.files.reading import ModelLike, as_model, map_external_data, read_proto
+from interchange.files.storage import PathLike, atomic, check_writable, opened, real_path
+from interchange.files.text import print_text, text_format_of
+from interchange.files.weights import byte_size, replace_tensors, stored_tensors
+from interchange.limits import describe_bytes
+
+# Protobuf stops at 2 GiB. The margin is for nodes and names.
+MOST_EMBEDDED_BYTES = 2**31 - 2**27
 
 
 def to_proto(model: ModelLike) -> onnx.ModelProto:
-    """The model as an `onnx.ModelProto`."""
-    return ir.serde.serialize_model(model if isinstance(model, ir.Model) else as_model(model))
+    """The model as an `onnx.ModelProto` that holds all its weights, external ones too."""
+    source = model if isinstance(model, ir.Model) else as_model(model)
+    with collector_paused():
+        tensors = stored_tensors(source)
+        if (size := sum(map(byte_size, tensors))) >= 2**31:
+            raise LimitError(
+                f"The model has {describe_bytes(size)} of weights, and a ModelProto can store only "
+                "2 GiB. Pass the model itself on, or write it with interchange.save."
+            )
+        if any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors):
+            source = copy_model(source)
+            map_external_data(source)
+            replace_tensors(source, _embedded)
+        return serialize(source)
 
 
-def save(model: ModelLike, path: str | os.PathLike[str]) -> None:
-    """Writes a model file."""
-    onnx.save(to_proto(model), os.fspath(path))
+def _embedded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """A tensor that is serialised with its data."""
+    return tensor.embedded() if isinstance(tensor, MappedTensor) else tensor
+
+
+def save(model: ModelLike, path: PathLike, *, external_data: bool | None = None) -> None:
+    """Writes a model atomically, in the form that the extension names.
+
+    Args:
+        model: A path, an `onnx.ModelProto` or an `onnx_ir.Model`.
+        path: `.onnx`, `.onnxtxt`, `.textproto` or `.json`, each with an optional `.gz`.
+        external_data: Whether weights go to a `.data` file beside the model. By default they do
+            if they were loaded from one, or are too large for a single file.
+    """
+    target = check_writable(path)
+    copy = as_model(model)
+    tensors = stored_tensors(copy)
+    if external_data is None:
+        was_external = any(isinstance(tensor, MappedTensor) for tensor in tensors)
+        external_data = was_external or sum(map(byte_size, tensors)) > MOST_EMBEDDED_BYTES
+    if external_data:
+        _save_with_data(copy, target)
+    else:
+        _write(to_proto(copy), target)
+
+
+def _write(proto: onnx.ModelProto, path: Path) -> None:
+    form = text_format_of(path)
+    data = print_text(proto, form).encode() if form else to_bytes(proto)
+    if path.suffix.lower() == ".gz":
+        data = gzip.compress(data, compresslevel=6, mtime=0)
+    with atomic(path) as file:
+        file.write(data)
+
+
+def to_bytes(proto: onnx.ModelProto) -> bytes:
+    """A model in the binary form."""
+    try:
+        return proto.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise LimitError(
+            f"Protobuf cannot write the model ({error}): it is over 2 GiB, or its subgraphs are "
+            "nested too deep. For a large model, save with external_data=True."
+        ) from error
+
+
+def _save_with_data(model: ir.Model, path: Path) -> None:
+    """Two files cannot be replaced at once, so data only ever goes where no model file points."""
+    target = real_path(path)
+    if target.exists() and not target.is_file():
+        raise FileError(f"A model with external data cannot be written to {path}. Name a file.")
+    replaced = _own_data_files(target)
+    names = (f"{target.name}.data" if n == 0 else f"{target.name}.{n}.data" for n in count())
+    data = next(p for p in map(target.with_name, names) if not p.exists() and not p.is_symlink())
+    try:
+        with atomic(data) as file:
+            replace_tensors(model, DataWriter(file, data.name))
+            empty = file.tell() == 0
+        _write(serialize(model), path)
+    except BaseException:
+        if data not in _own_data_files(target):
+            data.unlink(missing_ok=True)
+        raise
+    usual = target.with_name(f"{target.name}.data")
+    if empty:
+        replaced.append(data)
+    elif usual in replaced and data != usual:
+        # The new model is complete. A failure from here on costs only the usual name.
+        with suppress(FileError):
+            _move_data(model, path, data, usual)
+            replaced.append(data)
+    for old in set(replaced).difference(_own_data_files(target)):
+        with suppress(OSError):
+            old.unlink()
+
+
+def _move_data(model: ir.Model, path: Path, source: Path, destination: Path) -> None:
+    def moved(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor):
+            return reference_to(destination.name, tensor.offset or 0, tensor)
+        return tensor
+
+    with opened(source) as old, atomic(destination) as new:
+        shutil.copyfileobj(old, new, 2**24)
+    replace_tensors(model, moved)
+    _write(serialize(model), path)
+
+
+def _own_data_files(model_file: Path) -> list[Path]:
+    """The data files that a model file points to and that are named after it."""
+    try:
+        parts = Parts(read_proto(model_file)[0])
+    except Error:
+        return []
+    tensors = [tensor for graph in parts.graphs for tensor in graph.initializer]
+    tensors += [tensor for a in parts.attributes for tensor in (a.t, *a.tensors)]
+    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
+    own = re.compile(rf"{re.escape(model_file.name)}(\.\d+)?\.data")
+    return [model_file.with_name(name) for name in map(str, names) if own.fullmatch(name)]

@@ -1,0 +1,211 @@
+"""What must be true of a model before anything else works on it.
+
+It is less than `onnx.checker` asks, because files in the wild break rules that do no harm.
+Unknown operators pass: whether they can run depends on the backend.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from interchange.errors import ModelError, listing
+from interchange.files.ordering import sort_graph
+from interchange.files.weights import all_graphs
+from interchange.graphs import find_schema, node_label, subgraphs
+from interchange.limits import check_nesting, current_limits, exceeded
+
+_REEXPORT = "The model is malformed: export it again, or repair the tool that edited it."
+
+
+def check_and_sort(model: ir.Model) -> None:
+    """Sorts a model's nodes in place, and refuses one that is malformed."""
+    _check_versions(model)
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    for root in roots:
+        opsets = {**model.opset_imports, **root.opset_imports}
+        _check_graph(root, opsets, model)
+        sort_graph(root)
+    if model.functions:
+        _check_calls(model)
+
+
+def check_ir_version(version: int) -> None:
+    if version > onnx.IR_VERSION:
+        raise ModelError(
+            f"The model's IR version {version} is too new: onnx {onnx.__version__} reads up to "
+            f"{onnx.IR_VERSION}. Upgrade onnx, or export the model with an older IR version."
+        )
+
+
+def unknown_operators(model: ir.Model) -> dict[tuple[str, str], ir.Node]:
+    """The first node of each operator that neither onnx nor a function of the model defines."""
+    found: dict[tuple[str, str], ir.Node] = {}
+    for graph in all_graphs(model):
+        for node in graph:
+            opset = model.opset_imports.get(node.domain, 1)
+            if not find_schema(node.domain, node.op_type, opset) and (
+                node.op_identifier() not in model.functions
+            ):
+                found.setdefault((node.domain, node.op_type), node)
+    return found
+
+
+def _check_versions(model: ir.Model) -> None:
+    check_ir_version(model.ir_version)
+    newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+    for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
+        if "ai.onnx" in imports:
+            imports.setdefault("", imports.pop("ai.onnx"))
+        for domain, version in imports.items():
+            _check_text(domain)
+            opset = f"opset {version} of the domain {domain or 'ai.onnx'!r}"
+            if domain in newest and version > newest[domain]:
+                raise ModelError(
+                    f"The model uses {opset}, which is too new: onnx {onnx.__version__} defines "
+                    f"up to {newest[domain]}. Upgrade onnx, or export with an older opset."
+                )
+            if not 0 <= version < 2**31:
+                raise ModelError(f"The model imports {opset}, which cannot exist. {_REEXPORT}")
+
+
+def _check_graph(graph: ir.Graph, opsets: Mapping[str, int], model: ir.Model) -> None:
+    definers: dict[str, str | ir.Node] = {}
+    for value, definer in _definitions(graph):
+        _check_text(value.name or "")
+        if not value.name:
+            raise ModelError(f"An input of the graph {graph.name!r} has no name. {_REEXPORT}")
+        if value.name in definers:
+            raise defined_twice(value.name, _describe(definers[value.name]), _describe(definer))
+        definers[value.name] = definer
+    for value in (*graph.inputs, *graph.outputs):
+        _check_text(*(size.value or "" for size in value.shape or () if not isinstance(size, int)))
+    for node in graph:
+        _check_node(node, opsets, model)
+        for body in subgraphs(node) if node.attributes else ():
+            _check_graph(body, opsets, model)
+
+
+def _definitions(graph: ir.Graph) -> Iterator[tuple[ir.Value, str | ir.Node]]:
+    yield from ((value, "an input") for value in graph.inputs)
+    for value in graph.initializers.values():
+        if value.const_value is None:
+            raise ModelError(f"The initializer {value.name!r} holds no data. {_REEXPORT}")
+        if not value.is_graph_input():
+            yield value, "an initializer"
+    yield from ((value, node) for node in graph for value in node.outputs if value.name)
+
+
+def _describe(definer: str | ir.Node) -> str:
+    return definer if isinstance(definer, str) else f"{node_label(definer)} ({definer.op_type})"
+
+
+def defined_twice(name: str, first: str, second: str) -> ModelError:
+    return ModelError(
+        f"The name {name!r} is defined twice: by {first} and by {second}. Give each tensor a "
+        "name of its own."
+    )
+
+
+def _check_text(*names: object) -> None:
+    # Protobuf hands over bytes where a string field is not valid UTF-8.
+    for name in names:
+        if not isinstance(name, str):
+            raise ModelError(f"The name {name!r} is not valid UTF-8. {_REEXPORT}")
+
+
+class _Form(NamedTuple):
+    """The parts of a schema that are checked, copied out once because each access is slow."""
+
+    inputs: range
+    outputs: range
+    required_inputs: tuple[tuple[int, str], ...]
+    attribute_types: Mapping[str, int]
+    required_attributes: frozenset[str]
+
+
+@cache
+def _form(domain: str, op_type: str, opset: int) -> _Form | None:
+    if (schema := find_schema(domain, op_type, opset)) is None:
+        return None
+    single = onnx.defs.OpSchema.FormalParameterOption.Single
+    return _Form(
+        range(schema.min_input, schema.max_input + 1),
+        range(1, schema.max_output + 1),
+        tuple(
+            (i, formal.name) for i, formal in enumerate(schema.inputs) if formal.option == single
+        ),
+        {name: formal.type.value for name, formal in schema.attributes.items()},
+        frozenset(name for name, formal in schema.attributes.items() if formal.required),
+    )
+
+
+def _check_node(node: ir.Node, opsets: Mapping[str, int], model: ir.Model) -> None:
+    _check_text(node.domain, node.op_type, node.name or "", *node.attributes)
+    if node.domain not in opsets:
+        raise ModelError(
+            f"{_describe(node)} is of the domain {node.domain or 'ai.onnx'!r}, for which the model "
+            "imports no opset. The file is truncated, or its opset_import must be added."
+        )
+    form = _form(node.domain, node.op_type, opsets[node.domain])
+    if form and node.op_identifier() not in model.functions and (fault := _fault(node, form)):
+        raise ModelError(f"{_describe(node)} {fault} in opset {opsets[node.domain]}. {_REEXPORT}")
+
+
+def _fault(node: ir.Node, form: _Form) -> str | None:
+    inputs = list(node.inputs)
+    while len(inputs) > form.inputs.start and inputs[-1] is None:
+        inputs.pop()
+    if len(inputs) not in form.inputs:
+        return f"has {len(inputs)} inputs, but takes {_span(form.inputs)}"
+    if len(node.outputs) not in form.outputs:
+        return f"has {len(node.outputs)} outputs, but gives {_span(form.outputs)}"
+    for position, name in form.required_inputs:
+        if position >= len(inputs) or inputs[position] is None:
+            return f"omits its input {name!r}, which is required"
+    if missing := form.required_attributes.difference(node.attributes):
+        return f"lacks the attribute {listing(sorted(missing))}, which is required"
+    for name, attribute in node.attributes.items():
+        expected = form.attribute_types.get(name, attribute.type)
+        if attribute.type != expected and not attribute.is_ref():
+            wanted = ir.AttributeType(expected).name
+            return f"has {attribute.type.name} for the attribute {name!r}, which must be {wanted}"
+    return None
+
+
+def _span(counts: range) -> str:
+    if counts.stop >= 2**31:
+        return f"at least {counts.start}"
+    return str(counts.start) if len(counts) == 1 else f"{counts.start} to {counts.stop - 1}"
+
+
+def _check_calls(model: ir.Model) -> None:
+    """Refuses functions that call themselves, nest too deep, or stand for too many nodes."""
+    measured: dict[ir.Function, tuple[int, int]] = {}
+
+    def measure(graph: ir.Graph, depth: int, callers: tuple[ir.Function, ...]) -> tuple[int, int]:
+        """The levels below a graph, and its nodes once every call is inlined."""
+        check_nesting(depth)
+        inner = []
+        for node in graph:
+            inner += [measure(body, depth + 1, callers) for body in subgraphs(node)]
+            if (function := model.functions.get(node.op_identifier())) is None:
+                continue
+            if function in callers:
+                chain = " -> ".join(repr(f.name) for f in (*callers, function))
+                raise ModelError(f"A function calls itself ({chain}), which ONNX forbids.")
+            if function not in measured:
+                measured[function] = measure(function.graph, depth + 1, (*callers, function))
+            inner.append(measured[function])
+        levels = max((levels + 1 for levels, _ in inner), default=0)
+        check_nesting(depth + levels)
+        return levels, len(graph) + sum(nodes for _, nodes in inner)
+
+    _, nodes = measure(model.graph, 0, ())
+    if nodes > current_limits().inlined_nodes:
+        raise exceeded("inlined_nodes", f"The model's function calls stand for {nodes:,} nodes")
+    for function in model.functions.values():
+        if function not in measured:
+            measure(function.graph, 0, (function,))

@@ -1,0 +1,72 @@
+"""Gives a model of any size to a runtime, which can only take 2 GiB as one message."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from interchange.files import writing
+from interchange.files.conversion import serialize
+from interchange.files.copying import copy_model
+from interchange.files.external import DataWriter, MappedTensor, reference_to
+from interchange.files.reading import map_external_data
+from interchange.files.storage import atomic
+from interchange.files.weights import byte_size, replace_tensors, stored_tensors
+
+
+class Parcel(NamedTuple):
+    """A model that fits into one message."""
+
+    proto: onnx.ModelProto
+    folder: Path | None
+    """Where the locations of its external data start, or None if it has no such data."""
+
+
+@contextmanager
+def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Parcel]:
+    """A model for a runtime to open within the block.
+
+    Mapped weights stay in their own files where possible, and weights that fit no message go to a
+    temporary folder. With `writable`, any folder is a temporary one, so that the model may be
+    written into it for a runtime that only takes a path.
+    """
+    tensors = stored_tensors(model)
+    fits = sum(map(byte_size, tensors)) <= writing.MOST_EMBEDDED_BYTES
+    folder = None if writable else _folder_in_use(tensors)
+    if folder is None and fits:
+        yield Parcel(writing.to_proto(model), None)
+        return
+    copy = copy_model(model)
+    if folder is not None:
+        replace_tensors(copy, lambda tensor: _relative_to(folder, tensor))
+        yield Parcel(serialize(copy), folder)
+        return
+    map_external_data(copy)
+    with TemporaryDirectory(prefix="onnxloom-", ignore_cleanup_errors=True) as scratch:
+        with atomic(Path(scratch, "weights.data")) as file:
+            replace_tensors(copy, DataWriter(file, "weights.data"))
+        yield Parcel(serialize(copy), Path(scratch))
+
+
+def _folder_in_use(tensors: list[ir.TensorProtocol]) -> Path | None:
+    """The folder of the mapped weights, if they are still there and the others fit a message."""
+    external = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
+    mapped = [tensor for tensor in external if isinstance(tensor, MappedTensor)]
+    files = {tensor.file for tensor in mapped}
+    rest = sum(map(byte_size, tensors)) - sum(map(byte_size, mapped))
+    if not mapped or len(mapped) < len(external) or rest > writing.MOST_EMBEDDED_BYTES:
+        return None
+    if len({file.path.anchor for file in files}) > 1 or not all(f.is_current() for f in files):
+        return None
+    return Path(os.path.commonpath([file.path.parent for file in files]))
+
+
+def _relative_to(folder: Path, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    if not isinstance(tensor, MappedTensor):
+        return tensor
+    return reference_to(tensor.file.path.relative_to(folder).as_posix(), tensor.offset or 0, tensor)

@@ -1,0 +1,111 @@
+"""Reads a binary model so that each large weight goes from the file straight into its own array.
+
+Parsing the whole file with protobuf would hold every weight three times: as the file's bytes, in
+the message, and as an array. So this follows the wire format down to the `raw_data` of the main
+graph's initializers, and leaves all the rest to protobuf.
+"""
+
+import io
+from collections.abc import Callable
+from typing import BinaryIO, cast
+
+import numpy as np
+import onnx
+
+from interchange.files.weights import SMALL_BYTES
+from interchange.limits import check_tensor_size
+from interchange.tensors import Array
+
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | _DELIMITED
+_INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER << 3 | _DELIMITED
+_RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER << 3 | _DELIMITED
+
+
+class Truncated(ValueError):
+    """The file ends in the middle of a field."""
+
+    def __init__(self, size: int, needed: int) -> None:
+        super().__init__(f"it has {size:,} bytes, and needs at least {needed:,}")
+
+
+def read_binary(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    """A model without its large weights, and their bytes by the initializer's position."""
+    reader = _Reader(file)
+    skeleton = reader.message(reader.size, _GRAPH, reader.graph)
+    return onnx.ModelProto.FromString(skeleton), reader.weights
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.size = file.seek(0, io.SEEK_END)
+        self.weights: dict[int, Array] = {}
+        self._initializers = 0
+        file.seek(0)
+
+    def message(self, end: int, wanted: int, descend: Callable[[int], bytes | None]) -> bytes:
+        """The bytes up to `end`, with each `wanted` field rewritten or dropped by `descend`."""
+        file, parts = self._file, []
+        kept = position = file.tell()
+        while position < end:
+            tag = self._varint()
+            length = self._length(tag)
+            start = file.tell()
+            if start + length > end:
+                if end == self.size and wanted == _GRAPH:
+                    raise Truncated(self.size, start + length)
+                raise ValueError(f"the field at byte {position:,} overruns its message")
+            if tag == wanted:
+                file.seek(kept)
+                parts.append(file.read(position - kept))
+                file.seek(start)
+                if (content := descend(start + length)) is not None:
+                    parts += [_encode(tag), _encode(len(content)), content]
+                kept = start + length
+            position = file.seek(start + length)
+        file.seek(kept)
+        return b"".join([*parts, file.read(end - kept)])
+
+    def graph(self, end: int) -> bytes:
+        return self.message(end, _INITIALIZER, self._initializer)
+
+    def _initializer(self, end: int) -> bytes:
+        length = end - self._file.tell()
+        small = length < SMALL_BYTES
+        content = self._file.read(length) if small else self.message(end, _RAW_DATA, self._weight)
+        self._initializers += 1
+        return content
+
+    def _weight(self, end: int) -> None:
+        length = end - self._file.tell()
+        check_tensor_size([length], np.uint8)
+        data = self.weights[self._initializers] = np.empty(length, np.uint8)
+        if cast(io.BufferedIOBase, self._file).readinto(data.data) != length:
+            raise Truncated(self._file.tell(), end)
+
+    def _length(self, tag: int) -> int:
+        kind = tag & 7
+        if kind == _DELIMITED:
+            return self._varint()
+        if kind == _VARINT:
+            self._varint()
+            return 0
+        if kind in (_FIXED32, _FIXED64):
+            return 4 if kind == _FIXED32 else 8
+        raise ValueError(f"there is no valid field at byte {self._file.tell() - 1:,}")
+
+    def _varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            if not (byte := self._file.read(1)):
+                raise Truncated(self.size, self.size + 1)
+            value |= (byte[0] & 0x7F) << shift
+            if byte[0] < 0x80:
+                return value
+        raise ValueError(f"the number at byte {self._file.tell() - 10:,} never ends")
+
+
+def _encode(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
