@@ -1,5 +1,12 @@
 """The public names of `interchange`. Whatever is listed here is supported for good."""
 
+# ruff: noqa: F401, F403
+from interchange import op
+from interchange.autodiff import *
+from interchange.builder.expression import name_scope
+from interchange.builder.leaves import constant, input, parameter
+from interchange.builder.lowering import build
+from interchange.builder.value import Value
 from interchange.errors import (
     BackendError,
     BuildError,
@@ -11,19 +18,9 @@ from interchange.errors import (
     LimitError,
     ModelError,
 )
+from interchange.examples import example_path
 from interchange.files import load, save, to_proto
+from interchange.ops import *
+from interchange.recurrent import *
 
-__all__ = [
-    "BackendError",
-    "BuildError",
-    "Error",
-    "ExecutionError",
-    "FileError",
-    "GradientError",
-    "InputError",
-    "LimitError",
-    "ModelError",
-    "load",
-    "save",
-    "to_proto",
-]
+__all__ = [name for name in dir() if not name.startswith("_")]

@@ -1,0 +1,54 @@
+"""Making, adding and reshaping gradients, whatever the operator that they come from."""
+
+from collections.abc import Sequence
+
+from interchange import op
+from interchange.builder.sizes import filled, rank_of, reshape_like, shape_of
+from interchange.builder.types import Shape
+from interchange.builder.value import Value
+
+
+def zeros_like(x: Value) -> Value:
+    """The gradient of a value that has no effect."""
+    if x.type.container is not None:
+        return op.sequence_map(x, body=zeros_like)[0]
+    return filled(shape_of(x), 0, x.dtype)
+
+
+def add_gradients(a: Value, b: Value) -> Value:
+    if a.type.container is not None:
+        return op.sequence_map(a, b, body=op.add)[0]
+    return op.add(a, b)
+
+
+def unbroadcast(g: Value, x: Value, full: Shape | None = None) -> Value:
+    """Sums `g` over the axes along which `x` was broadcast. `full` is the shape of `g`."""
+    shape, full = x.type.shape, g.type.shape if full is None else full
+    if shape == ():
+        return g if full == () else op.reduce_sum(g, keepdims=0)
+    if shape is None or full is None:
+        return _unbroadcast_any_rank(g, x)
+    added = len(full) - len(shape)
+    if added:
+        g = op.reduce_sum(g, list(range(added)), keepdims=0)
+    differing = [axis for axis, size in enumerate(shape) if size != full[added + axis]]
+    if any(not isinstance(shape[axis], int) for axis in differing):
+        return _sum_where_one(g, op.shape(x))
+    ones = [axis for axis in differing if shape[axis] == 1]
+    return op.reduce_sum(g, ones) if ones else g
+
+
+def is_never_broadcast(x: Value, inputs: Sequence[Value | None]) -> bool:
+    """Whether the other inputs are all scalars, which holds even where ranks are unknown."""
+    return all(other is None or other.term is x.term or rank_of(other) == 0 for other in inputs)
+
+
+def _unbroadcast_any_rank(g: Value, x: Value) -> Value:
+    added = op.sub(op.shape(op.shape(g)), op.shape(shape_of(x)))
+    padded = op.concat(op.expand([1], added), shape_of(x), axis=0)
+    return reshape_like(_sum_where_one(g, padded), x)
+
+
+def _sum_where_one(g: Value, shape: Value) -> Value:
+    axes = op.reshape(op.non_zero(op.equal(shape, 1)), [-1])
+    return op.reduce_sum(g, axes, noop_with_empty_axes=1)

@@ -1,0 +1,1 @@
+"""Lazy expressions, and their translation to and from ONNX graphs."""

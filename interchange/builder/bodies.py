@@ -1,0 +1,140 @@
+"""Traces Python functions into the bodies of If, Loop, Scan and SequenceMap."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange.builder.expression import Body, Origin, Scope, Term, ancestors, current_scope
+from interchange.builder.leaves import as_value
+from interchange.builder.types import Type, may_be_equal
+from interchange.builder.value import Value
+from interchange.errors import BuildError
+from interchange.tensors import onnx_type
+
+Traced: TypeAlias = tuple[dict[str, Body], Sequence[Type]]
+
+_COUNTER = Type(np.dtype(np.int64), ())
+_CONDITION = Type(np.dtype(bool), ())
+
+
+def trace(function: Callable[..., Any], types: Iterable[Type]) -> Body:
+    """Calls a function on placeholders of these types. It returns a value, or a list or tuple."""
+    if not callable(function):
+        raise BuildError(f"A body must be a Python function, not {type(function).__name__}.")
+    scope = Scope()
+    arguments = tuple(Term(of.with_symbols(), Origin.ARGUMENT, scope=scope) for of in types)
+    token = current_scope.set(scope)
+    try:
+        returned = function(*map(Value, arguments))
+        values = returned if isinstance(returned, list | tuple) else [returned]
+        results = tuple(as_value(value).term for value in values)
+        check_visible(results)
+    finally:
+        current_scope.reset(token)
+        scope.is_open = False
+    terms, calls = ancestors(results, stop=lambda term: term.scope is not scope)
+    captures = tuple(term for term in terms if term.scope is not scope)
+    return Body(scope, arguments, results, calls, captures)
+
+
+def check_visible(terms: Iterable[Term | None]) -> None:
+    for term in terms:
+        if term is not None and term.scope is not None and not term.scope.is_open:
+            raise BuildError(
+                f"{Value(term)!r} was made inside a branch or loop body and does not exist outside "
+                "it. Return it from that function instead."
+            )
+
+
+def _if(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
+    (condition,) = inputs
+    sizes = condition.type.shape or ()
+    if condition.type.dtype != bool or not may_be_equal(sizes, (1,) * len(sizes)):
+        raise BuildError(f"The condition of an If must be one bool, not {condition.type}.")
+    bodies = {name: trace(attributes[name], ()) for name in ("then_branch", "else_branch")}
+    first, second = (_types(body.results) for body in bodies.values())
+    _check_alike("The two branches must return the same types", first, second)
+    return bodies, [a.common(b) for a, b in zip(first, second, strict=True)]
+
+
+def _loop(inputs: Sequence[Term | None], attributes: Mapping[str, Any]) -> Traced:
+    carried = [term.type for term in inputs[2:] if term]
+    while True:
+        body = trace(attributes["body"], [_COUNTER, _CONDITION, *carried])
+        taken, given = _types(body.arguments[2:]), _types(body.results[1 : 1 + len(carried)])
+        _check_alike("A loop body must return the types that it takes", taken, given)
+        # A carried value may change its shape: assume less of it, until that holds for every trip.
+        stable = [
+            assumed.common(before.common(after))
+            for assumed, before, after in zip(carried, taken, given, strict=True)
+        ]
+        if stable == carried:
+            break
+        carried = stable
+    stacked = [_with_axis(of, 0, None) for of in _types(body.results[1 + len(carried) :])]
+    return {"body": body}, [*carried, *stacked]
+
+
+def _scan(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
+    count = len(inputs) - attributes["num_scan_inputs"]
+    carried, sequences = _types(inputs[:count]), _types(inputs[count:])
+    axes = attributes.get("scan_input_axes", (0,) * len(sequences))
+    lengths, slices = zip(*map(_split_axis, sequences, axes), strict=True)
+    if len({length for length in lengths if isinstance(length, int)}) > 1:
+        given = ", ".join(map(str, sequences))
+        raise BuildError(f"Scan needs sequences of one length, but got {given}.")
+    body = trace(attributes["body"], [*carried, *slices])
+    returned, emitted = _types(body.results[:count]), _types(body.results[count:])
+    problem = "A scan body must return its state with the same types and shapes"
+    _check_alike(problem, carried, returned, shapes=True)
+    axes = attributes.get("scan_output_axes", (0,) * len(emitted))
+    stacked = [_with_axis(of, axis, lengths[0]) for of, axis in zip(emitted, axes, strict=True)]
+    return {"body": body}, [*carried, *stacked]
+
+
+def _sequence_map(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
+    body = trace(attributes["body"], [Type(term.type.dtype, term.type.shape) for term in inputs])
+    return {"body": body}, [sequence_of(term.type) for term in body.results]
+
+
+def sequence_of(element: Type) -> Type:
+    return Type(element.dtype, None, ir.SequenceType(ir.TensorType(onnx_type(element.dtype))))
+
+
+def _types(terms: Iterable[Term]) -> list[Type]:
+    return [term.type for term in terms]
+
+
+def _check_alike(problem: str, a: Sequence[Type], b: Sequence[Type], shapes: bool = False) -> None:
+    if len(a) != len(b) or any(
+        x.dtype != y.dtype or (shapes and not may_be_equal(x.shape, y.shape))
+        for x, y in zip(a, b, strict=True)
+    ):
+        first, second = (", ".join(map(str, types)) for types in (a, b))
+        raise BuildError(f"{problem}, but ({first}) differs from ({second}).")
+
+
+def _split_axis(of: Type, axis: int) -> tuple[Any, Type]:
+    if of.shape is None:
+        return None, of
+    if not -len(of.shape) <= axis < len(of.shape):
+        raise BuildError(f"Scan cannot step along axis {axis} of {of}.")
+    sizes = list(of.shape)
+    return sizes.pop(axis), of.with_shape(sizes)
+
+
+def _with_axis(of: Type, axis: int, size: Any) -> Type:
+    if of.shape is None:
+        return of
+    position = axis % (len(of.shape) + 1)
+    return of.with_shape((*of.shape[:position], size, *of.shape[position:]))
+
+
+TRACERS: dict[str, Callable[[Any, Mapping[str, Any]], Traced]] = {
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "SequenceMap": _sequence_map,
+}

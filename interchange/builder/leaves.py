@@ -1,0 +1,111 @@
+"""The leaves of an expression: inputs, parameters and constants."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
+
+from interchange.builder.expression import Origin, Term, current_prefix
+from interchange.builder.known_values import MOST_KNOWN
+from interchange.builder.types import Type, is_anonymous
+from interchange.builder.value import Operand, Value
+from interchange.errors import BuildError
+from interchange.graphs import Dim
+from interchange.tensors import Array, DType, onnx_type, to_array
+
+# A file records in a tensor's doc string whether it is a weight. The 1 is the format's version.
+PARAMETER_MARK = "onnxloom:1:parameter"
+CONSTANT_MARK = "onnxloom:1:constant"
+
+
+def input(name: str, dtype: DTypeLike, shape: Sequence[Dim]) -> Value:
+    """An input of the model. Each dimension is a size, a name, or None where it is unknown."""
+    if not isinstance(name, str) or not name:
+        raise BuildError(f"An input's name must be a non-empty string, not {name!r}.")
+    if isinstance(shape, str) or not isinstance(shape, Sequence):
+        raise BuildError(
+            f"The shape of {name!r} must be a list such as ['batch', 8], not {shape!r}."
+        )
+    sizes = tuple(_checked_size(size, name) for size in shape)
+    return Value(Term(Type(as_dtype(dtype), sizes).with_symbols(), Origin.INPUT, name))
+
+
+def parameter(array: ArrayLike, name: str | None = None) -> Value:
+    """A trainable weight, stored in the file. The array is copied."""
+    term = _leaf(_snapshot(array, None), Origin.INITIALIZER)
+    term.name = name and current_prefix.get() + name
+    term.trainable = True
+    term.known = None
+    return Value(term)
+
+
+def constant(array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+    """A fixed tensor, which `grad` does not take for a weight. Python floats become float32."""
+    term = _leaf(_snapshot(array, None if dtype is None else as_dtype(dtype)), Origin.CONSTANT)
+    term.trainable = False
+    return Value(term)
+
+
+def as_value(operand: Operand, dtype: DTypeLike | None = None) -> Value:
+    """A value as it is, or a number or array as a constant, of `dtype` if that is given."""
+    return operand if isinstance(operand, Value) else constant(operand, dtype)
+
+
+def stored_tensor(tensor: ir.TensorProtocol, origin: Origin, name: str | None) -> Value:
+    """A tensor of a loaded model as a leaf."""
+    known = to_array(tensor) if tensor.size <= MOST_KNOWN else None
+    of = Type(tensor.dtype.numpy(), tuple(tensor.shape.numpy()))
+    term = Term(of, origin, name, stored=tensor)
+    term.trainable = {PARAMETER_MARK: True, CONSTANT_MARK: False}.get(tensor.doc_string or "")
+    term.known = None if term.trainable else known
+    return Value(term)
+
+
+def as_dtype(dtype: Any) -> DType:
+    """A NumPy type from its name, an ONNX element type, or a PyTorch type."""
+    try:
+        if isinstance(dtype, int):
+            return ir.DataType(dtype).numpy()
+        name = str(dtype).removeprefix("torch.")
+        if name in ("float", "<class 'float'>"):
+            return np.dtype(np.float32)
+        given = "O" if name == "string" else name if name != str(dtype) else dtype
+        return onnx_type(np.dtype(given).newbyteorder("=")).numpy()
+    except (TypeError, ValueError):
+        raise BuildError(f"{dtype!r} is not an element type; use one such as 'float32'.") from None
+
+
+def _leaf(array: Array, origin: Origin) -> Term:
+    known = array if array.size <= MOST_KNOWN else None
+    return Term(Type(array.dtype, array.shape), origin, stored=array, known=known)
+
+
+def _snapshot(data: Any, dtype: DType | None) -> Array:
+    """A private, read-only copy, so that later writes to `data` do not reach the expression."""
+    if hasattr(data, "detach") and hasattr(data, "cpu"):
+        data = data.detach().cpu().numpy()
+    try:
+        array = np.asarray(data)
+        if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+            raise TypeError("it holds neither numbers nor text")
+        if dtype is None:
+            is_plain_float = array.dtype == np.float64 and not hasattr(data, "dtype")
+            dtype = np.dtype(np.float32) if is_plain_float else as_dtype(array.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            copy = np.array(array, dtype, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BuildError(f"Cannot make a tensor of this {type(data).__name__}: {error}.") from None
+    if dtype.kind in "iu" and array.dtype != dtype and not np.array_equal(copy, array):
+        raise BuildError(f"{data!r} cannot be held in {dtype}. Cast the other operand instead.")
+    copy.flags.writeable = False
+    return copy
+
+
+def _checked_size(size: Any, name: str) -> Dim:
+    if size is None or isinstance(size, str):
+        return None if not size or is_anonymous(size) else size
+    if isinstance(size, int | np.integer) and size >= 0:
+        return int(size)
+    raise BuildError(f"A dimension of {name!r} must be a size, a name or None, not {size!r}.")

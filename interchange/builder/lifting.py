@@ -1,0 +1,165 @@
+"""Reads an ONNX graph back into expressions, so that it can be called or differentiated."""
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange.builder.calls import apply, record, schema_of
+from interchange.builder.expression import Origin, Term, current_prefix, name_scope
+from interchange.builder.leaves import stored_tensor
+from interchange.builder.types import Type
+from interchange.builder.upgrades import find_upgrade
+from interchange.builder.value import Value
+from interchange.errors import BuildError, ModelError
+from interchange.graphs import attribute_value, constant_array, find_schema, node_label
+from interchange.tensors import to_tensor
+
+Environment = MutableMapping[ir.Value, Value]
+
+
+def lift_input(value: ir.Value, ir_version: int) -> Value:
+    """An input of a model's main graph as a leaf, with its default if it has one."""
+    if value.const_value is None:
+        declared = Type.declared(value, np.dtype(np.float32))
+        return Value(Term(declared.with_symbols(), Origin.INPUT, value.name))
+    leaf = stored_tensor(value.const_value, Origin.INPUT, value.name)
+    # Before IR 4 every initializer had to be listed as an input, and none could be fed.
+    if ir_version >= 4:
+        leaf.term.known = None
+        if value.shape is not None:
+            leaf.term.type = Type.declared(value, leaf.dtype).with_symbols()
+    return leaf
+
+
+@dataclass
+class Lifter:
+    """Lifts the graphs of one model. Local functions are inlined and old operators upgraded.
+
+    Shapes that the file declares for computed tensors are not trusted: they are inferred anew.
+    """
+
+    opsets: Mapping[str, int]
+    functions: Mapping[ir.OperatorIdentifier, ir.Function] = field(default_factory=dict)
+    arguments: Mapping[str, ir.Attr] = field(default_factory=dict)
+    """The attributes of the function call that is being inlined."""
+    stored: dict[ir.Value, Value] = field(default_factory=dict)
+    """The initializers and Constant nodes met so far, in bodies too. Each is lifted once."""
+
+    def lift(self, graph: ir.Graph, environment: Environment) -> list[Value]:
+        """A graph's outputs, given its inputs. Its other tensors are added to `environment`."""
+        for value in graph.initializers.values():
+            if value not in environment and value.const_value is not None:
+                environment[value] = self._leaf(value, value.const_value, Origin.INITIALIZER)
+        for node in graph:
+            try:
+                self._lift_node(node, environment)
+            except BuildError as error:
+                raise ModelError(f"{node_label(node)}: {error}") from None
+        return [environment[value] for value in graph.outputs]
+
+    def inline(
+        self, function: ir.Function, inputs: Sequence[Value | None], given: Mapping[str, ir.Attr]
+    ) -> list[Value]:
+        """The outputs of a function's body for these inputs and attributes."""
+        opsets = {**self.opsets, **function.opset_imports}
+        inner = replace(self, opsets=opsets, arguments={**function.attributes, **given})
+        pairs = zip(function.inputs, inputs, strict=False)
+        return inner.lift(function.graph, {formal: x for formal, x in pairs if x is not None})
+
+    def _leaf(self, value: ir.Value, tensor: ir.TensorProtocol, origin: Origin) -> Value:
+        if value not in self.stored:
+            self.stored[value] = stored_tensor(tensor, origin, _scoped(value.name))
+        return self.stored[value]
+
+    def _lift_body(self, graph: ir.Graph, outer: Environment, *arguments: Value) -> list[Value]:
+        if len(arguments) != len(graph.inputs):
+            raise BuildError(f"its body takes {len(graph.inputs)} inputs, not {len(arguments)}.")
+        for formal, argument in zip(graph.inputs, arguments, strict=True):
+            if argument.term.origin is Origin.ARGUMENT and argument.term.name is None:
+                argument.term.name = _scoped(formal.name)
+        return self.lift(graph, ChainMap(dict(zip(graph.inputs, arguments, strict=True)), outer))
+
+    def _lift_node(self, node: ir.Node, environment: Environment) -> None:
+        attributes = self._attributes(node)
+        if node.op_identifier() == ("", "Constant", ""):
+            environment[node.outputs[0]] = self._constant(node, attributes)
+            return
+        # Inside a function, an input that the caller omitted has no entry.
+        inputs = [None if value is None else environment.get(value) for value in node.inputs]
+        if function := self.functions.get(node.op_identifier()):
+            with name_scope(node_label(node)):
+                results: Sequence[Value] = self.inline(function, inputs, attributes)
+        else:
+            decoded = {
+                name: partial(self._lift_body, attribute.value, environment)
+                if attribute.type == ir.AttributeType.GRAPH
+                else attribute_value(attribute)
+                for name, attribute in attributes.items()
+            }
+            results = self._call(node, inputs, decoded)
+        for value, result in zip(node.outputs, results, strict=False):
+            environment[value] = _renamed(result, value)
+
+    def _call(
+        self, node: ir.Node, inputs: Sequence[Value | None], attributes: dict[str, Any]
+    ) -> Sequence[Value]:
+        domain, op_type = node.domain, node.op_type
+        if domain not in self.opsets:
+            raise BuildError(f"the model imports no opset for the domain {domain!r}.")
+        opset = self.opsets[domain]
+        version = opset if domain else None
+        count = max((i + 1 for i, value in enumerate(node.outputs) if value.name), default=1)
+        old_schema = find_schema(domain, op_type, opset)
+        if old_schema and (upgrade := find_upgrade(old_schema)):
+            with name_scope(node_label(node)):
+                results = upgrade(inputs, attributes, count)
+        elif schema_of(op_type, domain, version):
+            results = apply(
+                op_type, inputs, attributes, count, domain=domain, version=version, lenient=True
+            )
+        else:
+            # Of an operator that onnx does not define, only the file can tell the types.
+            terms = [None if value is None else value.term for value in inputs]
+            default = terms[0].type.dtype if terms and terms[0] else np.dtype(np.float32)
+            types = [Type.declared(value, default) for value in node.outputs[:count]]
+            results = record(op_type, terms, attributes, types, domain=domain, version=opset)
+        call = results[0].term.call
+        if call is not None and call.name is None and results[0].name is None:
+            call.name = _scoped(node.name)
+            call.doc_string = node.doc_string
+        return results
+
+    def _attributes(self, node: ir.Node) -> dict[str, ir.Attr]:
+        resolved = {
+            name: self.arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr
+            for name, attr in node.attributes.items()
+        }
+        return {name: attr for name, attr in resolved.items() if attr and attr.value is not None}
+
+    def _constant(self, node: ir.Node, attributes: Mapping[str, ir.Attr]) -> Value:
+        if "value" in attributes:
+            tensor = attributes["value"].as_tensor()
+        else:
+            tensor = to_tensor(
+                constant_array({k: attribute_value(v) for k, v in attributes.items()})
+            )
+        if any(attribute.is_ref() for attribute in node.attributes.values()):
+            return stored_tensor(tensor, Origin.CONSTANT, _scoped(node.outputs[0].name))
+        return self._leaf(node.outputs[0], tensor, Origin.CONSTANT)
+
+
+def _scoped(name: str | None) -> str | None:
+    return current_prefix.get() + name if name else None
+
+
+def _renamed(result: Value, value: ir.Value) -> Value:
+    """A result under the name that the file gives it. One that has a name already is copied."""
+    if result.name is not None or result.term.call is None:
+        (result,) = apply("Identity", [result], {})
+    result.term.name = _scoped(value.name)
+    return result

@@ -1,0 +1,244 @@
+"""Turns expressions into an ONNX model."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange.builder.attributes import encoded
+from interchange.builder.bodies import check_visible
+from interchange.builder.expression import Body, Call, Origin, Scope, Term, ancestors
+from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK, as_value
+from interchange.builder.naming import Names, snake_case
+from interchange.builder.targets import check_opset, ir_version, spell
+from interchange.builder.value import Operand
+from interchange.errors import BuildError
+from interchange.graphs import find_schema
+from interchange.tensors import to_tensor
+
+
+def build(
+    outputs: Mapping[str, Operand], *, opset: int = 18, metadata: Mapping[str, str] | None = None
+) -> ir.Model:
+    """The model that computes `outputs`, a mapping of names to values.
+
+    Its inputs are those that the outputs depend on, in the order in which they were made.
+    `metadata` holds pairs of strings to store in the file.
+    """
+    if not isinstance(outputs, Mapping) or not outputs:
+        raise BuildError('build takes a mapping of output names to values, such as {"y": y}.')
+    for text in (*outputs, *(metadata or {}), *(metadata or {}).values()):
+        if not isinstance(text, str):
+            raise BuildError(f"Output names and metadata must be strings, but one is {text!r}.")
+    if "" in outputs:
+        raise BuildError("An output's name cannot be empty.")
+    model = lower({name: as_value(value).term for name, value in outputs.items()}, opset)
+    model.metadata_props.update(metadata or {})
+    return model
+
+
+def lower(outputs: Mapping[str, Term], opset: int, inputs: Sequence[Term] = ()) -> ir.Model:
+    """The model for some terms. `inputs` come first, and are kept even if nothing reads them."""
+    check_opset(opset)
+    check_visible(outputs.values())
+    graph = _Lowering(outputs, inputs, opset).main_graph()
+    return ir.Model(graph, ir_version=ir_version(opset), producer_name="onnxloom")
+
+
+class _Lowering:
+    def __init__(self, outputs: Mapping[str, Term], inputs: Sequence[Term], opset: int) -> None:
+        self._outputs = outputs
+        self._opsets = {"": opset}
+        self._replaced: dict[Term, Term] = {}
+        terms, calls = self._live()
+        if replaced := {old: new for c in calls[::-1] for old, new in (c.supersedes or {}).items()}:
+            self._replaced = replaced
+            terms, calls = self._live()
+        self._calls: defaultdict[Scope | None, list[Call]] = defaultdict(list)
+        for call in calls:
+            self._calls[call.scope].append(call)
+
+        read = (term for term in terms if term.origin is Origin.INPUT)
+        self._inputs = list(dict.fromkeys([*inputs, *read]))
+        self._tensor_names = Names(outputs)
+        self._node_names = Names()
+        self._values: dict[Term, ir.Value] = {}
+        self._initializers: list[ir.Value] = []
+        self._hoisted: list[ir.Node] = []
+        self._name_terms(terms)
+        # Names that users or files gave are settled before any is made up.
+        self._call_names = {call: self._node_names.unique(call.name) for call in calls if call.name}
+
+    def _live(self) -> tuple[list[Term], list[Call]]:
+        """What the outputs need, inside bodies too."""
+
+        def follow(call: Call) -> Iterable[Term | None]:
+            read = spell(call, self._opsets[""]).inputs
+            if call.bodies:
+                read = [*read, *(term for body in call.bodies for term in body.results)]
+            return [t and self._replaced.get(t, t) for t in read] if self._replaced else read
+
+        return ancestors((self._replaced.get(t, t) for t in self._outputs.values()), follow)
+
+    def _name_terms(self, terms: Sequence[Term]) -> None:
+        wanted = {term: term.name for term in (*self._inputs, *terms) if term.name}
+        wanted |= {new: old.name for old, new in self._replaced.items() if old.name}
+        for name, output in self._outputs.items():
+            term = self._replaced.get(output, output)
+            if term not in self._values and wanted.get(term, term.call and name) == name:
+                self._values[term] = term.type.to_value(name)
+        for term, name in sorted(wanted.items(), key=lambda item: not _must_keep_name(item[0])):
+            if term in self._values:
+                continue
+            if name in self._tensor_names and _must_keep_name(term):
+                raise BuildError(
+                    f"Two of the model's inputs, parameters and outputs are named {name!r}. "
+                    "Rename one, or make it inside a name_scope."
+                )
+            self._values[term] = term.type.to_value(self._tensor_names.unique(name))
+        for term in dict.fromkeys([*self._inputs, *terms]):
+            if term.stored is not None and not _is_literal(term):
+                self._store(term)
+
+    def _store(self, term: Term) -> None:
+        """Puts a weight in the main graph, where every body can read it."""
+        if term not in self._values:
+            name = self._tensor_names.unique("parameter" if term.trainable else "constant")
+            self._values[term] = term.type.to_value(name)
+        value = self._values[term]
+        if term.origin is Origin.CONSTANT:
+            self._hoisted.append(self._constant_node(term, value))
+        else:
+            value.const_value = _tensor(term, value.name)
+            self._initializers.append(value)
+
+    def _constant_node(self, term: Term, value: ir.Value) -> ir.Node:
+        attribute = ir.AttrTensor("value", _tensor(term, None))
+        name = self._node_names.unique(value.name or "constant")
+        return ir.Node("", "Constant", [], [attribute], outputs=[value], name=name)
+
+    def main_graph(self) -> ir.Graph:
+        nodes, literals = self._nodes(None)
+        outputs = []
+        for name, term in self._outputs.items():
+            value = self._value(term, nodes, literals)
+            outputs.append(value if value.name == name else self._copy(term, value, name, nodes))
+        graph = ir.Graph(
+            [self._values[term] for term in self._inputs],
+            outputs,
+            nodes=[*self._hoisted, *nodes],
+            initializers=self._initializers,
+            opset_imports=self._opsets,
+            name="main",
+        )
+        if self._replaced:
+            graph.sort()  # A replacement is younger than the nodes that read it.
+        return graph
+
+    def _body_graph(self, body: Body, name: str) -> ir.Graph:
+        for term in body.arguments:
+            if term not in self._values:
+                self._values[term] = term.type.to_value(self._tensor_names.unique(f"{name}/input"))
+        nodes, literals = self._nodes(body.scope)
+        outputs: list[ir.Value] = []
+        for result in body.results:
+            term = self._replaced.get(result, result)
+            value = self._value(term, nodes, literals)
+            # Runtimes want each output of a body to be a distinct tensor that the body computes.
+            if term.call is None or term.scope is not body.scope or value in outputs:
+                value = self._copy(term, value, self._tensor_names.unique(f"{name}/output"), nodes)
+            elif value.type is None:
+                declared = term.type.to_value(None)
+                value.type, value.shape = declared.type, declared.shape
+            outputs.append(value)
+        return ir.Graph([self._values[t] for t in body.arguments], outputs, nodes=nodes, name=name)
+
+    def _nodes(self, scope: Scope | None) -> tuple[list[ir.Node], dict[Any, ir.Value]]:
+        nodes: list[ir.Node] = []
+        literals: dict[Any, ir.Value] = {}
+        for call in self._calls[scope]:
+            nodes.append(self._node(call, nodes, literals))
+        return nodes, literals
+
+    def _node(self, call: Call, nodes: list[ir.Node], literals: dict[Any, ir.Value]) -> ir.Node:
+        node = spell(call, self._opsets[""])
+        if node.domain:
+            self._opsets[node.domain] = max(self._opsets.get(node.domain, 1), call.version or 1)
+        name = self._call_names.get(call) or self._node_names.unique(
+            call.prefix + snake_case(call.op_type)
+        )
+        schema = find_schema(node.domain, node.op_type, self._opsets[node.domain])
+        attributes = [
+            ir.AttrGraph(key, self._body_graph(value, f"{name}/{key}"))
+            if isinstance(value, Body)
+            else encoded(schema, key, value)
+            for key, value in node.attributes.items()
+        ]
+        inputs = [term and self._value(term, nodes, literals) for term in node.inputs]
+        return ir.Node(
+            node.domain,
+            node.op_type,
+            inputs,
+            attributes,
+            outputs=[self._output(term, name) for term in call.outputs],
+            name=name,
+            doc_string=node.doc_string,
+        )
+
+    def _output(self, term: Term, name: str) -> ir.Value:
+        if term not in self._values:
+            self._values[term] = ir.Value(name=self._tensor_names.unique(name))
+        return self._values[term]
+
+    def _value(self, term: Term, nodes: list[ir.Node], literals: dict[Any, ir.Value]) -> ir.Value:
+        term = self._replaced.get(term, term)
+        if not _is_literal(term):
+            return self._output(term, term.call.label if term.call else "value")
+        # A literal stands in each graph that reads it, where shape inference can see its value.
+        assert term.known is not None
+        key = term if term.name else (term.type, term.known.tobytes())
+        if key not in literals:
+            value = self._values.pop(term, None)
+            value = value or ir.Value(name=self._tensor_names.unique(term.name or "constant"))
+            nodes.append(self._constant_node(term, value))
+            literals[key] = value
+        return literals[key]
+
+    def _copy(self, term: Term, value: ir.Value, name: str, nodes: list[ir.Node]) -> ir.Value:
+        copy = term.type.to_value(name)
+        node_name = self._node_names.unique(name)
+        nodes.append(ir.Node("", "Identity", [value], outputs=[copy], name=node_name))
+        return copy
+
+
+def _must_keep_name(term: Term) -> bool:
+    is_new_parameter = term.trainable and isinstance(term.stored, np.ndarray)
+    return term.origin is Origin.INPUT or bool(is_new_parameter)
+
+
+def _is_literal(term: Term) -> bool:
+    """Whether a term is a small constant that may be written more than once."""
+    if term.origin is not Origin.CONSTANT or term.known is None or term.type.dtype == object:
+        return False
+    return term.trainable is False or not term.type.is_float
+
+
+def _tensor(term: Term, name: str | None) -> ir.TensorProtocol:
+    stored = term.stored
+    assert stored is not None
+    if isinstance(stored, np.ndarray):
+        tensor = to_tensor(stored, name)
+        if term.trainable:
+            tensor.doc_string = PARAMETER_MARK
+        elif term.trainable is False and term.type.is_float and stored.ndim:
+            tensor.doc_string = CONSTANT_MARK
+        return tensor
+    if name is None or name == stored.name:
+        return stored
+    # Saving renames a tensor in place, and this one belongs to the model that it came from.
+    shape = ir.Shape(stored.shape.numpy())
+    return ir.LazyTensor(
+        lambda: stored, stored.dtype, shape, name=name, doc_string=stored.doc_string
+    )

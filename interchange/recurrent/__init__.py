@@ -1,0 +1,3 @@
+"""Recurrent layers in the layouts of nGraph, cuDNN, PyTorch and Keras."""
+
+__all__: list[str] = []
