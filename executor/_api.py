@@ -1,5 +1,6 @@
 """The public names of `executor`. Whatever is listed here is supported for good."""
 
+from executor.evaluation import *  # noqa: F403
 from executor.reference import *  # noqa: F403
 from executor.runtimes import *  # noqa: F403
 from executor.sequences import *  # noqa: F403

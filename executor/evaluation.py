@@ -1,0 +1,3 @@
+"""Computes values that are still expressions."""
+
+__all__: list[str] = []
