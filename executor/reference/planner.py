@@ -8,9 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.reference.binding import bind
+from executor.reference.checks import BROADCASTING, check_node, check_types, within_size_limit
+from executor.reference.optimizer import optimized
 from executor.reference.precision import widen, widen_attributes, widening
-from executor.reference.program import ABSENT, DISCARD, STATE, Body, Program, RunState, Step, store
+from executor.reference.program import Body, Program, RunState
 from executor.reference.registry import Kernel, find_kernel
+from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.errors import Error, ModelError
 from interchange.graphs import (
     attribute_value,
@@ -21,7 +24,12 @@ from interchange.graphs import (
     find_schema,
     node_label,
 )
+from interchange.limits import check_deadline
 from interchange.tensors import Array, to_array
+
+
+class _UnknownOperatorError(Error):
+    """Stops planning, so that all such operators can be listed at once."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +47,26 @@ class Planner:
         self.model = model
         self.float64 = float64
         self._weights: dict[ir.Value, Array] = {}
+        self._functions: dict[tuple[Any, ...], Program] = {}
 
     def plan(
         self, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], *, optimize: bool
     ) -> Program:
         """A program for part of the main graph. Unless optimised, each node is one step."""
-        scope = _Scope(self.model.opset_imports)
-        return _GraphPlanner(self, scope, optimize).plan(self.model.graph, inputs, outputs)
+        planner = _GraphPlanner(self, _Scope(self.model.opset_imports), optimize)
+        try:
+            return planner.plan(self.model.graph, inputs, outputs)
+        except _UnknownOperatorError:
+            raise ModelError(_unknown_operators(self.model)) from None
+
+    def plan_function(self, function: ir.Function, scope: _Scope, optimize: bool) -> Program:
+        """Calls with the same arguments share a program, so nested calls are planned in linear time."""
+        arguments = frozenset((name, id(attr)) for name, attr in scope.arguments.items())
+        key = (function.identifier(), frozenset(scope.opsets.items()), arguments, optimize)
+        if key not in self._functions:
+            planner = _GraphPlanner(self, scope, optimize)
+            self._functions[key] = planner.plan(function.graph, function.inputs, function.outputs)
+        return self._functions[key]
 
     def weight(self, value: ir.Value, read: Callable[[], Array]) -> Array:
         if value not in self._weights:
@@ -71,6 +92,7 @@ class _GraphPlanner:
     ) -> Program:
         input_slots = [self._new_slot(value) for value in inputs]
         for node in _needed_nodes(graph, outputs):
+            check_deadline()
             try:
                 self._add(node)
             except Error:
@@ -78,9 +100,11 @@ class _GraphPlanner:
             except Exception as error:
                 raise ModelError(f"{node_label(node)} ({node.op_type}): {error}.") from error
         output_slots = [self._slot(value) for value in outputs]
-        read = {slot for step in self._steps for slot in step.sources}.union(output_slots)
-        slots = [value if slot in read else None for slot, value in enumerate(self._slots)]
-        return Program(self._steps, slots, input_slots, output_slots)
+        steps = self._steps
+        if self._optimize:
+            constants = {slot: self._slots[slot] for slot in self._constant_slots}
+            steps = optimized(steps, constants, output_slots)
+        return Program(steps, self._slots, input_slots, output_slots, float64=self._planner.float64)
 
     def _new_slot(self, value: ir.Value) -> int:
         self._slot_of[value] = len(self._slots)
@@ -102,42 +126,49 @@ class _GraphPlanner:
         return self._slot_of[value]
 
     def _add(self, node: ir.Node) -> None:
-        sources = tuple(map(self._slot, _without_trailing(node.inputs)))
+        inputs = _without_trailing(node.inputs)
+        sources = tuple(map(self._slot, inputs))
         outputs = _without_trailing([value if value.name else None for value in node.outputs])
         opset = self._scope.opsets.get(node.domain)
         if opset is None:
             raise ValueError(f"the model imports no opset for the domain {node.domain!r}")
         schema = find_schema(node.domain, node.op_type, opset)
-        operator = f"{node.op_type}-{schema.since_version}" if schema else node.op_type
+        attributes: dict[str, Any] = {}
 
         if function := self._planner.model.functions.get(node.op_identifier()):
+            schema = None
             compute, sources = self._call_function(node, function, sources)
         elif node.op_identifier() == ("", "Constant", ""):
             compute = self._read_constant(node)
-        elif kernel := find_kernel(node.domain, node.op_type, opset):
-            attributes = dict(default_attributes(schema)) if schema else {}
-            attributes |= self._decoded_attributes(node)
-            for name, formal in schema.attributes.items() if schema else ():
-                if formal.required and name not in attributes:
-                    raise ValueError(f"the attribute {name!r} is required")
+        elif kernel := _find_kernel(node, opset):
+            attributes = self._decoded_attributes(node)
+            if schema:
+                check_node(schema, inputs, attributes)
+                attributes = {**default_attributes(schema), **attributes}
             compute, sources = self._call_kernel(node, kernel, attributes, sources, len(outputs))
         else:
-            raise ValueError(
-                f"unknown operator in opset {opset} of the domain {node.domain or 'ai.onnx'!r}. "
-                "Give the reference backend a NumPy kernel for it with executor.register_kernel"
-            )
+            raise _UnknownOperatorError
 
+        operator = f"{node.op_type}-{schema.since_version}" if schema else node.op_type
         targets = tuple(DISCARD if value is None else self._new_slot(value) for value in outputs)
-        step = Step(node, operator, compute, sources, targets)
+        step = Step(node, operator, compute, sources, targets, schema, attributes)
+        if step.kind in BROADCASTING and sum(not self._is_one_number(s) for s in sources) > 1:
+            step = step._replace(compute=within_size_limit(step.kind, compute, len(sources)))
         if not (self._optimize and self._fold(step)):
             self._steps.append(step)
+
+    def _is_one_number(self, slot: int) -> bool:
+        return isinstance(self._slots[slot], np.ndarray) and self._slots[slot].size == 1
 
     def _fold(self, step: Step) -> bool:
         """Runs a step now, if all that it reads is constant."""
         if not self._constant_slots.issuperset(step.sources):
             return False
         try:
-            store(step, step.compute(*(self._slots[slot] for slot in step.sources)), self._slots)
+            inputs = step.inputs(self._slots)
+            if step.schema:
+                check_types(step.schema, inputs, float64=self._planner.float64)
+            step.store(step.compute(*inputs), self._slots)
         except Exception:
             return False  # It may lie in a branch that never runs; if it does run, it fails then.
         for slot in step.targets:
@@ -169,8 +200,11 @@ class _GraphPlanner:
     ) -> tuple[Callable[..., Any], tuple[int, ...]]:
         opsets = {**self._scope.opsets, **function.opset_imports}
         scope = _Scope(opsets, {**function.attributes, **self._attributes(node)})
-        planner = _GraphPlanner(self._planner, scope, self._optimize)
-        program = planner.plan(function.graph, function.inputs, function.outputs)
+        program = self._planner.plan_function(function, scope, self._optimize)
+        if len(sources) > len(function.inputs):
+            raise ValueError(
+                f"the function takes {len(function.inputs)} inputs, not {len(sources)}"
+            )
         omitted = (ABSENT,) * (len(function.inputs) - len(sources))
 
         def compute(*arguments: Any) -> tuple[Any, ...]:
@@ -224,6 +258,31 @@ class _GraphPlanner:
         for value in set(captured).difference(varying):
             planner._set_constant(value, self._slots[self._slot(value)])
         return planner.plan(body, [*body.inputs, *varying], body.outputs)
+
+
+def _find_kernel(node: ir.Node, opset: int) -> Kernel | None:
+    """The node's kernel. A standard operator has none in an opset older than itself."""
+    if node.domain == "" and not find_schema("", node.op_type, opset):
+        return None
+    return find_kernel(node.domain, node.op_type, opset)
+
+
+def _unknown_operators(model: ir.Model) -> str:
+    found: dict[str, str] = {}
+    defined = {("", "Constant", ""), *model.functions}
+    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for graph in graphs:
+        opsets = {**model.opset_imports, **graph.opset_imports}
+        for node in graph.all_nodes():
+            opset = opsets.get(node.domain, 0)
+            if node.op_identifier() not in defined and not _find_kernel(node, opset):
+                operator = f"{node.op_type} in opset {opset} of {node.domain or 'ai.onnx'!r}"
+                found.setdefault(operator, node_label(node))
+    operators = "; ".join(f"{operator}, at node {label!r}" for operator, label in found.items())
+    return (
+        f"The model has {'unknown operators' if len(found) > 1 else 'an unknown operator'}: "
+        f"{operators}. Give the reference backend a NumPy kernel with executor.register_kernel."
+    )
 
 
 def _needed_nodes(graph: ir.Graph, outputs: Sequence[ir.Value]) -> list[ir.Node]:

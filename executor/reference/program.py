@@ -3,23 +3,20 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from time import perf_counter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from interchange.errors import Error, ExecutionError
+from executor.reference.checks import check_types, failure
+from executor.reference.steps import ABSENT, STATE, Step
 from interchange.graphs import node_label
-from interchange.tensors import describe_tensor
+from interchange.limits import check_deadline
 
 Hook: TypeAlias = Callable[[ir.Node, Sequence[Any], Sequence[Any]], None]
-
-# Every value of a run lives in a slot of one list. The first three have fixed uses.
-ABSENT, STATE, DISCARD = range(3)
 
 
 class Stopwatch:
@@ -27,59 +24,62 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.laps: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
-        self.start = perf_counter()
+        self._last = perf_counter()
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        seconds = perf_counter() - self.start
-        self.laps[node_label(node), node.op_type].append(seconds)
-        self.start = perf_counter()
+        self.lap(node, node.op_type)
+
+    def restart(self) -> None:
+        self._last = perf_counter()
+
+    def lap(self, node: ir.Node, operator: str) -> None:
+        seconds = perf_counter() - self._last
+        self.laps[node_label(node), operator].append(seconds)
+        self.restart()
 
 
-@dataclass
+@dataclass(slots=True)
 class RunState:
     """What belongs to one run, and is shared by the subgraphs that it enters."""
 
     seed: int | None = None
     hook: Hook | None = None
+    has_deadline: bool = False
+    has_new_types: bool = False
+    """Whether the feeds may have other element types than in earlier runs."""
     _generators: dict[ir.Node, np.random.RandomState] = field(default_factory=dict)
 
     def generator(self, node: ir.Node, node_seed: float | None) -> np.random.RandomState:
         """A node's own stream of draws, which other nodes and their order do not affect."""
         if node not in self._generators:
-            seed: int | list[int] | None = None
-            if node_seed is not None:
-                seed = int(node_seed) % 2**32
-            elif self.seed is not None:
-                seed = [self.seed % 2**32, zlib.crc32((node.outputs[0].name or "").encode())]
+            name = zlib.crc32((node.outputs[0].name or "").encode())
+            entropy = None if self.seed is None else [self.seed % 2**32, name]
+            # The node tests pin NumPy's old generator for a node's own seed. It is slow to start.
+            seed = np.random.PCG64(entropy) if node_seed is None else int(node_seed) % 2**32
             self._generators[node] = np.random.RandomState(seed)
         return self._generators[node]
-
-
-class Step(NamedTuple):
-    """One node, ready to run: `compute` maps the `sources` slots to the `targets` slots.
-
-    The sources are the node's inputs and then, for a node that needs them, the run's state and
-    the values that its bodies capture.
-    """
-
-    node: ir.Node
-    operator: str
-    compute: Callable[..., Any]
-    sources: tuple[int, ...]
-    targets: tuple[int, ...]
 
 
 class Program:
     """Steps in order, with the slots to fill before them and to read after them."""
 
     def __init__(
-        self, steps: Sequence[Step], slots: list[Any], inputs: Sequence[int], outputs: Sequence[int]
+        self,
+        steps: Sequence[Step],
+        slots: list[Any],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        *,
+        float64: bool = False,
     ) -> None:
-        self._slots = slots
+        read = {slot for step in steps for slot in step.sources}.union(outputs)
+        self._slots = [value if slot in read else None for slot, value in enumerate(slots)]
         self._inputs = inputs
         self._fetch_outputs = _fetcher(outputs)
+        self._float64 = float64
+        self._types_checked = False
         self._instructions = [
-            (step.compute, _fetcher(step.sources), step.targets[0], released, step)
+            (step.compute, _fetcher(step.sources), _only(step.targets), released, step)
             for step, released in zip(steps, _release_lists(steps, outputs), strict=True)
         ]
 
@@ -88,26 +88,37 @@ class Program:
         slots[STATE] = state
         for slot, argument in zip(self._inputs, arguments, strict=True):
             slots[slot] = argument
-        hook = state.hook
+        # Element types follow from those of the feeds, so one complete run checks them for all.
+        checks_types = state.has_new_types or not self._types_checked
+        watched = checks_types or state.has_deadline or state.hook is not None
+        array = np.ndarray
         for compute, fetch, target, released, step in self._instructions:
             try:
+                if watched:
+                    self._before(step, slots, checks_types)
                 result = compute(*fetch(slots))
-                if type(result) is np.ndarray and len(step.targets) == 1:
+                if target and type(result) is array:
                     slots[target] = result
                 else:
-                    store(step, result, slots)
-            except Error:
-                raise
+                    step.store(result, slots)
             except Exception as error:
-                raise _failure(step, slots, error) from error
-            if hook is not None:
-                hook(step.node, _node_inputs(step, slots), [slots[slot] for slot in step.targets])
+                if worded := failure(step, step.inputs(slots), error):
+                    raise worded from error
+                raise
+            if watched and state.hook is not None:
+                _report(state.hook, step, slots)
             for slot in released:
                 slots[slot] = None
+        self._types_checked = True
         return self._fetch_outputs(slots)
 
+    def _before(self, step: Step, slots: list[Any], checks_types: bool) -> None:
+        check_deadline()
+        if checks_types and step.schema:
+            check_types(step.schema, step.inputs(slots), float64=self._float64)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Body:
     """A subgraph as a kernel sees it: a function from its inputs to its outputs."""
 
@@ -121,15 +132,20 @@ class Body:
             raise ValueError(f"the body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
         return tuple(self._program.run(self._state, (*inputs, *self._captured)))
 
+    def probe(self, *inputs: Any) -> tuple[Any, ...]:
+        """A trial run, which no hook sees and which uses up no random draws."""
+        return replace(self, _state=replace(self._state, hook=None, _generators={}))(*inputs)
 
-def store(step: Step, result: Any, slots: list[Any]) -> None:
-    """Puts a kernel's results in their slots. NumPy's scalars become arrays of rank 0."""
-    results = result if isinstance(result, tuple) else (result,)
-    if len(results) < len(step.targets):
-        raise ValueError(f"the node lists {len(step.targets)} outputs, but has {len(results)}")
-    for slot, value in zip(step.targets, results, strict=False):
-        slots[slot] = np.asarray(value) if isinstance(value, np.generic) else value
-    slots[DISCARD] = None
+
+def _report(hook: Hook, step: Step, slots: list[Any]) -> None:
+    if isinstance(hook, Stopwatch):
+        hook.lap(step.node, step.node.op_type if step.schema else step.operator)
+    else:
+        hook(step.node, step.inputs(slots), [slots[slot] for slot in step.targets])
+
+
+def _only(slots: Sequence[int]) -> int | None:
+    return slots[0] if len(slots) == 1 else None
 
 
 def _fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
@@ -146,19 +162,3 @@ def _release_lists(steps: Sequence[Step], outputs: Sequence[int]) -> list[tuple[
         lists.append(tuple({*step.sources, *step.targets} - live))
         live.update(step.sources)
     return lists[::-1]
-
-
-def _node_inputs(step: Step, slots: list[Any]) -> list[Any]:
-    return [slots[slot] for slot in takewhile(STATE.__ne__, step.sources)]
-
-
-def _failure(step: Step, slots: list[Any], error: Exception) -> ExecutionError:
-    given = ", ".join(map(_describe, _node_inputs(step, slots))) or "none"
-    cause = str(error).strip().rstrip(".") or type(error).__name__
-    return ExecutionError(f"{node_label(step.node)} ({step.operator}): {cause}. Inputs: {given}.")
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return describe_tensor(value.dtype, value.shape)
-    return "omitted" if value is None else f"{type(value).__name__} of {len(value)}"

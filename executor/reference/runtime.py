@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from threadpoolctl import ThreadpoolController
 
 from executor.reference.planner import Planner
+from executor.reference.process import BlasThreads, keep_freed_memory
 from executor.reference.program import Hook, Program, RunState, Stopwatch
 from executor.runtimes.base import Settings
 from interchange.errors import BackendError, listing
 from interchange.graphs import named_values
+from interchange.limits import seconds_left
 
 
 class ReferenceRuntime:
@@ -26,7 +27,10 @@ class ReferenceRuntime:
         if settings.device or settings.options:
             given = listing([settings.device] if settings.device else settings.options)
             raise BackendError(f"The reference backend takes no device or option, but got {given}.")
-        self._settings = settings
+        keep_freed_memory()
+        self._seed = settings.seed
+        self._threads = BlasThreads(settings.threads) if settings.threads else nullcontext()
+        self._has_untyped_inputs = any(value.dtype is None for value in model.graph.inputs)
         self._values = named_values(model.graph)
         self._planner = Planner(model, float64=settings.precision == "float64")
         self._program = lru_cache(maxsize=8)(self._plan)
@@ -34,10 +38,9 @@ class ReferenceRuntime:
         required = [v.name for v in model.graph.inputs if v.name and not v.is_initializer()]
         declared = [value.name for value in model.graph.outputs]
         self._program(tuple(sorted(required)), tuple(declared), True)
-        self._blas = ThreadpoolController() if settings.threads else None
 
     def _plan(self, inputs: tuple[str, ...], outputs: tuple[str, ...], optimize: bool) -> Program:
-        with np.errstate(all="ignore"):
+        with self._threads, np.errstate(all="ignore"):
             return self._planner.plan(
                 [self._values[name] for name in inputs],
                 [self._values[name] for name in outputs],
@@ -50,10 +53,12 @@ class ReferenceRuntime:
         names = tuple(sorted(feeds))
         program = self._program(names, outputs, hook is None or isinstance(hook, Stopwatch))
         arguments = [feeds[name] for name in names]
-        threads = self._blas.limit(limits=self._settings.threads) if self._blas else nullcontext()
+        state = RunState(self._seed, hook, seconds_left() is not None, self._has_untyped_inputs)
         # Infinities and NaN are results like any other.
-        with threads, np.errstate(all="ignore"):
-            results = program.run(RunState(self._settings.seed, hook), arguments)
+        with self._threads, np.errstate(all="ignore"):
+            if isinstance(hook, Stopwatch):
+                hook.restart()
+            results = program.run(state, arguments)
         taken = set(map(id, arguments))
         return [_owned(result, taken) for result in results]
 
@@ -61,10 +66,7 @@ class ReferenceRuntime:
 def _owned(value: Any, taken: set[int]) -> Any:
     """A result that the caller may write to without touching a feed, weight or other result."""
     if isinstance(value, list):
-        return [
-            _owned(np.array(item) if isinstance(item, np.ndarray) else item, taken)
-            for item in value
-        ]
+        return [item.copy() if isinstance(item, np.ndarray | dict) else item for item in value]
     if isinstance(value, np.ndarray):
         flags = value.flags
         if id(value) in taken or not (flags.owndata and flags.writeable and flags.c_contiguous):

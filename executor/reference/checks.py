@@ -1,0 +1,131 @@
+"""What the interpreter checks around a kernel, and how it words a step's failure."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx.defs import OpSchema
+
+from executor.reference.steps import Step
+from interchange.errors import Error, ExecutionError, LimitError
+from interchange.graphs import node_label
+from interchange.limits import check_tensor_size, current_limits
+from interchange.tensors import FLOAT_TYPES, Array, DType, describe_tensor, onnx_type
+
+_ARITHMETIC = {"Add", "Div", "Max", "Mean", "Min", "Mod", "Mul", "Pow", "Sub", "Sum"}
+_BITWISE = {"BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+_LOGICAL = {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Or", "Xor"}
+BROADCASTING = frozenset({*_ARITHMETIC, *_BITWISE, *_LOGICAL, "StringConcat", "Where"})
+
+
+def check_node(
+    schema: OpSchema, inputs: Sequence[object | None], attributes: Mapping[str, Any]
+) -> None:
+    """Refuses a node that lacks an input or attribute that its operator needs, or has too many."""
+    for name, attribute in schema.attributes.items():
+        if attribute.required and name not in attributes:
+            raise ValueError(f"the attribute {name!r} is required")
+    if len(inputs) > schema.max_input:
+        raise ValueError(f"it has {len(inputs)} inputs, but takes at most {schema.max_input}")
+    for position, formal in enumerate(_formals(schema)[: schema.min_input]):
+        if formal.required and (position >= len(inputs) or inputs[position] is None):
+            raise ValueError(f"the input {formal.name!r} is required")
+
+
+class _Formal(NamedTuple):
+    name: str
+    required: bool
+    types: frozenset[str]
+    variable: str | None
+    """Inputs with the same variable must have the same element type."""
+
+
+@cache
+def _formals(schema: OpSchema) -> list[_Formal]:
+    return [
+        _Formal(
+            formal.name,
+            formal.option != OpSchema.FormalParameterOption.Optional,
+            frozenset(formal.types),
+            formal.type_str if formal.is_homogeneous else None,
+        )
+        for formal in schema.inputs
+    ]
+
+
+def check_types(schema: OpSchema, inputs: Sequence[Any], *, float64: bool) -> None:
+    """Refuses types that the operator does not take, which NumPy would quietly promote."""
+    formals = _formals(schema)
+    bound: dict[str, DType] = {}
+    for position, value in enumerate(inputs):
+        formal = formals[min(position, len(formals) - 1)]
+        if isinstance(value, np.ndarray):
+            if formal.types.isdisjoint(_spellings(value.dtype, float64)):
+                raise ValueError(f"the input {formal.name!r} cannot be {_element(value.dtype)}")
+            first = bound.setdefault(formal.variable, value.dtype) if formal.variable else None
+            if first is not None and onnx_type(first) != onnx_type(value.dtype):
+                both = f"{_element(first)} and {_element(value.dtype)}"
+                raise ValueError(f"the inputs must have one element type, not {both}; add a Cast")
+        elif value is not None and all(name.startswith("tensor") for name in formal.types):
+            raise ValueError(f"the input {formal.name!r} must be a tensor")
+
+
+@cache
+def _spellings(dtype: DType, float64: bool) -> list[str]:
+    """The names that a schema may have for a tensor. Widened, a double stands for any float."""
+    dtypes = FLOAT_TYPES if float64 and dtype == np.float64 else [dtype]
+    tensors = [f"tensor({onnx_type(each).name.lower()})" for each in dtypes]
+    return tensors + [f"optional({tensor})" for tensor in tensors]
+
+
+def _element(dtype: DType) -> str:
+    return describe_tensor(dtype, None).removesuffix("[...]")
+
+
+def within_size_limit(kind: str, compute: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """A broadcasting kernel of `count` inputs that refuses an oversized result beforehand."""
+
+    def checked(*inputs: Array) -> Any:
+        dtype = bool if kind in _LOGICAL else inputs[kind == "Where"].dtype
+        check_tensor_size(np.broadcast_shapes(*{value.shape for value in inputs}), dtype)
+        return compute(*inputs)
+
+    def checked_pair(a: Array, b: Array) -> Any:
+        if a.size * b.size * 16 <= current_limits().tensor_bytes or a.shape == b.shape:
+            return compute(a, b)
+        return checked(a, b)
+
+    return checked_pair if count == 2 else checked
+
+
+def failure(step: Step, inputs: Sequence[Any], error: Exception) -> Error | None:
+    """A kernel's error with its node and inputs, or None if it was worded further in."""
+    where = f"{node_label(step.node)} ({step.operator})"
+    if isinstance(error, LimitError) and not isinstance(error.__cause__, LimitError):
+        return LimitError(f"{where}: {error}")
+    if isinstance(error, Error):
+        return None
+    if step.kind in BROADCASTING and (clash := _clash(inputs)):
+        return ExecutionError(f"{where}: cannot broadcast {clash}.")
+    cause = str(error).strip().rstrip(".") or type(error).__name__
+    return ExecutionError(
+        f"{where}: {cause}. Inputs: {', '.join(map(_describe, inputs)) or 'none'}."
+    )
+
+
+def _clash(inputs: Sequence[Any]) -> str | None:
+    for a, b in combinations((value for value in inputs if isinstance(value, np.ndarray)), 2):
+        sizes = zip(reversed(a.shape), reversed(b.shape), strict=False)
+        if any(m != n and 1 not in (m, n) for m, n in sizes):
+            return f"{_describe(a)} with {_describe(b)}"
+    return None
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return describe_tensor(value.dtype, value.shape)
+    if isinstance(value, list | dict):
+        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return "omitted" if value is None else type(value).__name__
