@@ -1,17 +1,20 @@
 """The one way to run a model, whatever the backend."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from executor.feeds import FeedChecker
 from executor.reference.program import Hook
 from executor.reference.runtime import ReferenceRuntime
-from executor.runtimes.base import Settings
+from executor.runtimes.base import Description, Settings, describe_runtime
 from executor.runtimes.registry import find_backend
 from executor.signature import Port
+from executor.timeouts import within_deadline
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
 from interchange.graphs import named_values
+from interchange.limits import seconds_left, time_limit
 
 
 class Session:
@@ -24,6 +27,7 @@ class Session:
         threads: The most threads that one run may use.
         seed: Fixes the draws of random operators: every run then repeats them.
         options: Settings that only this backend knows.
+        match_dimensions: Whether feeds must agree on dimensions that have the same name.
     """
 
     def __init__(
@@ -35,18 +39,24 @@ class Session:
         threads: int | None = None,
         seed: int | None = None,
         options: Mapping[str, Any] | None = None,
+        match_dimensions: bool = True,
     ) -> None:
+        if not isinstance(backend, str):
+            raise BackendError(f"A backend is a name such as 'cpu', not {backend!r}.")
         name, _, device = backend.partition(":")
         open_runtime = find_backend(name)
+        threads, seed = _integer("threads", threads, least=1), _integer("seed", seed, least=0)
         self.backend = backend
         self.model = as_model(model)
         self.inputs = tuple(map(Port.of, self.model.graph.inputs))
         self.outputs = tuple(map(Port.of, self.model.graph.outputs))
+        self.check_feeds = FeedChecker(
+            self.inputs, widen=precision == "float64", match_dimensions=match_dimensions
+        )
         self._output_names = tuple(port.name for port in self.outputs)
         self._tensor_names = named_values(self.model.graph).keys()
-        self._check_feeds = FeedChecker(self.inputs, widen=precision == "float64")
         settings = Settings(device or None, precision, threads, seed, options or {})
-        self._runtime = open_runtime(self.model, settings)
+        self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
 
     def run(
         self,
@@ -54,26 +64,55 @@ class Session:
         outputs: Sequence[str] | None = None,
         *,
         hook: Hook | None = None,
+        timeout: float | None = None,
     ) -> dict[str, Any]:
         """Runs the model, and returns its outputs or the tensors named in `outputs`.
 
-        On the reference backend, `hook(node, inputs, outputs)` is called after every node,
-        inside subgraphs and functions too.
+        Feeds are converted to the declared types where that keeps their meaning. After `timeout`
+        seconds, `LimitError` is raised. On the reference backend, `hook(node, inputs, outputs)` is
+        called after every node, inside subgraphs and functions too.
         """
         names = self._output_names if outputs is None else self._checked_names(outputs)
-        checked = self._check_feeds(feeds)
-        if hook is None:
-            results = self._runtime.run(checked, names)
-        elif isinstance(self._runtime, ReferenceRuntime):
-            results = self._runtime.run(checked, names, hook)
+        checked = self.check_feeds(feeds)
+        if hook is None and timeout is None and seconds_left() is None:
+            results = self.runtime.run(checked, names)
         else:
-            raise BackendError(f"Only the reference backend takes a hook, not {self.backend!r}.")
+            with time_limit(timeout):
+                results = within_deadline(lambda: self._run_with(hook, checked, names))
         return dict(zip(names, results, strict=True))
+
+    def describe(self) -> Description:
+        """The runtime, version, provider and precision that really run the model."""
+        return describe_runtime(self.runtime, self.backend)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name!r}: {port.describe()}" for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<Session on {self.backend}: ({inputs}) -> ({outputs})>"
+
+    def _run_with(
+        self, hook: Hook | None, feeds: Mapping[str, Any], names: tuple[str, ...]
+    ) -> Sequence[Any]:
+        if hook is None:
+            return self.runtime.run(feeds, names)
+        if not isinstance(self.runtime, ReferenceRuntime):
+            raise BackendError(f"Only the reference backend takes a hook, not {self.backend!r}.")
+        return self.runtime.run(feeds, names, hook)
 
     def _checked_names(self, outputs: Sequence[str]) -> tuple[str, ...]:
         names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         for name in names:
-            if name not in self._tensor_names:
+            if not isinstance(name, str) or name not in self._tensor_names:
                 hint = suggestion(name, self._tensor_names)
                 raise InputError(f"The model's main graph has no tensor {name!r}. {hint}")
         return names
+
+
+def _integer(name: str, value: object, *, least: int) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    return int(value)

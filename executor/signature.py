@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from interchange.files.protos import map_parts
 from interchange.graphs import Dim, declared_shape
 from interchange.tensors import DType, describe_tensor
 
@@ -23,17 +24,45 @@ class Port:
 
     @classmethod
     def of(cls, value: ir.Value) -> "Port":
-        is_tensor = isinstance(value.type, ir.TensorType) and value.dtype
         return cls(
             name=value.name or "",
-            dtype=value.dtype.numpy() if is_tensor and value.dtype else None,
+            dtype=_element_type(value.type),
             shape=declared_shape(value),
             type=value.type,
             has_default=value.is_graph_input() and value.is_initializer(),
         )
 
+    @property
+    def is_required(self) -> bool:
+        """False for an input that has a default or an optional type."""
+        return not self.has_default and not isinstance(self.type, ir.OptionalType)
+
+    def element(self, name: str | None = None) -> "Port":
+        """What a sequence or an optional holds."""
+        assert isinstance(self.type, ir.SequenceType | ir.OptionalType)
+        inner = self.type.elem_type
+        return Port(name or self.name, _element_type(inner), self.shape, inner)
+
+    def map_ports(self) -> "tuple[Port, Port] | None":
+        """For a map, what its keys and its values are."""
+        if (parts := map_parts(self.type)) is None:
+            return None
+        keys, values = (Port(self.name, _element_type(part), None, part) for part in parts)
+        return keys, values
+
     def describe(self) -> str:
         """The type and shape in one word, such as `float32[batch,8]`."""
-        if self.dtype is None and self.type is not None:
-            return str(self.type)
-        return describe_tensor(self.dtype, self.shape)
+        if isinstance(self.type, ir.SequenceType | ir.OptionalType):
+            kind = "sequence" if isinstance(self.type, ir.SequenceType) else "optional"
+            return f"{kind}({self.element().describe()})"
+        if ports := self.map_ports():
+            return f"map({','.join(port.describe().removesuffix('[...]') for port in ports)})"
+        if self.type is None or isinstance(self.type, ir.TensorType):
+            return describe_tensor(self.dtype, self.shape)
+        return str(self.type)
+
+
+def _element_type(declared: ir.TypeProtocol | None) -> DType | None:
+    return (
+        declared.dtype.numpy() if isinstance(declared, ir.TensorType) and declared.dtype else None
+    )

@@ -17,8 +17,10 @@ from interchange.limits import current_limits, exceeded
 _GZIP = b"\x1f\x8b"
 _CHUNK_BYTES = 2**22
 _WIDE_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    (rb"\xff\xfe\0\0|\0\0\xfe\xff", "utf-32"),
+    (rb"\xff\xfe|\xfe\xff", "utf-16"),
+    (rb"([\t-~]\0){5}", "utf-16-le"),
+    (rb"(\0[\t-~]){5}", "utf-16-be"),
 )
 
 
@@ -60,16 +62,39 @@ def peek(file: BinaryIO, count: int = 1024) -> bytes:
 
 def is_text(head: bytes) -> bool:
     """Whether the first bytes of a file are text."""
-    wide = any(head.startswith(marks) for marks, _ in _WIDE_ENCODINGS)
-    return wide or not re.search(rb"[\0-\x08\x0e-\x19]", head)
+    return bool(_wide_encoding(head)) or not re.search(rb"[\0-\x08\x0e-\x19]", head)
 
 
-def decode_text(data: bytes) -> str:
-    """Text as editors, shells and spreadsheets save it: UTF-8, UTF-16, or else Windows-1252."""
-    for marks, encoding in _WIDE_ENCODINGS:
-        if data.startswith(marks):
-            return data.decode(encoding, "replace")
+def as_text(file: BinaryIO) -> io.TextIOWrapper:
+    """Text as editors, shells and spreadsheets save it: UTF-8, UTF-16, or else Windows-1252.
+
+    Every kind of line end is read as a newline. Bytes that do not fit raise `UnicodeError`.
+    """
+    return io.TextIOWrapper(file, _encoding(peek(file, 2**20)))
+
+
+def read_text(file: BinaryIO, path: PathLike) -> str:
+    """All that `as_text` gives."""
     try:
-        return data.decode("utf-8-sig")
+        with as_text(file) as text:
+            return text.read()
+    except UnicodeError as error:
+        raise undecodable(path, error) from error
+
+
+def undecodable(path: PathLike, error: UnicodeError) -> FileError:
+    return FileError(f"{path} is damaged, or in an unknown encoding ({error}). Save it as UTF-8.")
+
+
+def _encoding(head: bytes) -> str:
+    if wide := _wide_encoding(head):
+        return wide
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
     except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+        return "cp1252"
+    return "utf-8-sig"
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    return next((name for start, name in _WIDE_ENCODINGS if re.match(start, head)), None)

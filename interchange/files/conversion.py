@@ -86,7 +86,7 @@ def _translated_errors(verb: str) -> Iterator[None]:
 
 
 def _check_unique(body: Body) -> None:
-    """onnx-ir would keep the last of two initializers or attributes of one name, and say nothing."""
+    """onnx-ir would silently keep the last of two initializers or attributes of one name."""
     if isinstance(body, onnx.GraphProto):
         definers = {info.name: "an input" for info in body.input}
         stored = [*body.initializer, *(sparse.values for sparse in body.sparse_initializer)]

@@ -48,10 +48,7 @@ class Parts:
         types = [info.type for group in groups for info in group]
         types += [a.tp for a in self.attributes if a.type == a.TYPE_PROTO]
         types += [t for a in self.attributes if a.type == a.TYPE_PROTOS for t in a.type_protos]
-        for declared in types:
-            while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
-                declared = getattr(declared, kind).elem_type
-            yield declared
+        return map(_innermost, types)
 
     def need_rewriting(self) -> bool:
         return (
@@ -64,9 +61,7 @@ class Parts:
 def rewrite_for_ir(parts: Parts) -> None:
     """Disguises map types and makes sparse tensors dense, in place."""
     for declared in parts.innermost_types():
-        if declared.HasField("map_type"):
-            name = text_format.MessageToString(declared.map_type, as_one_line=True)
-            declared.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=_MAP_DOMAIN, name=name))
+        _disguise_map(declared)
     for graph in parts.graphs:
         names = {sparse.values.name for sparse in graph.sparse_initializer}
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
@@ -88,11 +83,28 @@ def restore_maps(model: onnx.ModelProto) -> None:
             declared.map_type.CopyFrom(_parse_map(declared.opaque_type.name))
 
 
-def map_type(declared: ir.TypeProtocol | None) -> onnx.TypeProto.Map | None:
-    """The map type for which an onnx-ir type stands, if it does."""
-    if isinstance(declared, ir.OpaqueType) and declared.domain == _MAP_DOMAIN:
-        return _parse_map(declared.name or "")
-    return None
+def map_parts(
+    declared: ir.TypeProtocol | None,
+) -> tuple[ir.TypeProtocol, ir.TypeProtocol | None] | None:
+    """The key type and value type of the map for which an onnx-ir type stands, if it does."""
+    if not isinstance(declared, ir.OpaqueType) or declared.domain != _MAP_DOMAIN:
+        return None
+    parsed = _parse_map(declared.name or "")
+    _disguise_map(_innermost(parsed.value_type))
+    keys = ir.TensorType(ir.DataType(parsed.key_type))
+    return keys, ir.serde.deserialize_type_proto_for_type(parsed.value_type)
+
+
+def _innermost(declared: onnx.TypeProto) -> onnx.TypeProto:
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    return declared
+
+
+def _disguise_map(declared: onnx.TypeProto) -> None:
+    if declared.HasField("map_type"):
+        name = text_format.MessageToString(declared.map_type, as_one_line=True)
+        declared.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=_MAP_DOMAIN, name=name))
 
 
 def _parse_map(text: str) -> onnx.TypeProto.Map:

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from interchange.errors import Error, FileError, LimitError, ModelError
 from interchange.examples import PREFIX, model_path
 from interchange.files.checks import check_and_sort
-from interchange.files.content import decode_text, is_text, peek, unpacked
+from interchange.files.content import is_text, peek, read_text, unpacked
 from interchange.files.conversion import collector_paused, deserialize
 from interchange.files.copying import copy_model
 from interchange.files.diagnosis import other_than_model
@@ -88,7 +88,7 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, dict[int, Array]]:
         if problem := other_than_model(head):
             raise FileError(f"{path} {problem}")
         if is_text(head):
-            return parse_text(decode_text(file.read()), path), {}
+            return parse_text(read_text(file, path), path), {}
         return _read_binary(file, path, starts_as_model=head[0] == 0x08 and head[1:2] < b"\x40")
 
 

@@ -24,7 +24,6 @@ def text_format_of(path: Path) -> str | None:
 
 def parse_text(text: str, path: Path) -> onnx.ModelProto:
     """A model from its text. The content decides the form, since files get renamed."""
-    text = text.replace("\r\n", "\n")
     form = _recognise(text) or text_format_of(path)
     if not text.strip():
         raise FileError(f"{path} is empty but for white space. Export or download it again.")

@@ -1,0 +1,156 @@
+"""`onnxloom run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from executor.cli.options import (
+    BackendSettingsOption,
+    InputsOption,
+    JsonOption,
+    ModelArgument,
+    OutputOption,
+    PrecisionOption,
+    SeedOption,
+    ThreadsOption,
+    parse_pairs,
+)
+from executor.cli.printing import echo, note, print_json, print_table
+from interchange.errors import InputError
+
+if TYPE_CHECKING:
+    from executor.reference.profiling import Profile
+    from executor.session import Session
+
+_SLOWEST = 12
+
+
+def command(
+    model: ModelArgument,
+    inputs: InputsOption = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            "--backend",
+            "-b",
+            metavar="NAME",
+            help="cpu (the default), reference, cuda, cuda:N, openvino, or another of "
+            "`onnxloom backends`.",
+        ),
+    ] = None,
+    output: OutputOption = None,
+    tensors: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--tensor", "-t", metavar="NAME", help="An output or intermediate to give. Repeatable."
+        ),
+    ] = None,
+    random: Annotated[
+        bool, typer.Option("--random", help="Generate the inputs that are not given.")
+    ] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Time operators and nodes, on the reference backend.")
+    ] = False,
+    ignore_names: Annotated[
+        bool,
+        typer.Option("--ignore-dimension-names", help="Let dimensions of one name differ in size."),
+    ] = False,
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
+    seed: SeedOption = None,
+    settings: BackendSettingsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a model, and show its outputs or write them (.npz, .npy, .pb, .json, .csv)."""
+    from executor.data.writing import check_results_path, write_results
+    from executor.reference import profiling
+    from executor.session import Session
+
+    if output is not None:
+        check_results_path(output)
+    session = Session(
+        model,
+        backend or ("reference" if profile else "cpu"),
+        precision=precision,
+        threads=threads,
+        seed=seed,
+        options=parse_pairs(settings, "--option"),
+        match_dimensions=not ignore_names,
+    )
+    feeds = _feeds(session, inputs, random, seed)
+    timings = profiling.profile(session, feeds) if profile else None
+    results = session.run(feeds, tensors or None)
+    if output is not None:
+        write_results(results, output)
+    if as_json:
+        _print_document(session, results, timings)
+    else:
+        _print_report(results, timings, output)
+
+
+def _feeds(
+    session: "Session", arguments: list[str] | None, random: bool, seed: int | None
+) -> dict[str, Any]:
+    from executor.cli.values import describe_value
+    from executor.data.reading import read_feeds
+    from executor.feeds import describe_ports
+
+    feeds = read_feeds(arguments, session.inputs)
+    missing = [port for port in session.inputs if port.is_required and port.name not in feeds]
+    if missing and not random:
+        raise InputError(
+            f"The model needs {describe_ports(missing)}. Give each with -i NAME=FILE or "
+            "-i NAME=LITERAL, all with -i FEEDS.npz, or add --random to generate them."
+        )
+    if missing:
+        from executor.validation.inputs import generate_feeds
+
+        feeds = generate_feeds(session.model, given=feeds, seed=seed or 0)
+        generated = ", ".join(f"{p.name!r} {describe_value(feeds[p.name])}" for p in missing)
+        note(f"Generated with seed {seed or 0}: {generated}")
+    return feeds
+
+
+def _print_document(
+    session: "Session", results: Mapping[str, Any], timings: "Profile | None"
+) -> None:
+    from executor.data.writing import as_objects
+
+    document = {"backend": session.describe(), "outputs": as_objects(results)}
+    print_json(document | ({"profile": timings} if timings else {}))
+
+
+def _print_report(
+    results: Mapping[str, Any], timings: "Profile | None", output: Path | None
+) -> None:
+    from executor.cli.values import print_values
+
+    print_values(results)
+    if timings is not None:
+        _print_profile(timings)
+    if output is not None:
+        note(f"Wrote {output}")
+
+
+def _print_profile(profile: "Profile") -> None:
+    numbers = ["Calls", "ms", "Share"]
+    for titles, timings in (
+        (["Operator"], profile.by_operator),
+        (["Node", "Operator"], profile.by_node),
+    ):
+        rows = [
+            (
+                *(timing.name, timing.operator)[: len(titles)],
+                timing.calls,
+                f"{timing.seconds * 1e3:.3f}",
+                f"{timing.seconds / (profile.seconds or 1):.1%}",
+            )
+            for timing in timings[:_SLOWEST]
+        ]
+        echo()
+        print_table([*titles, *numbers], rows, right=numbers)
+        if len(timings) > _SLOWEST:
+            echo(f"and {len(timings) - _SLOWEST:,} more, which --json lists", "dim")
+    echo(f"\n{profile.seconds * 1e3:.3f} ms in all")

@@ -1,0 +1,89 @@
+"""The arguments and options that commands share."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from interchange.errors import InputError
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model file, or example:tagger.")
+]
+InputsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="NAME=VALUE",
+        help="A file (.npy, .npz, .pb, .safetensors, .json, .csv) or a literal for one input, or "
+        "without NAME= a file that holds several. Repeatable.",
+    ),
+]
+_BACKEND_HELP = "cpu, reference, cuda, cuda:N, openvino, or another of `onnxloom backends`."
+BackendOption = Annotated[str, typer.Option("--backend", "-b", metavar="NAME", help=_BACKEND_HELP)]
+BackendsOption = Annotated[
+    list[str] | None,
+    typer.Option("--backend", "-b", metavar="NAME", help=f"{_BACKEND_HELP} Repeatable."),
+]
+BackendSettingsOption = Annotated[
+    list[str] | None,
+    typer.Option("--option", metavar="KEY=VALUE", help="A setting of the backend. Repeatable."),
+]
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the results here.")
+]
+PrecisionOption = Annotated[
+    str | None,
+    typer.Option(
+        "--precision", metavar="TYPE", help="Such as float64, which the reference backend offers."
+    ),
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option("--threads", min=1, metavar="N", help="The most threads to use.")
+]
+SeedOption = Annotated[
+    int | None, typer.Option("--seed", min=0, metavar="N", help="Makes random draws repeat.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", help="Give up after this long."),
+]
+LimitOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--limit",
+        metavar="NAME=N",
+        help="Change tensor_bytes, loop_trips, nesting, inlined_nodes or decompressed_bytes, as "
+        "in tensor_bytes=32GiB. Repeatable.",
+    ),
+]
+
+
+def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
+    """The `KEY=VALUE` arguments of a repeatable option."""
+    pairs = {}
+    for argument in arguments or ():
+        key, equals, value = argument.partition("=")
+        if not key or not equals:
+            raise InputError(f"{option} takes NAME=VALUE, not {argument!r}.")
+        pairs[key] = value
+    return pairs
+
+
+def parse_limits(arguments: Iterable[str]) -> dict[str, int]:
+    pairs = parse_pairs(arguments, "--limit")
+    return {name.replace("-", "_"): _amount(text) for name, text in pairs.items()}
+
+
+def _amount(text: str) -> int:
+    match = re.fullmatch(r"(\d[\d_]*(?:\.\d+)?(?:e\d\d?)?) ?(?:([kmgt])(i)?)?b?", text.lower())
+    if not match:
+        raise InputError(f"A limit is a number such as 5000000, 5e6 or 32GiB, not {text!r}.")
+    number, prefix, binary = match.groups()
+    return int(Decimal(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))

@@ -1,0 +1,1 @@
+"""Inputs from files and literals, and results to files."""

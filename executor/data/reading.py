@@ -1,0 +1,192 @@
+"""Feeds from what follows `-i`: `NAME=FILE`, `NAME=LITERAL`, or a file that holds several."""
+
+import ast
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.data.archives import read_npy, read_npz, read_safetensors
+from executor.data.json_files import from_json, is_tensor_object, parse_json
+from executor.data.messages import read_message
+from executor.data.numerals import parse_number
+from executor.data.table_feeds import fitted, table_feeds
+from executor.feeds import describe_ports, unknown_input
+from executor.signature import Port
+from interchange.errors import FileError, InputError, listing
+from interchange.files.content import is_text, peek, read_text, unpacked
+from interchange.files.diagnosis import failed_download
+from interchange.files.storage import PathLike
+
+_FILE_NAME = re.compile(r".*\.(npy|npz|pb|safetensors|jsonl?|[ct]sv|txt|gz)", re.IGNORECASE)
+_FORMATS = "Inputs are read from .npy, .npz, .pb, .safetensors, JSON and CSV."
+_OTHER_FILES = (
+    (rb"\x80[\x02-\x05]", f"is a pickle, and nothing is ever unpickled. {_FORMATS}"),
+    (rb"RIFF....WAVE|fLaC|OggS", "is audio. `onnxloom stream` reads that."),
+    (rb"\x89PNG|\xff\xd8\xff", "is a picture. Preprocess it as the model needs, and save as .npy."),
+    (rb"\xd0\xcf\x11\xe0|PAR1", "is a spreadsheet or a Parquet file. Save it as CSV."),
+)
+
+
+def read_feeds(arguments: Iterable[str] | None, ports: Sequence[Port]) -> dict[str, Any]:
+    """The feeds that some `-i` arguments give. `NAME=...` overrides a file that holds several."""
+    by_name = {port.name: port for port in ports}
+    named: dict[str, Any] = {}
+    bundled: dict[str, Any] = {}
+    pairs = [(argument, _input_name(argument, by_name)) for argument in arguments or ()]
+    for argument, name in pairs:
+        if name is not None:
+            _add(named, {name: read_value(argument[len(name) + 1 :], by_name[name])})
+    for argument, name in pairs:
+        if name is None:
+            _add(bundled, read_bundle(argument, ports, given=named))
+    return bundled | named
+
+
+def _input_name(argument: str, ports: Mapping[str, Port]) -> str | None:
+    # Both a name and a path may hold an equals sign.
+    if names := [name for name in ports if argument.startswith(f"{name}=")]:
+        return max(names, key=len)
+    if "=" in argument and not os.path.exists(argument):  # noqa: PTH110  (Path.exists can raise)
+        raise unknown_input(argument.partition("=")[0], ports)
+    return None
+
+
+def _add(feeds: dict[str, Any], more: Mapping[str, Any]) -> None:
+    if twice := sorted(feeds.keys() & more.keys()):
+        raise InputError(f"The input {listing(twice)} is given twice. Give each input once.")
+    feeds.update(more)
+
+
+def read_value(text: str, port: Port) -> Any:
+    """One input's value, from a literal or from the file that `text` names."""
+    takes_text = port.dtype is not None and port.dtype.kind == "O"
+    path = os.path.expanduser(text)  # noqa: PTH111  (no shell expands a ~ that follows an =)
+    exists = os.path.exists(path)  # noqa: PTH110
+    if not takes_text and (value := _literal(text, port)) is not NotImplemented:
+        return value
+    if exists or re.fullmatch(_FILE_NAME, text):
+        return read_file(path, port)
+    if takes_text:
+        value = _literal(text, port) if text.lstrip().startswith("[") else NotImplemented
+        return fitted(np.array([[text]], object), port) if value is NotImplemented else value
+    raise InputError(
+        f"The value {text[:80]!r} for the input {port.name!r} is neither a file that exists nor a "
+        "literal, such as 3, 0.5, true, 1,2,3 or [[1,2],[3,4]]."
+    )
+
+
+def _literal(text: str, port: Port) -> Any:
+    text = text.strip()
+    if not text.startswith(("[", "(", "{")) and text not in ("null", "None"):
+        numbers = [parse_number(cell, ".") for cell in re.split(r"\s*,\s*|\s+", text)]
+        if None in numbers:
+            return NotImplemented
+        return fitted(np.array([numbers], None if port.dtype is None else object), port)
+    try:
+        try:
+            value = parse_json(text, "")
+        except FileError:
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(text)
+        return from_json(value, port)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return NotImplemented
+
+
+def read_file(path: PathLike, port: Port) -> Any:
+    """One input's value from a file. From a file of several, its name selects it."""
+    content = _read(path, [port])
+    if port.name in content or len(content) == 1:
+        return content.get(port.name, next(iter(content.values())))
+    raise InputError(
+        f"{path} holds {listing(content)}, but nothing named {port.name!r}. Save that input under "
+        "its name, or in a file of its own."
+    )
+
+
+def read_bundle(
+    path: PathLike, ports: Sequence[Port], *, given: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The feeds in a file or a test-data folder. A lone value is for the one input not `given`."""
+    if os.path.isdir(path):  # noqa: PTH112
+        return _read_test_data(Path(path), ports)
+    known = {port.name: port for port in ports}
+    open_ports = [port for port in ports if port.is_required and port.name not in given]
+    content = _read(path, open_ports if len(open_ports) == 1 else ports, also=ports)
+    if content.keys() <= known.keys():
+        return content
+    if len(content) == 1 and len(open_ports) == 1:
+        return {open_ports[0].name: next(iter(content.values()))}
+    name = next(name for name in content if name not in known)
+    if name:
+        raise InputError(f"{path}: {unknown_input(name, known)}")
+    raise InputError(
+        f"{path} does not say which input it is for: write -i NAME={path}. The model takes "
+        f"{describe_ports(ports)}."
+    )
+
+
+def _read_test_data(folder: Path, ports: Sequence[Port]) -> dict[str, Any]:
+    fed = [port for port in ports if not port.has_default]
+    files = [(port, folder / f"input_{index}.pb") for index, port in enumerate(fed)]
+    if not (folder / "input_0.pb").exists():
+        raise FileError(f"{folder} is a folder without input_0.pb. Name a file inside it.")
+    return {port.name: read_file(file, port) for port, file in files if file.exists()}
+
+
+def _read(path: PathLike, ports: Sequence[Port], also: Sequence[Port] = ()) -> dict[str, Any]:
+    """What a file holds by name, or under "" where it has none. The content decides the format."""
+    source, only = str(path), ports[0] if len(ports) == 1 else None
+    suffix = Path(source.lower().removesuffix(".gz")).suffix
+    with unpacked(path) as file:
+        head = peek(file)
+        if problem := failed_download(head) or _other_kind(head):
+            raise FileError(f"{path} {problem}")
+        if head.startswith(b"\x93NUMPY") or (suffix == ".npy" and not head.startswith(b"PK")):
+            size = file.seek(0, io.SEEK_END)
+            file.seek(0)
+            return {"": read_npy(file, size, source)}
+        if head.startswith(b"PK\x03\x04") or suffix == ".npz":
+            return read_npz(file, source)
+        if suffix == ".safetensors" or (suffix != ".pb" and head[4:9] == b"\0\0\0\0{"):
+            return read_safetensors(file, source)
+        if suffix == ".pb" or not is_text(head):
+            name, value = read_message(file.read(), only, source)
+            return {name if isinstance(name, str) else "": value}
+        text = read_text(file, path)
+    is_table = suffix in (".csv", ".tsv") or not text.lstrip().startswith(("[", "{"))
+    if is_table and suffix not in (".json", ".jsonl"):
+        return table_feeds(text, source, only, also or ports)
+    return _json_feeds(parse_json(text, source), source, only, also or ports)
+
+
+def _other_kind(head: bytes) -> str | None:
+    return next((text for start, text in _OTHER_FILES if re.match(start, head, re.DOTALL)), None)
+
+
+def _json_feeds(
+    document: Any, source: str, only: Port | None, ports: Sequence[Port]
+) -> dict[str, Any]:
+    by_name = {port.name: port for port in ports}
+    unknown = only or Port("", None, None, None)
+    if isinstance(document, dict) and document.keys() >= {"version", "outputs"}:
+        document = document["outputs"]
+    named = isinstance(document, dict) and not is_tensor_object(document)
+    if named and only and _takes_map(only) and not isinstance(document.get(only.name), dict):
+        named = False
+    try:
+        items = document.items() if named else [("", document)]
+        return {name: from_json(value, by_name.get(name, unknown)) for name, value in items}
+    except (RecursionError, ValueError) as error:
+        raise FileError(f"{source} is nested too deep, or has a key that is too long.") from error
+
+
+def _takes_map(port: Port) -> bool:
+    return bool((port.element() if isinstance(port.type, ir.OptionalType) else port).map_ports())

@@ -1,0 +1,118 @@
+"""What one wants to know about a model that one has not seen before."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import prod
+
+import onnx_ir as ir
+
+from executor.signature import Port
+from interchange.files.checks import unknown_operators
+from interchange.files.external import MappedTensor
+from interchange.files.weights import all_graphs, byte_size, stored_tensors
+from interchange.graphs import RANDOM_OPERATORS, Dim, node_label
+from interchange.tensors import describe_tensor
+
+
+@dataclass(frozen=True)
+class PortSummary:
+    name: str
+    type: str
+    dtype: str | None
+    shape: tuple[Dim, ...] | None
+    required: bool
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    type: str
+    dtype: str
+    elements: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Counts include subgraphs and function bodies. Operators and weights come largest first."""
+
+    name: str
+    producer: str
+    description: str
+    ir_version: int
+    opsets: Mapping[str, int]
+    inputs: tuple[PortSummary, ...]
+    outputs: tuple[PortSummary, ...]
+    nodes: int
+    subgraphs: int
+    functions: tuple[str, ...]
+    operators: Mapping[str, int]
+    weights: tuple[Weight, ...]
+    external_files: tuple[str, ...]
+    metadata: Mapping[str, str]
+    notes: tuple[str, ...]
+
+
+def summarize(model: ir.Model) -> Summary:
+    """Describes a model without running it or reading its weights."""
+    graphs = list(all_graphs(model))
+    operators = Counter(operator_name(node) for graph in graphs for node in graph)
+    files = {str(t.file.path) for t in stored_tensors(model) if isinstance(t, MappedTensor)}
+    weights = (weight for graph in graphs for weight in _weights(graph))
+    return Summary(
+        name=str(model.graph.name or ""),
+        producer=f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
+        description=str(model.doc_string or model.graph.doc_string or ""),
+        ir_version=model.ir_version,
+        opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
+        inputs=tuple(map(_port, model.graph.inputs)),
+        outputs=tuple(map(_port, model.graph.outputs)),
+        nodes=operators.total(),
+        subgraphs=len(graphs) - len(model.functions) - 1,
+        functions=tuple(f"{f.domain}.{f.name}" for f in model.functions.values()),
+        operators=dict(operators.most_common()),
+        weights=tuple(sorted(weights, key=lambda weight: -weight.bytes)),
+        external_files=tuple(sorted(files)),
+        metadata={str(key): str(value) for key, value in model.metadata_props.items()},
+        notes=tuple(_notes(model, operators)),
+    )
+
+
+def operator_name(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def _port(value: ir.Value) -> PortSummary:
+    port = Port.of(value)
+    dtype = None if port.dtype is None else describe_tensor(port.dtype, ()).removesuffix("[]")
+    return PortSummary(port.name, port.describe(), dtype, port.shape, port.is_required)
+
+
+def _weights(graph: ir.Graph) -> Iterator[Weight]:
+    stored = [(name, value.const_value) for name, value in graph.initializers.items()]
+    for node in graph:
+        attribute = node.attributes.get("value") if node.op_type == "Constant" else None
+        if attribute is not None and attribute.type == ir.AttributeType.TENSOR and node.outputs:
+            stored.append((node.outputs[0].name or "", attribute.value))
+    for name, tensor in stored:
+        if tensor is not None:
+            shape = tensor.shape.numpy()
+            described = describe_tensor(tensor.dtype.numpy(), shape)
+            yield Weight(name, described, described.split("[")[0], prod(shape), byte_size(tensor))
+
+
+def _notes(model: ir.Model, operators: Mapping[str, int]) -> Iterator[str]:
+    for (domain, op_type), node in unknown_operators(model).items():
+        if domain != "com.microsoft":
+            yield (
+                f"{op_type} of the domain {domain or 'ai.onnx'!r} (node {node_label(node)!r}) is "
+                "an unknown operator in this opset: running it needs a kernel of your own."
+            )
+    if any(name.startswith("com.microsoft.") for name in operators):
+        yield "It uses onnxruntime's own com.microsoft operators, which other runtimes may lack."
+    if random := sorted(RANDOM_OPERATORS.intersection(operators)):
+        yield f"It draws random numbers ({', '.join(random)}), so runs differ without --seed."
+    for value in model.graph.inputs:
+        if not value.uses() and not value.is_graph_output() and not value.is_initializer():
+            yield f"No node reads the input {value.name!r}."
