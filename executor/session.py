@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import onnx_ir as ir
+
 from executor.feeds import FeedChecker
+from executor.preflight import Preflight
 from executor.reference.program import Hook
 from executor.reference.runtime import ReferenceRuntime
 from executor.runtimes.base import Description, Settings, describe_runtime
@@ -13,6 +16,7 @@ from executor.signature import Port
 from executor.timeouts import within_deadline
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
+from interchange.files.weights import all_graphs
 from interchange.graphs import named_values
 from interchange.limits import seconds_left, time_limit
 
@@ -47,7 +51,7 @@ class Session:
         open_runtime = find_backend(name)
         threads, seed = _integer("threads", threads, least=1), _integer("seed", seed, least=0)
         self.backend = backend
-        self.model = as_model(model)
+        self.model = _without_gradient_operators(as_model(model))
         self.inputs = tuple(map(Port.of, self.model.graph.inputs))
         self.outputs = tuple(map(Port.of, self.model.graph.outputs))
         self.check_feeds = FeedChecker(
@@ -55,6 +59,7 @@ class Session:
         )
         self._output_names = tuple(port.name for port in self.outputs)
         self._tensor_names = named_values(self.model.graph).keys()
+        self._preflight = Preflight(self.model.graph)
         settings = Settings(device or None, precision, threads, seed, options or {})
         self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
 
@@ -74,7 +79,10 @@ class Session:
         """
         names = self._output_names if outputs is None else self._checked_names(outputs)
         checked = self.check_feeds(feeds)
-        if hook is None and timeout is None and seconds_left() is None:
+        untimed = timeout is None and seconds_left() is None
+        if self._preflight.is_needed:
+            self._preflight.check(checked, loops=untimed)
+        if hook is None and untimed:
             results = self.runtime.run(checked, names)
         else:
             with time_limit(timeout):
@@ -108,6 +116,17 @@ class Session:
                 hint = suggestion(name, self._tensor_names)
                 raise InputError(f"The model's main graph has no tensor {name!r}. {hint}")
         return names
+
+
+def _without_gradient_operators(model: ir.Model) -> ir.Model:
+    """No runtime implements the Gradient operator, so it is replaced by its backward nodes."""
+    if "ai.onnx.preview.training" not in model.opset_imports:
+        return model
+    if all(node.op_type != "Gradient" for graph in all_graphs(model) for node in graph):
+        return model
+    from interchange.autodiff.lifted import lower_gradient_operators
+
+    return lower_gradient_operators(model)
 
 
 def _integer(name: str, value: object, *, least: int) -> int | None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from executor.cli.printing import print_table
-from executor.data.conversion import widened
 from executor.data.writing import flattened
+from interchange.files.arrays import widened
 from interchange.tensors import Array, describe_tensor
 
 _SHOWN_WHOLE = 10

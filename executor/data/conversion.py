@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from interchange.errors import InputError
+from interchange.files.arrays import widened
 from interchange.limits import check_tensor_size
 from interchange.tensors import FLOAT_TYPES, Array, DType
 
@@ -31,13 +32,6 @@ def as_array(given: Any, dtype: DType | None, subject: str) -> Array:
         if dtype.kind == "b" or "int" in dtype.name:
             return _integers(numbers, dtype, subject)
         return _floats(numbers, dtype, subject)
-
-
-def widened(array: Array) -> Array:
-    """The same values in one of NumPy's own types, for arrays of bfloat16, float8 or int4."""
-    if array.dtype.type.__module__ != ml_dtypes.__name__:
-        return array
-    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def _unwrapped(given: Any, dtype: DType | None, subject: str) -> Array:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from executor.data.conversion import widened
 from executor.signature import Port
 from interchange.errors import FileError
+from interchange.files.arrays import widened
 from interchange.tensors import Array
 
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}

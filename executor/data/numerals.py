@@ -8,7 +8,8 @@ from typing import TypeAlias
 Number: TypeAlias = int | float
 
 _WORDS: dict[str, Number] = {
-    "true": 1, "false": 0,
+    "true": 1,
+    "false": 0,
     **{sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("nan", "inf")},
     **{sign + "infinity": float(sign + "inf") for sign in ("", "+", "-")},
 }

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.data.archives import read_npy, read_npz, read_safetensors
 from executor.data.json_files import from_json, is_tensor_object, parse_json
 from executor.data.messages import read_message
 from executor.data.numerals import parse_number
@@ -20,6 +19,7 @@ from executor.data.table_feeds import fitted, table_feeds
 from executor.feeds import describe_ports, unknown_input
 from executor.signature import Port
 from interchange.errors import FileError, InputError, listing
+from interchange.files.arrays import ZIP, is_safetensors, read_npy, read_npz, read_safetensors
 from interchange.files.content import is_text, peek, read_text, unpacked
 from interchange.files.diagnosis import failed_download
 from interchange.files.storage import PathLike
@@ -149,13 +149,13 @@ def _read(path: PathLike, ports: Sequence[Port], also: Sequence[Port] = ()) -> d
         head = peek(file)
         if problem := failed_download(head) or _other_kind(head):
             raise FileError(f"{path} {problem}")
-        if head.startswith(b"\x93NUMPY") or (suffix == ".npy" and not head.startswith(b"PK")):
+        if head.startswith(b"\x93NUMPY") or (suffix == ".npy" and not head.startswith(ZIP)):
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
             return {"": read_npy(file, size, source)}
-        if head.startswith(b"PK\x03\x04") or suffix == ".npz":
+        if head.startswith(ZIP) or suffix == ".npz":
             return read_npz(file, source)
-        if suffix == ".safetensors" or (suffix != ".pb" and head[4:9] == b"\0\0\0\0{"):
+        if suffix == ".safetensors" or (suffix != ".pb" and is_safetensors(head)):
             return read_safetensors(file, source)
         if suffix == ".pb" or not is_text(head):
             name, value = read_message(file.read(), only, source)

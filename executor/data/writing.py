@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.data.archives import write_npy, write_npz
-from executor.data.conversion import widened
 from executor.data.json_files import tensor_object, to_json
 from interchange.errors import FileError, InputError, listing
 from interchange.files import atomic
+from interchange.files.arrays import widened, write_npy, write_npz
 from interchange.files.storage import PathLike, check_writable
 from interchange.tensors import Array, to_tensor
 

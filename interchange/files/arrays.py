@@ -15,10 +15,14 @@ import ml_dtypes
 import numpy as np
 from numpy.lib import format as npy
 
-from executor.data.conversion import widened
 from interchange.errors import Error, FileError
+from interchange.files.content import peek, unpacked
+from interchange.files.diagnosis import failed_download
+from interchange.files.storage import PathLike
 from interchange.limits import check_tensor_size, current_limits, describe_bytes, exceeded
 from interchange.tensors import Array, DType
+
+ZIP = b"PK\x03\x04"
 
 _SAFETENSORS_TYPES: dict[str, DType] = {
     "BOOL": np.dtype(bool),
@@ -32,6 +36,33 @@ _SAFETENSORS_TYPES: dict[str, DType] = {
 # What would lead an unpacking program out of its folder, or end a member's name early.
 _UNSAFE = re.compile(r"\.\.|[\\\0]|%(?=[0-9A-F]{2})")
 _NAME_NOTE = b"percent-encoded"
+
+
+def read_arrays(path: PathLike) -> dict[str, Array]:
+    """The named arrays of an .npz or .safetensors file."""
+    with unpacked(path) as file:
+        head = peek(file)
+        if problem := failed_download(head):
+            raise FileError(f"{path} {problem}")
+        if head.startswith(ZIP):
+            return read_npz(file, str(path))
+        if is_safetensors(head):
+            return read_safetensors(file, str(path))
+    raise FileError(
+        f"{path} is neither an .npz nor a .safetensors file. Save the arrays as one of those: "
+        "nothing is ever unpickled."
+    )
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{"
+
+
+def widened(array: Array) -> Array:
+    """The same values in one of NumPy's own types, for arrays of bfloat16, float8 or int4."""
+    if array.dtype.type.__module__ != ml_dtypes.__name__:
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def read_npy(file: IO[bytes], size: int, source: str) -> Array:
