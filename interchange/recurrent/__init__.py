@@ -1,3 +1,5 @@
 """Recurrent layers in the layouts of nGraph, cuDNN, PyTorch and Keras."""
 
-__all__: list[str] = []
+from interchange.recurrent.ngraph import gru_sequence, lstm_sequence, rnn_sequence
+
+__all__ = ["gru_sequence", "lstm_sequence", "rnn_sequence"]

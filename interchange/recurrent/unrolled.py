@@ -1,0 +1,161 @@
+"""A layer as one Scan for each direction, and its backward pass as another."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from interchange import op
+from interchange.builder.expression import Call, current_scope
+from interchange.builder.sizes import as_shape, filled
+from interchange.builder.value import Value
+from interchange.recurrent.cells import Cell, Values, cells_of, outer_sum
+from interchange.recurrent.layer import Layer, stacked, unstacked
+from interchange.recurrent.padding import Padding
+
+_Step: TypeAlias = Callable[[Values, Values, Value | None], tuple[Values, Values]]
+
+
+class Tape(NamedTuple):
+    """What one direction keeps for its backward pass; see `cells.Step`. Each is [T, N, H]."""
+
+    factors: Values
+    operands: Values
+
+
+class LayerGradients(NamedTuple):
+    """Those of R, B and the peepholes are None if the tape has no operands."""
+
+    x: Value
+    w: Value
+    r: Value | None
+    b: Value | None
+    states: Values
+    peepholes: Value | None
+
+
+class Unrolled:
+    """A layer in ordinary operators. The size of the graph does not depend on the steps."""
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer = layer
+        self._cells = cells_of(layer)
+        self._padding = padding = Padding(layer.x, layer.lengths)
+        self._x_rows = padding.rows(padding.cleared(layer.x))
+        self._zeros = filled(as_shape([padding.batch, layer.hidden_size]), 0, layer.x.dtype)
+
+    def forward(
+        self, *, factors: bool = False, operands: bool = False
+    ) -> tuple[list[Value], list[Tape]]:
+        """The operator's outputs, and for each direction a tape with the parts asked for."""
+        initial = zip(*map(self._by_direction, self._layer.states), strict=True)
+        walks = [
+            self._walk(cell, states, reverse, factors, operands)
+            for cell, states, reverse in zip(
+                self._cells, initial, self._layer.reversals, strict=True
+            )
+        ]
+        ys, finals, tapes = zip(*walks, strict=True)
+        return [stacked(ys, 1), *map(stacked, zip(*finals, strict=True))], list(tapes)
+
+    def backward(self, tapes: Sequence[Tape], gradients: Sequence[Value | None]) -> LayerGradients:
+        """The gradients of the inputs, from those of the outputs. None stands for zeros."""
+        (dy, *finals), count = gradients, len(self._cells)
+        dys = [None] * count if dy is None else unstacked(dy, count, 1)
+        dx, dws, initial, weights = None, [], [], []
+        for cell, tape, reverse, y, *states in zip(
+            self._cells,
+            tapes,
+            self._layer.reversals,
+            dys,
+            *map(self._by_direction, finals),
+            strict=True,
+        ):
+            earliest, deltas = self._walk_back(cell, tape.factors, y, states, reverse)
+            initial.append(earliest)
+            dx = op.gemm(deltas[0], cell.w, dx)
+            dws.append(outer_sum(deltas[0], self._x_rows))
+            if tape.operands:
+                operands = [self._padding.rows(operand) for operand in tape.operands]
+                weights.append(cell.weight_gradients(operands, deltas))
+        assert dx is not None
+        by_weight = zip(*weights, strict=True) if weights else [[None]] * 3
+        dr, db, dp = (None if parts[0] is None else stacked(parts) for parts in by_weight)
+        states = [stacked(parts) for parts in zip(*initial, strict=True)]
+        return LayerGradients(self._padding.padded(dx), stacked(dws), dr, db, states, dp)
+
+    @property
+    def factor_count(self) -> int:
+        return self._cells[0].factor_count
+
+    def _by_direction(self, state: Value | None) -> Values:
+        count = len(self._cells)
+        if state is None:
+            return [self._zeros] * count
+        return [self._padding.cleared_state(part) for part in unstacked(state, count)]
+
+    def _walk(
+        self, cell: Cell, initial: Values, reverse: bool, factors: bool, operands: bool
+    ) -> tuple[Value, Values, Tape]:
+        factor_count = cell.factor_count if factors else 0
+
+        def step(states: Values, inputs: Values, real: Value | None) -> tuple[Values, Values]:
+            result = cell.step(inputs[0], states)
+            kept = [*result.factors[:factor_count], *(result.operands if operands else ())]
+            return result.states, [result.states[0], *kept]
+
+        projected = op.gemm(self._x_rows, cell.w, cell.input_bias(), transB=1)
+        final, (y, *kept) = self._scan(step, initial, [self._padding.padded(projected)], reverse)
+        return self._padding.cleared(y), final, Tape(kept[:factor_count], kept[factor_count:])
+
+    def _walk_back(
+        self, cell: Cell, factors: Values, dy: Value | None, final: Values, reverse: bool
+    ) -> tuple[Values, Values]:
+        def step(states: Values, inputs: Values, real: Value | None) -> tuple[Values, Values]:
+            if dy is not None:
+                states = [states[0] + inputs[-1], *states[1:]]
+            if real is not None:
+                states = [op.where(real, state, 0) for state in states]
+            return cell.step_back(inputs[: len(factors)], states)
+
+        sequences = factors if dy is None else [*factors, dy]
+        earliest, deltas = self._scan(step, final, sequences, not reverse)
+        return earliest, [self._padding.rows(delta) for delta in deltas]
+
+    def _scan(
+        self, step: _Step, initial: Values, sequences: Values, reverse: bool
+    ) -> tuple[Values, Values]:
+        """The last states and the stacked results of `step`. Padding leaves a state as it is."""
+        count, mask = len(initial), self._padding.real
+        scanned = sequences if mask is None else [*sequences, mask]
+
+        def body(*arguments: Value) -> Values:
+            before, inputs = arguments[:count], arguments[count : count + len(sequences)]
+            real = None if mask is None else arguments[-1]
+            after, emitted = step(before, inputs, real)
+            if real is not None:
+                after = [op.where(real, new, old) for new, old in zip(after, before, strict=True)]
+            return [*after, *emitted]
+
+        results = op.scan(
+            *initial,
+            *scanned,
+            body=body,
+            num_scan_inputs=len(scanned),
+            scan_input_directions=[1] * len(scanned) if reverse else None,
+        )
+        if reverse:  # Only now is it known how many results the body has.
+            call = producer(results[0])
+            directions = (1,) * (len(results) - count)
+            call.attributes = {**call.attributes, "scan_output_directions": directions}
+        return results[:count], results[count:]
+
+
+def supersede(fused: Values, unrolled: Values, tapes: Sequence[Tape]) -> None:
+    """Drops a fused node from any graph that records its tape, which yields its outputs too."""
+    if fused[0].term.scope is current_scope.get():
+        pairs = zip(fused, unrolled, strict=False)
+        producer(tapes[0].factors[0]).supersedes = {old.term: new.term for old, new in pairs}
+
+
+def producer(value: Value) -> Call:
+    assert value.term.call is not None
+    return value.term.call

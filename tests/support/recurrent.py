@@ -1,0 +1,27 @@
+"""Helpers for the tests of recurrent layers."""
+
+import numpy as np
+import onnx
+
+import executor as ex
+import interchange as ix
+from tests.support.nodes import assert_same
+
+
+def normal(rng, *shape):
+    return (0.6 * rng.standard_normal(shape)).astype(np.float32)
+
+
+def assert_computes(outputs, feeds, expected, backends=("reference", "cpu"), **tolerances):
+    """Builds a valid model from a list of values, and checks it on each backend."""
+    model = ix.build({f"out{index}": value for index, value in enumerate(outputs)})
+    onnx.checker.check_model(ix.to_proto(model), full_check=True)
+    for backend in backends:
+        results = ex.Session(model, backend).run(feeds).values()
+        for actual, wanted in zip(results, expected, strict=True):
+            assert_same(actual, wanted, **tolerances)
+    return model
+
+
+def op_types(model):
+    return [node.op_type for node in model.graph.all_nodes()]
