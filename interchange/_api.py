@@ -20,6 +20,7 @@ from interchange.errors import (
 )
 from interchange.examples import example_path
 from interchange.files import load, save, to_proto
+from interchange.limits import set_limits, time_limit
 from interchange.ops import *
 from interchange.recurrent import *
 

@@ -1,0 +1,62 @@
+"""Runs the examples of the README and the manual, page by page and in order, in an empty folder.
+
+A block marked `no-run` is left out, and one marked `peers` runs only in the peers suite.
+"""
+
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from executor.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(python|bash)(?: ([\w-]+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page, *marks):
+    found = BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [(language, code) for language, mark, code in found if mark in marks]
+
+
+def cases():
+    for page in PAGES:
+        if blocks(page, ""):
+            yield pytest.param(page, ("",), id=page.stem)
+        if blocks(page, "peers"):
+            yield pytest.param(page, ("", "peers"), id=f"{page.stem}-peers", marks=pytest.mark.peers)
+
+
+def run_shell(code):
+    """Plain onnxloom commands run in this process, which saves importing onnx for each."""
+    lines = [line for line in code.replace("\\\n", " ").splitlines() if shlex.split(line, True)]
+    if all(line.startswith("onnxloom ") and not re.search(r"[|<>$*;&]", line) for line in lines):
+        for line in lines:
+            expected = 1 if "# exits with 1" in line else 0
+            assert main(shlex.split(line, comments=True)[1:]) == expected, line
+    else:
+        subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("page", "marks"), list(cases()))
+def test_examples_run(page, marks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variables = {}
+    for number, (language, code) in enumerate(blocks(page, *marks)):
+        if language == "bash":
+            run_shell(code)
+        else:
+            script = tmp_path / f"block_{number}.py"
+            script.write_text(code, encoding="utf-8")
+            variables = runpy.run_path(str(script), variables)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
