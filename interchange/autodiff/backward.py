@@ -1,8 +1,16 @@
 """Reverse-mode differentiation of an expression: prunes, applies rules, unbroadcasts and adds."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from interchange import op
+from interchange.autodiff.activity import (
+    active_terms,
+    as_float,
+    depends_on,
+    gradient_type,
+    needed_operands,
+)
 from interchange.autodiff.cotangents import (
     add_gradients,
     is_never_broadcast,
@@ -10,13 +18,16 @@ from interchange.autodiff.cotangents import (
     zeros_like,
 )
 from interchange.autodiff.function_bodies import expand
-from interchange.autodiff.registry import Gradient, Rule, find_rule
+from interchange.autodiff.masking import guarded, masks_its_inputs
+from interchange.autodiff.registry import Rule, find_rule
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call, Term, ancestors, current_prefix, current_scope
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError, listing
 from interchange.graphs import default_attributes
+
+__all__ = ["MissingRulesError", "backpropagate", "depends_on"]
 
 
 class MissingRulesError(GradientError):
@@ -36,15 +47,17 @@ def backpropagate(
     targets: Collection[Term],
     *,
     boundary: Collection[Term] = (),
+    masked: bool = False,
 ) -> dict[Term, Value]:
     """The gradient of each target, given pairs of an output and its gradient.
 
     A target that no gradient reaches has no entry. Terms of the `boundary` count as independent:
-    what lies behind them is left to the caller.
+    what lies behind them is left to the caller. `masked` says that the seeds come from a Where.
     """
     seeds, boundary = list(seeds), set(boundary)
     _, calls = ancestors((y.term for y, _ in seeds), stop=boundary.__contains__)
-    active = _active_terms(calls, targets)
+    active = active_terms(calls, targets)
+    behind_where = {y.term for y, _ in seeds if masked}
     gradients: dict[Term, Value] = {}
 
     def accumulate(term: Term, gradient: Value) -> None:
@@ -57,17 +70,20 @@ def backpropagate(
     missing: list[str] = []
     for call in reversed(calls):
         given = tuple(None if t in boundary else gradients.get(t) for t in call.outputs)
-        needed = tuple(term in active for term in call.operands)
-        if all(g is None for g in given) or not any(needed):
+        if all(g is None for g in given) or not any(needed := needed_operands(call, active)):
             continue
+        is_masked = not behind_where.isdisjoint(call.outputs)
+        if masks_its_inputs(call, is_masked=is_masked):
+            behind_where.update(term for term in call.operands if term)
         token = current_prefix.set(f"{call.label}/grad/")
         try:
             try:
-                results = _differentiate(call, given, needed)
+                results = _differentiate(call, given, needed, is_masked)
             except MissingRulesError as error:
                 # Carry on with stand-ins, to find the other nodes that lack a rule.
                 missing = [*error.nodes, *missing]
-                results = [zeros_like(Value(t)) if t in active else None for t in call.operands]
+                pairs = zip(call.operands, needed, strict=True)
+                results = [zeros_like(as_float(t)) if t and wanted else None for t, wanted in pairs]
             for term, gradient in zip(call.operands, results, strict=False):
                 if term is not None and gradient is not None:
                     accumulate(term, _checked(gradient, term))
@@ -80,69 +96,74 @@ def backpropagate(
     return {term: gradients[term] for term in targets if term in gradients}
 
 
-def _active_terms(calls: Sequence[Call], targets: Collection[Term]) -> set[Term]:
-    """The float terms that depend on a target through float terms."""
-    active = {term for term in targets if term.type.is_float}
-    for call in calls:
-        if not active.isdisjoint(call.operands):
-            active.update(term for term in call.outputs if term.type.is_float)
-    return active
-
-
 def _differentiate(
-    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...]
+    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...], is_masked: bool
 ) -> Sequence[Value | None]:
     rule = find_rule(call.domain, call.op_type)
-    if rule is None:
-        return _through_function_body(call, given, needed)
-    if refused := rule.refuses(call.attributes):
+    if rule is not None and (refused := rule.refuses(call.attributes)):
         raise MissingRulesError([f"{_described(call)}, with the attribute {listing(refused)}"])
-    inputs = [term and Value(term) for term in call.inputs]
+    inputs = [
+        term and (as_float(term) if is_needed else Value(term))
+        for term, is_needed in zip(call.inputs, needed, strict=False)
+    ]
+    if rule is None or rule.decomposes:
+        return _through_simpler_operators(rule, call, given, inputs, needed, is_masked)
+    schema = schema_of(call.op_type, call.domain, call.version)
+    pairs = zip(call.outputs, given, strict=True)
+    outputs = tuple(Value(term) if g is None else as_float(term) for term, g in pairs)
+    is_single = (schema.max_output if schema else len(outputs)) == 1
+    g_and_y = (given[0], outputs[0]) if is_single else (given, outputs)
+    keywords = _keywords(rule, call, needed=needed, masked=is_masked)
+    entries = _as_sequence(rule.function(*g_and_y, *inputs, **keywords))
     results = []
-    for x, is_needed, entry in zip(
-        call.operands, needed, _apply(rule, call, given, inputs, needed), strict=False
-    ):
+    for x, is_needed, entry in zip(call.operands, needed, entries, strict=False):
         gradient = (entry() if callable(entry) else entry) if is_needed else None
-        is_broadcast = rule.broadcasts and x and not is_never_broadcast(Value(x), inputs)
-        if is_broadcast and x and gradient is not None:
-            gradient = unbroadcast(gradient, Value(x), call.outputs[0].type.shape)
+        if gradient is not None and not isinstance(gradient, Value):
+            raise BuildError(f"its rule gave {type(gradient).__name__}, not a Value or None.")
+        if x and gradient is not None:
+            if rule.pointwise and is_masked and given[0] is not None:
+                gradient = guarded(gradient, given[0])
+            if rule.broadcasts and not is_never_broadcast(Value(x), inputs):
+                gradient = unbroadcast(gradient, Value(x), call.outputs[0].type.shape)
         results.append(gradient)
     return results
 
 
-def _apply(
-    rule: Rule,
+def _through_simpler_operators(
+    rule: Rule | None,
     call: Call,
     given: tuple[Value | None, ...],
     inputs: Sequence[Value | None],
     needed: tuple[bool, ...],
-) -> Sequence[Gradient]:
-    schema = schema_of(call.op_type, call.domain, call.version)
-    offered = {**(default_attributes(schema) if schema else {}), "call": call, "needed": needed}
-    outputs = tuple(map(Value, call.outputs))
-    is_single = (schema.max_output if schema else len(outputs)) == 1
-    g_and_y = (given[0], outputs[0]) if is_single else (given, outputs)
-    returned = rule.function(*g_and_y, *inputs, **rule.keywords(call.attributes, offered))
-    return returned if isinstance(returned, list | tuple) else [returned]  # type: ignore[list-item]
-
-
-def _through_function_body(
-    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...]
+    is_masked: bool,
 ) -> Sequence[Value | None]:
+    """Differentiates a call through its decomposition, or else its function body."""
     # Copies keep the inputs apart, should the node read one tensor twice.
-    inputs = [
-        term and (op.identity(Value(term)) if is_needed else Value(term))
-        for term, is_needed in zip(call.inputs, needed, strict=False)
+    copies = [
+        op.identity(x) if x is not None and is_needed and call.inputs.count(x.term) > 1 else x
+        for x, is_needed in zip(inputs, needed, strict=False)
     ]
-    outputs = expand(call, inputs)
+    if rule is None:
+        outputs = expand(call, copies)
+    else:
+        outputs = list(_as_sequence(rule.function(*copies, **_keywords(rule, call))))
     if outputs is None:
         raise MissingRulesError([_described(call)])
-    seeds = [(y, g) for y, g in zip(outputs, given, strict=True) if g is not None]
-    targets = [
-        x.term for x, is_needed in zip(inputs, needed, strict=True) if is_needed and x is not None
-    ]
-    found = backpropagate(seeds, targets, boundary=[x.term for x in inputs if x is not None])
-    return [None if x is None else found.get(x.term) for x in inputs]
+    seeds = [(y, g) for y, g in zip(outputs, given, strict=False) if g is not None]
+    terms = [None if x is None else x.term for x in copies]
+    targets = [term for term, is_needed in zip(terms, needed, strict=True) if term and is_needed]
+    found = backpropagate(seeds, targets, boundary=[t for t in terms if t], masked=is_masked)
+    return [term and found.get(term) for term in terms]
+
+
+def _keywords(rule: Rule, call: Call, **offered: Any) -> dict[str, Any]:
+    schema = schema_of(call.op_type, call.domain, call.version)
+    defaults = default_attributes(schema) if schema else {}
+    return rule.keywords(call.attributes, {**defaults, "call": call, **offered})
+
+
+def _as_sequence(returned: Any) -> Sequence[Any]:
+    return returned if isinstance(returned, list | tuple) else [returned]
 
 
 def _described(call: Call) -> str:
@@ -150,7 +171,7 @@ def _described(call: Call) -> str:
 
 
 def _checked(gradient: Value, of: Term) -> Value:
-    if gradient.dtype != of.type.dtype or not may_be_equal(gradient.type.shape, of.type.shape):
+    if gradient.dtype != gradient_type(of) or not may_be_equal(gradient.type.shape, of.type.shape):
         raise BuildError(f"its rule gave a gradient of {gradient.type} for an input of {of.type}.")
     return gradient
 
@@ -164,14 +185,3 @@ def _shaped_like(gradient: Value, of: Term) -> Value:
     pairs = zip(own, shape, strict=False)
     term.type = term.type.with_shape(a if isinstance(a, int) else b for a, b in pairs)
     return gradient
-
-
-def depends_on(outputs: Iterable[Value]) -> Mapping[Term, None]:
-    """The terms whose values, and not merely whose shapes, the outputs depend on."""
-
-    def follow(call: Call) -> Iterable[Term | None]:
-        if call.op_type in ("Shape", "Size") and not call.domain:
-            return ()
-        return (*call.inputs, *(term for body in call.bodies for term in body.results))
-
-    return dict.fromkeys(ancestors((y.term for y in outputs), follow)[0])

@@ -17,7 +17,9 @@ itself is newer. They are written with the builder, so their results can be diff
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
@@ -25,6 +27,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from interchange.autodiff import rules
 from interchange.builder.value import Value
+from interchange.errors import GradientError
 
 Gradient: TypeAlias = Value | Callable[[], Value | None] | None
 Gradients: TypeAlias = Gradient | Sequence[Gradient]
@@ -33,8 +36,10 @@ Function = TypeVar("Function", bound=Callable[..., Gradients])
 
 @dataclass(frozen=True)
 class Rule:
-    function: Callable[..., Gradients]
-    broadcasts: bool
+    function: Callable[..., Any]
+    broadcasts: bool = False
+    pointwise: bool = False
+    decomposes: bool = False
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -54,25 +59,99 @@ class Rule:
         return [] if takes_any else [name for name in attributes if name not in self.parameters]
 
 
+DISCRETE = Rule(lambda *_, **__: None)
+"""The rule of an operator that stops the gradient."""
+
 _RULES: dict[tuple[str, str], Rule] = {}
+_STRAIGHT_THROUGH_RULES: dict[tuple[str, str], Rule] = {}
+_is_straight_through = ContextVar("is_straight_through", default=False)
 
 
 def vjp(
-    *op_types: str, domain: str = "", broadcasts: bool = False
+    *op_types: str, domain: str = "", broadcasts: bool = False, pointwise: bool = False
 ) -> Callable[[Function], Function]:
-    """Registers a rule. With `broadcasts`, it returns gradients in the output's shape, and each is
-    summed back to the shape of its input."""
+    """Registers a rule.
+
+    With `broadcasts`, it returns gradients in the output's shape, and each is summed back to the
+    shape of its input. `pointwise` says that it scales each element of `g` by a factor that may
+    not be finite, so that it needs a guard in a branch of Where; see `masking`.
+    """
 
     def register(function: Function) -> Function:
-        _RULES.update({(domain, op_type): Rule(function, broadcasts) for op_type in op_types})
+        rule = Rule(function, broadcasts, pointwise)
+        _RULES.update({(domain, op_type): rule for op_type in op_types})
         return function
 
     return register
 
 
+def decomposition(*op_types: str) -> Callable[[Function], Function]:
+    """Registers a function that computes an operator from simpler ones, to be differentiated in
+    its place. It takes the inputs and attributes, and returns the outputs."""
+
+    def register(function: Function) -> Function:
+        _RULES.update({("", op_type): Rule(function, decomposes=True) for op_type in op_types})
+        return function
+
+    return register
+
+
+def discrete(*op_types: str, domain: str = "") -> None:
+    """Registers operators that are piecewise constant."""
+    _RULES.update({(domain, op_type): DISCRETE for op_type in op_types})
+
+
+def straight_through_vjp(*op_types: str) -> Callable[[Function], Function]:
+    """Registers a rule that applies only inside `straight_through`."""
+
+    def register(function: Function) -> Function:
+        _STRAIGHT_THROUGH_RULES.update({("", op_type): Rule(function) for op_type in op_types})
+        return function
+
+    return register
+
+
+def register_gradient(
+    op_type: str, *, domain: str = "", broadcasts: bool = False
+) -> Callable[[Function], Function]:
+    """A decorator that makes a function the gradient rule of an operator, in place of any other.
+
+    The function takes the gradient of the output, the output, and the node's inputs, with its
+    attributes as keywords. It returns a value, or None, for each input. Where the operator has
+    several outputs, its first two arguments are tuples. With `broadcasts`, it returns gradients
+    in the output's shape, and each is summed back to the shape of its input.
+    """
+    if not isinstance(op_type, str):
+        raise GradientError('Name the operator, as in @register_gradient("Relu").')
+    _import_rules()
+    key = ("" if domain == "ai.onnx" else domain, op_type)
+
+    def register(function: Function) -> Function:
+        _STRAIGHT_THROUGH_RULES.pop(key, None)
+        _RULES[key] = Rule(function, broadcasts)
+        return function
+
+    return register
+
+
+@contextmanager
+def straight_through(enabled: bool = True) -> Iterator[None]:
+    """Inside this, gradients pass through rounding and quantisation as if they changed nothing."""
+    token = _is_straight_through.set(enabled)
+    try:
+        yield
+    finally:
+        _is_straight_through.reset(token)
+
+
+def is_straight_through() -> bool:
+    return _is_straight_through.get()
+
+
 def find_rule(domain: str, op_type: str) -> Rule | None:
     _import_rules()
-    return _RULES.get((domain, op_type))
+    key = (domain, op_type)
+    return (is_straight_through() and _STRAIGHT_THROUGH_RULES.get(key)) or _RULES.get(key)
 
 
 @cache

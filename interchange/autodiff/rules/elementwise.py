@@ -1,19 +1,222 @@
 """Gradients of arithmetic on each element."""
 
-from interchange.autodiff.registry import Gradients, vjp
+from math import pi, sqrt
+
+from interchange import op
+from interchange.autodiff.axes import converted
+from interchange.autodiff.masking import guarded, nonzero, only_where
+from interchange.autodiff.registry import Gradient, Gradients, discrete, straight_through_vjp, vjp
+from interchange.builder.expression import Term
+from interchange.builder.known_values import exact_value
 from interchange.builder.value import Value
 
-
-@vjp("Add", broadcasts=True)
-def add(g: Value, y: Value, a: Value, b: Value) -> Gradients:
-    return g, g
+discrete("Ceil", "Floor", "Round", "Sign")
 
 
-@vjp("Mul", broadcasts=True)
-def mul(g: Value, y: Value, a: Value, b: Value) -> Gradients:
-    return g * b, g * a
-
-
+@straight_through_vjp("Ceil", "Floor", "Round")
 @vjp("Identity")
 def identity(g: Value, y: Value, x: Value) -> Gradients:
     return g
+
+
+@vjp("Add", "Sum", broadcasts=True)
+def add(g: Value, y: Value, *terms: Value) -> Gradients:
+    return [g] * len(terms)
+
+
+@vjp("Mean", broadcasts=True)
+def mean(g: Value, y: Value, *terms: Value) -> Gradients:
+    return [g / len(terms)] * len(terms)
+
+
+@vjp("Sub", broadcasts=True)
+def sub(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return g, lambda: -g
+
+
+@vjp("Neg")
+def neg(g: Value, y: Value, x: Value) -> Gradients:
+    return -g
+
+
+@vjp("Mul", broadcasts=True, pointwise=True)
+def mul(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return lambda: g * b, lambda: g * a
+
+
+@vjp("Div", broadcasts=True, pointwise=True)
+def div(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    share = g / b
+    return share, lambda: -(share * y)
+
+
+@vjp("Mod", broadcasts=True, pointwise=True)
+def mod(g: Value, y: Value, a: Value, b: Value, **_: int) -> Gradients:
+    return g, lambda: g * op.round((y - a) / b)
+
+
+@vjp("Reciprocal", pointwise=True)
+def reciprocal(g: Value, y: Value, x: Value) -> Gradients:
+    return -g * y * y
+
+
+@vjp("Abs", pointwise=True)
+def absolute(g: Value, y: Value, x: Value) -> Gradients:
+    return g * op.sign(x)
+
+
+@vjp("Pow", broadcasts=True, pointwise=True)
+def power(g: Value, y: Value, x: Value, exponent: Value, *, needed: tuple[bool, ...]) -> Gradients:
+    if not needed[1] and _is_two(exponent.term):
+        return g * (x + x)
+    e = converted(exponent, x.dtype)
+
+    def of_base() -> Value:
+        base = op.where(op.equal(e, 0) & op.equal(x, 0), 1, x)
+        return guarded(g * (e * op.pow(base, e - 1)), g)
+
+    return of_base, lambda: converted(guarded(g * y * op.log(nonzero(x)), g), exponent.dtype)
+
+
+@vjp("Sqrt")
+def square_root(g: Value, y: Value, x: Value) -> Gradients:
+    if _is_sum_of_squares(x.term):
+        # A magnitude has a kink at zero, not a pole: take the slope 0 there, as for Abs.
+        return guarded(only_where(~op.equal(y, 0), g) / nonzero(y + y), g)
+    return guarded(g / (y + y), g)
+
+
+def _is_two(term: Term | None) -> bool:
+    value = exact_value(term)
+    return value is not None and value.size == 1 and value.item() == 2
+
+
+def _is_sum_of_squares(term: Term | None, depth: int = 4) -> bool:
+    if term is None or term.call is None or not depth:
+        return False
+    inputs = term.call.inputs
+    match term.call.op_type:
+        case "Add" | "Sum":
+            return all(_is_sum_of_squares(part, depth - 1) for part in inputs)
+        case "ReduceMean" | "ReduceSum":
+            return _is_sum_of_squares(inputs[0], depth - 1)
+        case "Mul":
+            return inputs[0] is inputs[1]
+        case "Pow":
+            return _is_two(inputs[1])
+        case op_type:
+            return op_type == "ReduceSumSquare"
+
+
+@vjp("Exp", pointwise=True)
+def exp(g: Value, y: Value, x: Value) -> Gradients:
+    return g * y
+
+
+@vjp("Expm1", pointwise=True)
+def expm1(g: Value, y: Value, x: Value) -> Gradients:
+    return g * op.exp(x)
+
+
+@vjp("Log")
+def log(g: Value, y: Value, x: Value) -> Gradients:
+    return guarded(g / x, g)
+
+
+@vjp("Log1p")
+def log1p(g: Value, y: Value, x: Value) -> Gradients:
+    return guarded(g / (x + 1), g)
+
+
+@vjp("Erf", pointwise=True)
+def erf(g: Value, y: Value, x: Value) -> Gradients:
+    return g * (op.exp(-(x * x)) * (2 / sqrt(pi)))
+
+
+@vjp("Sin", pointwise=True)
+def sin(g: Value, y: Value, x: Value) -> Gradients:
+    return g * op.cos(x)
+
+
+@vjp("Cos", pointwise=True)
+def cos(g: Value, y: Value, x: Value) -> Gradients:
+    return -g * op.sin(x)
+
+
+@vjp("Tan", pointwise=True)
+def tan(g: Value, y: Value, x: Value) -> Gradients:
+    return g * (1 + y * y)
+
+
+@vjp("Sinh", pointwise=True)
+def sinh(g: Value, y: Value, x: Value) -> Gradients:
+    return g * op.cosh(x)
+
+
+@vjp("Cosh", pointwise=True)
+def cosh(g: Value, y: Value, x: Value) -> Gradients:
+    return g * op.sinh(x)
+
+
+@vjp("Tanh", pointwise=True)
+def tanh(g: Value, y: Value, x: Value) -> Gradients:
+    return g * (1 - y * y)
+
+
+@vjp("Asin")
+def asin(g: Value, y: Value, x: Value) -> Gradients:
+    return guarded(g / op.sqrt((1 - x) * (1 + x)), g)
+
+
+@vjp("Acos")
+def acos(g: Value, y: Value, x: Value) -> Gradients:
+    return asin(-g, y, x)
+
+
+@vjp("Atan", pointwise=True)
+def atan(g: Value, y: Value, x: Value) -> Gradients:
+    return g / (1 + x * x)
+
+
+@vjp("Asinh", pointwise=True)
+def asinh(g: Value, y: Value, x: Value) -> Gradients:
+    return g / op.sqrt(x * x + 1)
+
+
+@vjp("Acosh")
+def acosh(g: Value, y: Value, x: Value) -> Gradients:
+    return guarded(g / op.sqrt((x - 1) * (x + 1)), g)
+
+
+@vjp("Atanh")
+def atanh(g: Value, y: Value, x: Value) -> Gradients:
+    return guarded(g / ((1 - x) * (1 + x)), g)
+
+
+@vjp("Max", "Min", broadcasts=True)
+def extreme(g: Value, y: Value, *operands: Value) -> Gradients:
+    """A tie goes to the first of the operands that tie."""
+    shares: list[Gradient] = []
+    for x in operands[:-1]:
+        is_chosen = op.equal(x, y)
+        shares.append(only_where(is_chosen, g))
+        g = op.where(is_chosen, 0, g)
+    return [*shares, g]
+
+
+@vjp("Clip", broadcasts=True)
+def clip(
+    g: Value, y: Value, x: Value, low: Value | None = None, high: Value | None = None
+) -> Gradients:
+    """An element that lies on a bound keeps its gradient."""
+    is_kept = op.equal(x, y)
+    clipped = op.where(is_kept, 0, g)
+    if low is None or high is None:
+        return only_where(is_kept, g), clipped, clipped
+    is_low = (x < low) & (low <= high)
+    return only_where(is_kept, g), only_where(is_low, g), op.where(is_low, 0, clipped)
+
+
+@vjp("Where", broadcasts=True)
+def where(g: Value, y: Value, condition: Value, a: Value, b: Value) -> Gradients:
+    return None, lambda: only_where(condition, g), lambda: op.where(condition, 0, g)

@@ -1,0 +1,114 @@
+"""Gradients of gathering and scattering. Indices may repeat, and may be negative."""
+
+from typing import Any
+
+import numpy as np
+
+from interchange import op
+from interchange.autodiff.axes import (
+    converted,
+    count_up,
+    flat,
+    product,
+    reshaped,
+    sizes_after,
+    sizes_of,
+)
+from interchange.autodiff.cotangents import zeros_like
+from interchange.autodiff.masking import nonzero, only_where
+from interchange.autodiff.registry import Gradients, vjp
+from interchange.autodiff.scattering import (
+    positions_in,
+    scatter_add,
+    scatter_along,
+    scatter_back,
+    scatter_flat,
+)
+from interchange.builder.sizes import filled, rank_of, reshape_like, shape_of, size_of
+from interchange.builder.value import Value
+
+
+@vjp("Gather")
+def gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int) -> Gradients:
+    if rank_of(indices) != 1:
+        g = reshaped(g, *sizes_of(x, 0, axis), product(sizes_of(indices)), *sizes_after(x, axis))
+    return scatter_along(g, flat(indices), axis, size_of(x, axis))
+
+
+@vjp("GatherElements")
+def gather_elements(g: Value, y: Value, x: Value, indices: Value, *, axis: int) -> Gradients:
+    return scatter_add(shape_of(x), indices, g, axis)
+
+
+@vjp("GatherND")
+def gather_nd(g: Value, y: Value, x: Value, indices: Value, *, batch_dims: int) -> Gradients:
+    return scatter_back(g, x, lambda places: op.gather_nd(places, indices, batch_dims=batch_dims))
+
+
+@vjp("ScatterElements")
+def scatter_elements(
+    g: Value, y: Value, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str
+) -> Gradients:
+    if reduction == "add":
+        return g, None, lambda: op.gather_elements(g, indices, axis=axis)
+    targets = op.gather_elements(positions_in(x), indices, axis=axis)
+    return _scatter(g, y, x, targets, updates, reduction)
+
+
+@vjp("ScatterND")
+def scatter_nd(
+    g: Value, y: Value, x: Value, indices: Value, updates: Value, *, reduction: str
+) -> Gradients:
+    if reduction == "add":
+        return g, None, lambda: op.gather_nd(g, indices)
+    return _scatter(g, y, x, op.gather_nd(positions_in(x), indices), updates, reduction)
+
+
+def _scatter(
+    g: Value, y: Value, x: Value, targets: Value, updates: Value, reduction: str
+) -> Gradients:
+    """The gradients of a scatter, given the position in `x` that each update goes to."""
+    parts = {"none": _overwritten, "mul": _multiplied}.get(reduction, _extreme)
+    of_x, of_updates = parts(flat(g), flat(y), flat(x), flat(targets), flat(updates))
+    return reshape_like(of_x, x), None, reshape_like(of_updates, updates)
+
+
+def _overwritten(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
+    # Of several updates to one place, only that which was written last has any effect.
+    numbers = count_up(size_of(at, 0))
+    last = op.scatter_elements(filled(shape_of(x), -1, np.dtype(np.int64)), at, numbers)
+    is_last = op.equal(op.gather(last, at), numbers)
+    return only_where(last < 0, g), only_where(is_last, op.gather(g, at))
+
+
+def _extreme(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
+    # Ties share the gradient evenly, as in ReduceMax.
+    kept = converted(op.equal(x, y), x.dtype)
+    chosen = converted(op.equal(updates, op.gather(y, at)), x.dtype)
+    share = g / nonzero(kept + scatter_flat(chosen, at, x))
+    return share * kept, op.gather(share, at) * chosen
+
+
+def _multiplied(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
+    ones, is_zero = filled(shape_of(x), 1, x.dtype), op.equal(updates, 0)
+    flags, zeros = converted(is_zero, x.dtype), only_where(is_zero, updates)
+    count, zero = (op.gather(scatter_flat(part, at, x), at) - part for part in (flags, zeros))
+    rest = op.where(op.equal(count, 0), 1, only_where(op.equal(count, 1), zero))
+    factors = nonzero(updates)
+    others = op.gather(g * op.scatter_elements(x, at, factors, reduction="mul"), at) / factors
+    return g * op.scatter_elements(ones, at, updates, reduction="mul"), others * rest
+
+
+@vjp("TensorScatter")
+def tensor_scatter(
+    g: Value, y: Value, cache: Value, update: Value, starts: Value | None = None, **attributes: Any
+) -> Gradients:
+    def of_update() -> Value:
+        # Position 0 collects the gradients of all that the update did not overwrite.
+        blank = filled(shape_of(cache), 0, np.dtype(np.int64))
+        sources = op.tensor_scatter(blank, positions_in(update) + 1, starts, **attributes)
+        count = op.reshape(op.size(update), [1]) + 1
+        total = scatter_add(count, flat(sources), flat(g))
+        return reshape_like(op.slice(total, [1], count), update)
+
+    return lambda: op.tensor_scatter(g, zeros_like(update), starts, **attributes), of_update

@@ -1,0 +1,78 @@
+"""Gradients of matrix products and determinants."""
+
+from interchange import op
+from interchange.autodiff.axes import product, reshaped, sizes_of, swap_last_axes
+from interchange.autodiff.cotangents import unbroadcast
+from interchange.autodiff.registry import Gradients, vjp
+from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
+from interchange.builder.value import Value
+
+
+@vjp("MatMul")
+def matmul(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    if rank_of(b) == 2:
+        # One product over all the rows, instead of one for each batch and a sum.
+        return op.matmul(g, swap_last_axes(b)), op.gemm(_rows(a), _rows(g), transA=1)
+    if (rank_of(a) or 0) > 1 and (rank_of(b) or 0) > 1:
+        return _of_matrices(g, a, b)
+    of_a, of_b = _of_matrices(*_vectors_as_matrices(g, a, b))
+    return reshape_like(of_a, a), reshape_like(of_b, b)
+
+
+def _rows(x: Value) -> Value:
+    if rank_of(x) == 2:
+        return x
+    return reshaped(x, product(sizes_of(x, 0, -1)), size_of(x, -1))
+
+
+def _of_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    of_a, of_b = op.matmul(g, swap_last_axes(b)), op.matmul(swap_last_axes(a), g)
+    return _sum_batches(of_a, a, g), _sum_batches(of_b, b, g)
+
+
+def _sum_batches(gradient: Value, x: Value, g: Value) -> Value:
+    if x.type.shape is None or g.type.shape is None:
+        return unbroadcast(gradient, x)
+    return unbroadcast(gradient, x, g.type.shape[:-2] + x.type.shape[-2:])
+
+
+def _vectors_as_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value, Value]:
+    """The operands with the axes of size 1 that MatMul gives to a vector."""
+    if rank_of(a) is not None and rank_of(b) is not None:
+        if b.ndim == 1:
+            g, b = op.unsqueeze(g, [-1]), op.unsqueeze(b, [-1])
+        return (op.unsqueeze(g, [-2]), op.unsqueeze(a, [0]), b) if a.ndim == 1 else (g, a, b)
+    ranks = [op.shape(op.shape(x)) for x in (a, b)]
+    batch = op.slice(op.shape(g), [0], op.max(*ranks, 2) - 2)
+    a = op.expand(a, [1, 1])
+    b = reshaped(b, op.slice(as_shape([*sizes_of(b), 1]), [0], op.max(ranks[1], 2)))
+    return reshaped(g, batch, size_of(a, -2), size_of(b, -1)), a, b
+
+
+@vjp("Gemm")
+def gemm(
+    g: Value,
+    y: Value,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Gradients:
+    def of_a() -> Value:
+        if transA:
+            return op.gemm(b, g, alpha=alpha, transA=transB, transB=1)
+        return op.gemm(g, b, alpha=alpha, transB=int(not transB))
+
+    def of_b() -> Value:
+        if transB:
+            return op.gemm(g, a, alpha=alpha, transA=1, transB=transA)
+        return op.gemm(a, g, alpha=alpha, transA=int(not transA))
+
+    def of_c() -> Value | None:
+        return None if c is None else unbroadcast(g if beta == 1 else g * beta, c, y.type.shape)
+
+    return of_a, of_b, of_c

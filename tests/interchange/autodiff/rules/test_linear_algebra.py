@@ -1,0 +1,24 @@
+from tests.support.gradient_cases import case, each_case, normal
+
+PRODUCTS = [
+    ((2, 3), (3, 4)),
+    ((2, 2, 3), (3, 4)),
+    ((2, 3), (2, 3, 4)),
+    ((2, 1, 2, 3), (3, 3, 4)),
+    ((3,), (3,)),
+    ((3,), (3, 4)),
+    ((3,), (2, 3, 4)),
+    ((2, 4, 3), (3,)),
+]
+CASES = [
+    *(case("MatMul", normal(*a), normal(*b, seed=1)) for a, b in PRODUCTS),
+    case("Gemm", normal(2, 3), normal(3, 4)),
+    case("Gemm", normal(3, 2), normal(3, 4), normal(4), transA=1, alpha=0.5, beta=2.0),
+    case("Gemm", normal(2, 3), normal(4, 3), normal(2, 1), transB=1),
+    case("Gemm", normal(3, 2), normal(4, 3), normal(), transA=1, transB=1),
+]
+
+
+@each_case(CASES)
+def test_gradient(case, knowledge):
+    case.check(knowledge)
