@@ -9,7 +9,7 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from executor.reference.steps import Step
-from interchange.errors import Error, ExecutionError, LimitError
+from interchange.errors import Error, ExecutionError, LimitError, listing
 from interchange.graphs import node_label
 from interchange.limits import check_tensor_size, current_limits
 from interchange.tensors import FLOAT_TYPES, Array, DType, describe_tensor, onnx_type
@@ -24,14 +24,21 @@ def check_node(
     schema: OpSchema, inputs: Sequence[object | None], attributes: Mapping[str, Any]
 ) -> None:
     """Refuses a node that lacks an input or attribute that its operator needs, or has too many."""
-    for name, attribute in schema.attributes.items():
-        if attribute.required and name not in attributes:
-            raise ValueError(f"the attribute {name!r} is required")
+    known, required = _attribute_names(schema)
+    if unknown := attributes.keys() - known:
+        raise ValueError(f"this operator has no attribute {listing(sorted(unknown))}")
+    if missing := required - attributes.keys():
+        raise ValueError(f"the attribute {min(missing)!r} is required")
     if len(inputs) > schema.max_input:
         raise ValueError(f"it has {len(inputs)} inputs, but takes at most {schema.max_input}")
     for position, formal in enumerate(_formals(schema)[: schema.min_input]):
         if formal.required and (position >= len(inputs) or inputs[position] is None):
             raise ValueError(f"the input {formal.name!r} is required")
+
+
+@cache
+def _attribute_names(schema: OpSchema) -> tuple[set[str], set[str]]:
+    return set(schema.attributes), {name for name, a in schema.attributes.items() if a.required}
 
 
 class _Formal(NamedTuple):

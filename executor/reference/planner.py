@@ -60,7 +60,7 @@ class Planner:
             raise ModelError(_unknown_operators(self.model)) from None
 
     def plan_function(self, function: ir.Function, scope: _Scope, optimize: bool) -> Program:
-        """Calls with the same arguments share a program, so nested calls are planned in linear time."""
+        """Calls with the same arguments share a program, so that nesting does not multiply work."""
         arguments = frozenset((name, id(attr)) for name, attr in scope.arguments.items())
         key = (function.identifier(), frozenset(scope.opsets.items()), arguments, optimize)
         if key not in self._functions:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.correlation import correlate
 from executor.reference.kernels.sliding import (
     Ints,
     Track,
@@ -36,14 +37,7 @@ def conv(
 ) -> Array:
     check_filters(x, w, kernel_shape, group, channels=w.shape[1] * group)
     window = place_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    y = allocate((len(x), len(w), *window.counts), x.dtype)
-    patches = window.patches(window.pad(x))
-    depth, places = prod(w.shape[1:]), prod(window.counts)
-    np.matmul(
-        w.reshape(group, len(w) // group, depth),
-        patches.reshape(len(x), group, depth, places),
-        out=y.reshape(len(x), group, len(w) // group, places),
-    )
+    y = correlate(x, w, group, window)
     if b is not None:
         y += per_channel(b, y)
     return y

@@ -139,7 +139,7 @@ def _normalize_batch(
     dtype = _working_type(x)
     data = (x[:, None] if x.ndim == 1 else x).astype(dtype, copy=False)
     stored = parameters[2].dtype
-    scale, bias, mean, variance = (value.astype(dtype) for value in parameters)
+    scale, bias, mean, variance = (per_channel(v, data).ravel().astype(dtype) for v in parameters)
     statistics: list[Array] = []
     if training:
         axes = (0, *range(2, data.ndim))

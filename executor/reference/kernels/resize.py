@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from math import ceil, floor
 
 import numpy as np
@@ -154,12 +155,14 @@ def _changes(
 def _from_scales(old: list[int], scales: Array) -> tuple[list[int], list[Fraction]]:
     if not (np.isfinite(scales) & (scales > 0)).all():
         raise ValueError(f"scales must be positive, not {scales.tolist()}")
-    factors = list(map(_intended_scale, scales.astype(np.float32)))
-    return [floor(size * factor) for size, factor in zip(old, factors, strict=True)], factors
+    narrow = scales.astype(np.float32)
+    # The product is rounded to float32 as in other runtimes, so that 10 times 0.7 is 7 and not 6.
+    products = [n * (s if n * s < 2**24 else float(s)) for n, s in zip(old, narrow, strict=True)]
+    return list(map(floor, products)), list(map(_intended_scale, narrow))
 
 
 def _intended_scale(scale: np.float32) -> Fraction:
-    """The simple fraction that a scale was rounded from, so that 10 times 0.7 is 7 and not 6."""
+    """The simple fraction that a scale was rounded from, so that 3 over 0.6 is 5 and not 4.99."""
     exact = Fraction(float(scale))
     simple = exact.limit_denominator(1000)
     return simple if np.float32(float(simple)) == scale else exact
@@ -210,11 +213,10 @@ def _interpolate(x: Array, axis: int, indices: Array, weights: Array) -> Array:
 @kernel("Resize", since=10)
 @kernel("Upsample", since=7)
 def upsample(x: Array, scales: Array, *, mode: str) -> Array:
-    # These versions do not say where a sample lies. Runtimes agree on the asymmetric rule.
-    return resize(
-        x,
-        scales=scales,
-        mode="linear" if mode == "bilinear" else mode,
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+    # These versions do not say where a sample lies. Runtimes agree on the asymmetric rule, and
+    # take the nearest element from above when they shrink an axis, but from below otherwise.
+    asymmetric = partial(resize, coordinate_transformation_mode="asymmetric")
+    if mode != "nearest":
+        return asymmetric(x, scales=scales, mode="linear" if mode == "bilinear" else mode)
+    shrunk = asymmetric(x, scales=np.minimum(scales, 1), nearest_mode="ceil")
+    return asymmetric(shrunk, scales=np.maximum(scales, 1), nearest_mode="floor")

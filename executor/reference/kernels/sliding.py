@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
+from math import prod
 from typing import Any, TypeAlias
 
 from numpy.lib.stride_tricks import as_strided
@@ -55,6 +56,15 @@ class Window:
     @cached_property
     def counts(self) -> Ints:
         return tuple(track.count for track in self.tracks)
+
+    @cached_property
+    def places(self) -> int:
+        return prod(self.counts)
+
+    @cached_property
+    def is_pointwise(self) -> bool:
+        """Whether each element of the padded tensor is a patch of its own."""
+        return all(track.kernel == track.stride == 1 for track in self.tracks)
 
     @cached_property
     def padded_sizes(self) -> Ints:

@@ -7,18 +7,19 @@ alone decide what is an error, and how it is worded.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from math import sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from executor.reference.kernels.activation import gelu
+from executor.reference.kernels.activation import gelu, log_softmax
 from executor.reference.kernels.convolution import conv
 from executor.reference.kernels.normalization import standardize
-from executor.reference.optimizer.matching import Flow, Match, Pattern
+from executor.reference.optimizer.matching import FULL_FLOATS, Flow, Match, Pattern
 from executor.reference.program import Program, RunState
 from executor.reference.steps import DISCARD, Step
-from interchange.tensors import Array
+from interchange.tensors import FLOAT_TYPES, Array
 
 Fused: TypeAlias = Callable[[Array], Array]
 # From the matched steps and the constants that the pattern names, or None to decline.
@@ -81,14 +82,34 @@ def _standardization_patterns() -> Iterator[tuple[Any, ...]]:
 @_rule(*_standardization_patterns())
 def _standardization(steps: list[Step], constants: dict[str, Array]) -> Fused | None:
     """The core of a layer normalisation. Its scale and bias are then applied in place."""
-    for means in (step.attributes for step in steps if step.kind == "ReduceMean"):
-        axes = constants.get("axes", means.get("axes"))
-        if not means["keepdims"] or not np.array_equal(axes, [-1]):
-            return None
-    if constants["epsilon"].size != 1:
+    if _reduced_axis(steps, constants) != -1 or constants["epsilon"].size != 1:
         return None
     epsilon = constants["epsilon"].item()
     return lambda x: standardize(x, x.ndim - 1, epsilon)[0]
+
+
+def _log_softmax_patterns() -> Iterator[tuple[Any, ...]]:
+    for axes in ((), ("axes",)):
+        shifted = ("Sub", "x", ("ReduceMax", "x", *axes))
+        yield "Sub", shifted, ("Log", ("ReduceSum", ("Exp", shifted), "axes"))
+
+
+@_rule(*_log_softmax_patterns())
+def _log_softmax(steps: list[Step], constants: dict[str, Array]) -> Fused | None:
+    """Step by step, the logarithm of a probability close to 1 loses all its digits."""
+    axis = _reduced_axis(steps, constants)
+    return None if axis is None else partial(log_softmax, axis=axis)
+
+
+def _reduced_axis(steps: list[Step], constants: dict[str, Array]) -> int | None:
+    """The one axis that all the reductions among the steps reduce and keep, if there is one."""
+    found = set()
+    for step in steps:
+        if step.kind.startswith("Reduce"):
+            axes = constants["axes"] if len(step.sources) > 1 else step.attributes.get("axes")
+            is_single = step.attributes["keepdims"] and np.shape(axes) == (1,)
+            found.add(int(axes[0]) if is_single else None)
+    return found.pop() if len(found) == 1 else None
 
 
 def fuse(flow: Flow) -> list[Step]:
@@ -113,24 +134,22 @@ def _fusions(flow: Flow, last: Step) -> Iterator[tuple[frozenset[int], Step]]:
 def _fused_step(flow: Flow, match: Match, rule: Rule) -> Step | None:
     parts = [flow.steps[at] for at in sorted(match.positions)]
     source = match.names["x"]
-    named = {name: flow.constants.get(slot) for name, slot in match.names.items() if name != "x"}
+    named: dict[str, Any] = {n: flow.constants.get(s) for n, s in match.names.items() if n != "x"}
     if not all(isinstance(value, np.ndarray) for value in named.values()):
         return None
-    floats = [flow.float_constant(slot) for part in parts for slot in part.sources]
-    dtypes = {value.dtype for value in floats if value is not None}
-    dtypes.update(value.dtype for name, value in named.items() if name != "axes")
-    if len(dtypes) != 1 or all(value is None for value in floats):
+    constants = [flow.constants.get(slot) for part in parts for slot in part.sources]
+    operands = [c for c in constants if isinstance(c, np.ndarray) and c is not named.get("axes")]
+    dtypes = {value.dtype for value in operands}
+    if len(dtypes) > 1 or not dtypes <= FULL_FLOATS or not (fused := rule(parts, named)):
         return None
-    if (fused := rule(parts, named)) is None:
-        return None
-    (dtype,) = dtypes
+    accepted = dtypes or FLOAT_TYPES
     # A constant of higher rank would broadcast the result to another shape.
-    rank = max(1, *(value.ndim for value in floats if value is not None))
+    rank = max([1, *(value.ndim for value in operands)])
     original = _as_program(parts, flow, source)
 
     def compute(x: Any) -> Any:
         try:
-            if x.dtype == dtype and x.ndim >= rank:
+            if x.dtype in accepted and x.ndim >= rank:
                 return fused(x)
         except Exception:
             pass  # The original steps fail too, and name the node.

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from executor.reference.steps import Step
-from interchange.tensors import Array
 
 Pattern: TypeAlias = "tuple[Any, ...] | str | float"
 
@@ -22,7 +21,7 @@ FULL_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 
 @dataclass(frozen=True)
 class Match:
-    """The steps that a pattern covers, by their positions, and the slots that its names stand for."""
+    """The positions of the steps that a pattern covers, and the slots that its names stand for."""
 
     positions: frozenset[int] = frozenset()
     names: Mapping[str, int] = field(default_factory=dict)
@@ -43,10 +42,6 @@ class Flow:
             for slot in step.sources:
                 self.readers[slot].append(at)
 
-    def float_constant(self, slot: int) -> Array | None:
-        value = self.constants.get(slot)
-        return value if isinstance(value, np.ndarray) and value.dtype in FULL_FLOATS else None
-
     def is_closed(self, positions: Collection[int]) -> bool:
         """Whether nothing else needs what these steps compute, but for the last one's result."""
         inner = (slot for at in sorted(positions)[:-1] for slot in self.steps[at].targets)
@@ -61,8 +56,7 @@ class Flow:
             if match.names.get(pattern, slot) == slot:
                 yield Match(match.positions, {**match.names, pattern: slot})
         elif isinstance(pattern, float):
-            value = self.float_constant(slot)
-            if value is not None and value.size == 1 and value == value.dtype.type(pattern):
+            if _is_number(self.constants.get(slot), pattern):
                 yield match
         elif (at := self.writer.get(slot)) is not None:
             step, (kind, *inputs) = self.steps[at], pattern
@@ -80,3 +74,8 @@ class Flow:
             return
         for partial in self.matches(patterns[0], slots[0], match):
             yield from self._all_match(patterns[1:], slots[1:], partial)
+
+
+def _is_number(value: Any, number: float) -> bool:
+    is_scalar = isinstance(value, np.ndarray) and value.size == 1 and value.dtype in FULL_FLOATS
+    return is_scalar and bool(value == value.dtype.type(number))
