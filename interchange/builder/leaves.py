@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from interchange.builder.expression import Origin, Term, current_prefix
 from interchange.builder.known_values import MOST_KNOWN
 from interchange.builder.types import Type, is_anonymous
-from interchange.builder.value import Operand, Value
+from interchange.builder.value import NamedSize, Operand, Value
 from interchange.errors import BuildError
 from interchange.graphs import Dim
 from interchange.tensors import Array, DType, onnx_type, to_array
@@ -50,7 +50,9 @@ def constant(array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
 
 def as_value(operand: Operand, dtype: DTypeLike | None = None) -> Value:
     """A value as it is, or a number or array as a constant, of `dtype` if that is given."""
-    return operand if isinstance(operand, Value) else constant(operand, dtype)
+    if isinstance(operand, Value):
+        return operand
+    return as_value(operand.value) if isinstance(operand, NamedSize) else constant(operand, dtype)
 
 
 def stored_tensor(tensor: ir.TensorProtocol, origin: Origin, name: str | None) -> Value:
@@ -105,7 +107,7 @@ def _snapshot(data: Any, dtype: DType | None) -> Array:
 
 def _checked_size(size: Any, name: str) -> Dim:
     if size is None or isinstance(size, str):
-        return None if not size or is_anonymous(size) else size
+        return None if not size or is_anonymous(size) else str(size)
     if isinstance(size, int | np.integer) and size >= 0:
         return int(size)
     raise BuildError(f"A dimension of {name!r} must be a size, a name or None, not {size!r}.")

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from interchange.builder import marks
 from interchange.builder.attributes import encoded
 from interchange.builder.bodies import check_visible
 from interchange.builder.expression import Body, Call, Origin, Scope, Term, ancestors
 from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK, as_value
 from interchange.builder.naming import Names, snake_case
-from interchange.builder.targets import check_opset, ir_version, spell
+from interchange.builder.targets import OLDEST_OPSET, OpsetError, check_opset, ir_version, spell
 from interchange.builder.value import Operand
 from interchange.errors import BuildError
 from interchange.graphs import find_schema
@@ -45,6 +46,18 @@ def lower(outputs: Mapping[str, Term], opset: int, inputs: Sequence[Term] = ()) 
     check_visible(outputs.values())
     graph = _Lowering(outputs, inputs, opset).main_graph()
     return ir.Model(graph, ir_version=ir_version(opset), producer_name="onnxloom")
+
+
+def lower_for_any_opset(outputs: Mapping[str, Term], inputs: Sequence[Term] = ()) -> ir.Model:
+    """The model for some terms, in the oldest opset that can express them."""
+    opset = OLDEST_OPSET
+    while True:
+        try:
+            return lower(outputs, opset, inputs)
+        except OpsetError as error:
+            if error.needed <= opset:
+                raise
+            opset = error.needed
 
 
 class _Lowering:
@@ -159,8 +172,25 @@ class _Lowering:
         nodes: list[ir.Node] = []
         literals: dict[Any, ir.Value] = {}
         for call in self._calls[scope]:
-            nodes.append(self._node(call, nodes, literals))
+            if call.domain == marks.DOMAIN:
+                nodes.extend(self._marked_nodes(call, nodes, literals))
+            else:
+                nodes.append(self._node(call, nodes, literals))
         return nodes, literals
+
+    def _marked_nodes(
+        self, call: Call, nodes: list[ir.Node], literals: dict[Any, ir.Value]
+    ) -> list[ir.Node]:
+        wanted = call.prefix + snake_case(call.op_type)
+        names = [self._call_names.get(call) or self._node_names.unique(wanted)]
+        names += [self._node_names.unique(wanted) for _ in call.outputs[1:]]
+        inputs = [self._value(term, nodes, literals) for term in call.inputs if term]
+        outputs = [self._output(term, name) for term, name in zip(call.outputs, names, strict=True)]
+        notes = marks.encode(call, *([v.name or "" for v in side] for side in (inputs, outputs)))
+        return [
+            ir.Node("", "Identity", [x], outputs=[y], name=name, doc_string=note)
+            for x, y, name, note in zip(inputs, outputs, names, notes, strict=False)
+        ]
 
     def _node(self, call: Call, nodes: list[ir.Node], literals: dict[Any, ir.Value]) -> ir.Node:
         node = spell(call, self._opsets[""])

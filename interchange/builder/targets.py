@@ -27,6 +27,14 @@ class Spelling(NamedTuple):
     doc_string: str | None = None
 
 
+class OpsetError(BuildError):
+    """A call cannot be written for the target opset."""
+
+    def __init__(self, message: str, needed: int) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
 def check_opset(opset: int) -> None:
     if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= NEWEST_OPSET:
         raise BuildError(f"The opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}.")
@@ -45,9 +53,10 @@ def spell(call: Call, opset: int) -> Spelling:
     later = (n for n in range(opset, NEWEST_OPSET + 1) if _fits(_adapted(call, n), n))
     needed = next(later, NEWEST_OPSET)
     given = ", ".join([*(str(term.type) for term in call.inputs if term), *call.attributes])
-    raise BuildError(
+    raise OpsetError(
         f"{call.label}: {call.op_type}({given}) needs opset {needed}, but the target is {opset}. "
-        f"Build with opset={needed}."
+        f"Build with opset={needed}.",
+        needed,
     )
 
 

@@ -1,0 +1,90 @@
+"""New tensors, whose sizes may be values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from interchange import op
+from interchange.builder.leaves import as_dtype, as_value
+from interchange.builder.sizes import as_shape, filled, shape_of
+from interchange.builder.value import NamedSize, Operand, Value
+from interchange.errors import BuildError
+from interchange.ops.arguments import SizeLike, Sizes, as_size, sizes_from, spread
+from interchange.ops.promotion import carried, promote, result_type, to, to_carrier
+
+
+def shape_from(function: str, sizes: Sequence[Any], size: Sizes = None) -> Value:
+    """The shape of a new tensor, as an int64 vector."""
+    listed = sizes_from(spread(function, sizes, size=size))
+    if any(isinstance(each, int) and each < 0 for each in listed):
+        raise BuildError(f"{function} cannot make a tensor with a negative size: {listed}.")
+    return as_shape(listed)
+
+
+def full(size: Sizes, fill_value: Operand, *, dtype: DTypeLike | None = None) -> Value:
+    """A tensor with one value everywhere."""
+    of = result_type(fill_value) if dtype is None else as_dtype(dtype)
+    shape = shape_from("full", [size])
+    if isinstance(fill_value, int | float):
+        return filled(shape, fill_value, of)
+    return op.expand(*promote(fill_value, dtype=of), shape)
+
+
+def zeros(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike = "float32") -> Value:
+    """A tensor of zeros."""
+    return full(shape_from("zeros", sizes, size), 0, dtype=dtype)
+
+
+def ones(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike = "float32") -> Value:
+    """A tensor of ones."""
+    return full(shape_from("ones", sizes, size), 1, dtype=dtype)
+
+
+def full_like(input: Operand, fill_value: Operand, *, dtype: DTypeLike | None = None) -> Value:
+    """A tensor like `input`, with one value everywhere."""
+    x = as_value(input)
+    return full(shape_of(x), fill_value, dtype=x.dtype if dtype is None else dtype)
+
+
+def zeros_like(input: Operand, *, dtype: DTypeLike | None = None) -> Value:
+    """A tensor like `input`, of zeros."""
+    return full_like(input, 0, dtype=dtype)
+
+
+def ones_like(input: Operand, *, dtype: DTypeLike | None = None) -> Value:
+    """A tensor like `input`, of ones."""
+    return full_like(input, 1, dtype=dtype)
+
+
+def arange(
+    start: float | SizeLike,
+    end: float | SizeLike = None,
+    step: float | Value = 1,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Value:
+    """The numbers from `start` up to but without `end`, or from 0 if only one bound is given."""
+    given: list[Any] = [0, start, step] if end is None else [start, end, step]
+    bounds = [as_size(x) if x is None or isinstance(x, NamedSize | str) else x for x in given]
+    if not isinstance(step, Value) and step == 0:
+        raise BuildError("The step of arange cannot be 0.")
+    of = result_type(*bounds) if dtype is None else as_dtype(dtype)
+    counted = of if of.kind == "f" and of.itemsize > 2 else result_type(*bounds)
+    return to(op.range(*map(to_carrier, promote(*bounds, dtype=counted))), of)
+
+
+def eye(n: SizeLike, m: SizeLike = None, *, dtype: DTypeLike = "float32") -> Value:
+    """The identity matrix, with `n` rows and `m` columns."""
+    rows = arange(as_size(n))
+    return to(op.unsqueeze(rows, [1]) == (rows if m is None else arange(as_size(m))), dtype)
+
+
+def tril(input: Operand, diagonal: int = 0) -> Value:
+    """Each matrix with zeros above its `diagonal`."""
+    return carried(lambda x: op.trilu(x, diagonal or None, upper=0), as_value(input))
+
+
+def triu(input: Operand, diagonal: int = 0) -> Value:
+    """Each matrix with zeros below its `diagonal`."""
+    return carried(lambda x: op.trilu(x, diagonal or None, upper=1), as_value(input))

@@ -1,0 +1,51 @@
+"""Checks an einsum equation against its operands: ONNX's inference does not compare their sizes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from interchange.builder.shape_rules import broadcast_shape
+from interchange.builder.types import Shape, Type
+from interchange.errors import BuildError
+
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+
+
+def checked_equation(equation: str, types: Sequence[Type]) -> tuple[str, Shape | None]:
+    """The equation with its output written out, and the shape of that output."""
+
+    def refuse(problem: str) -> BuildError:
+        return BuildError(f"einsum({equation!r}, {', '.join(map(str, types))}): {problem}.")
+
+    left, arrow, output = "".join(str(equation).split()).partition("->")
+    terms = left.split(",")
+    if not all(map(_TERM.fullmatch, [*terms, output])):
+        raise refuse("a term must hold only letters and at most one '...'")
+    if len(terms) != len(types):
+        raise refuse(f"the equation has {len(terms)} terms for {len(types)} operands")
+    counts = Counter(filter(str.isalpha, left))
+    if not arrow:
+        output = "..." * ("..." in left) + "".join(sorted(k for k in counts if counts[k] == 1))
+    for letter in filter(str.isalpha, output):
+        if letter not in counts or output.count(letter) > 1:
+            raise refuse(f"the output's {letter!r} must be in an input, and appear once")
+    if any(of.shape is None for of in types):
+        return f"{left}->{output}", None
+
+    sizes: dict[str, Shape] = {}
+    spelt = []
+    spare = [c for c in "zyxwvutsrqponmlkjihgfedcbaZYXWVUTSRQPONMLKJIHGFEDCBA" if c not in counts]
+    for term, of in zip(terms, types, strict=True):
+        shape = of.shape or ()
+        hidden = len(shape) - len(term.replace("...", ""))
+        if hidden < 0 or (hidden and "..." not in term):
+            raise refuse(f"{term!r} does not match the rank of {of}")
+        # Runtimes want every '...' to stand for as many dimensions, so letters replace it.
+        spelt.append(term.replace("...", "".join(spare[:hidden][::-1])))
+        for letter, size in zip(spelt[-1], shape, strict=True):
+            (seen,) = sizes.get(letter, (1,))
+            if isinstance(seen, int) and isinstance(size, int) and len({seen, size} - {1}) > 1:
+                raise refuse(f"one dimension is both {seen} and {size}")
+            sizes[letter] = broadcast_shape((seen,), (size,))
+    output = output.replace("...", "".join(c for c in spare[::-1] if c in sizes))
+    return f"{','.join(spelt)}->{output}", tuple(sizes[letter][0] for letter in output)

@@ -1,0 +1,210 @@
+"""Reductions. `dim` is an int, a list, or None for all dimensions."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from numpy.typing import DTypeLike
+
+from interchange import op
+from interchange.builder.leaves import as_value
+from interchange.builder.sizes import rank_of
+from interchange.builder.value import Operand, Value
+from interchange.errors import BuildError
+from interchange.ops.arguments import Dims, axes_of, axis_of, one_of
+from interchange.ops.elementwise import root_of_sum
+from interchange.ops.promotion import BOOL, INT64, carried, to, to_carrier, widened
+from interchange.ops.shape import numel, product, size
+
+Operator = Callable[..., Value]
+
+
+def _axes(x: Value, dim: Dims) -> list[int] | None:
+    """The axes to reduce, or None for all. As in PyTorch, an empty list means all."""
+    axes = None if dim is None else axes_of(x, dim)
+    return axes if axes and rank_of(x) != 0 else None
+
+
+def _reduce(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
+    return carried(partial(operator, axes=_axes(x, dim), keepdims=int(keepdim)), x)
+
+
+def _accumulated(input: Operand, dtype: DTypeLike | None) -> Value:
+    x = as_value(input)
+    return to(x, dtype if dtype is not None else x.dtype if x.type.is_float else INT64)
+
+
+def _only_floats(function: str, input: Operand) -> Value:
+    x = as_value(input)
+    if not x.type.is_float:
+        raise BuildError(f"{function} needs floats, not {x.type}. Convert it with `.float()`.")
+    return x
+
+
+def sum(
+    input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Value:
+    """The sum. That of bools or integers is int64."""
+    return _reduce(op.reduce_sum, _accumulated(input, dtype), dim, keepdim)
+
+
+def prod(
+    input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Value:
+    """The product. That of bools or integers is int64."""
+    return _reduce(op.reduce_prod, _accumulated(input, dtype), dim, keepdim)
+
+
+def mean(
+    input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike | None = None
+) -> Value:
+    """The arithmetic mean."""
+    x = _only_floats("mean", input if dtype is None else to(input, dtype))
+    return _reduce(op.reduce_mean, x, dim, keepdim)
+
+
+def amax(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The largest element. Ties share the gradient evenly."""
+    return _reduce(op.reduce_max, as_value(input), dim, keepdim)
+
+
+def amin(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The smallest element. Ties share the gradient evenly."""
+    return _reduce(op.reduce_min, as_value(input), dim, keepdim)
+
+
+def logsumexp(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """`log(sum(exp(input)))`, without overflow."""
+    (x,), dtype = widened(input)
+    return to(_reduce(op.reduce_log_sum_exp, x, dim, keepdim), dtype)
+
+
+def norm(
+    input: Operand,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Value:
+    """The vector norm of order `p` over `dim`; "fro" is 2. Its gradient at 0 is 0."""
+    (x,), result = widened(_only_floats("norm", input if dtype is None else to(input, dtype)))
+    order = 2 if p in ("fro", None) else p
+    if not isinstance(order, int | float):
+        raise BuildError(f"The order of a norm must be a number or 'fro', not {p!r}.")
+    if math.isinf(order):
+        return to((amax if order > 0 else amin)(op.abs(x), dim, keepdim), result)
+    if order in (0, 1):
+        return to(sum(op.abs(x) if order else to(x != 0, x.dtype), dim, keepdim), result)
+    if order == 2:
+        powers = x * x
+    else:
+        is_zero = x == 0
+        safe = op.pow(op.where(is_zero, 1, op.abs(x)), float(order))
+        powers = op.where(is_zero, 0 if order > 0 else math.inf, safe)
+    return to(root_of_sum(sum(powers, dim, keepdim), order), result)
+
+
+def var(
+    input: Operand,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Value:
+    """The variance, divided by the count less `correction`, which is 1 by default."""
+    (x,), dtype = widened(_only_floats("var", input))
+    if isinstance(dim, bool):  # PyTorch's older `var(input, unbiased)`.
+        dim, unbiased = None, dim
+    lost = one_of("var", unbiased=unbiased, correction=correction)
+    lost = 1.0 if lost is None else float(lost)
+    axes = _axes(x, dim)
+    count = numel(x) if axes is None else product([size(x, axis) for axis in axes])
+    deviations = x - mean(x, dim, keepdim=True)
+    freedom = (
+        max(count - lost, 0.0) if isinstance(count, int) else op.max(to(count, x.dtype) - lost, 0)
+    )
+    return to(sum(deviations * deviations, dim, keepdim) / freedom, dtype)
+
+
+def std(
+    input: Operand,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Value:
+    """The square root of `var`. Its gradient at 0 is 0."""
+    (x,), dtype = widened(_only_floats("std", input))
+    return to(root_of_sum(var(x, dim, unbiased, keepdim, correction=correction), 2), dtype)
+
+
+def count_nonzero(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The number of elements that are not zero."""
+    return sum(to(input, BOOL), dim, keepdim)
+
+
+def any(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Whether some element is not zero."""
+    if isinstance(dim, Sequence) and not dim:
+        return to(input, BOOL)
+    return count_nonzero(input, dim, keepdim) > 0
+
+
+def all(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Whether no element is zero."""
+    return ~any(~to(input, BOOL), dim, keepdim)
+
+
+def argmax(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The index of the first largest element. Several dimensions count as flattened."""
+    return _position(op.arg_max, to_carrier(as_value(input)), dim, keepdim)
+
+
+def argmin(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
+    """The index of the first smallest element. Several dimensions count as flattened."""
+    return _position(op.arg_min, to_carrier(as_value(input)), dim, keepdim)
+
+
+def _position(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
+    axes = _axes(x, dim)
+    if axes is None:
+        index = operator(op.reshape(x, [-1]), axis=0, keepdims=0)
+        return op.reshape(index, [1] * x.ndim) if keepdim and x.ndim else index
+    if len(axes) == 1:
+        return operator(x, axis=axes[0], keepdims=int(keepdim))
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    merged = x.permute(*kept, *sorted(axes)).flatten(len(kept))
+    index = operator(merged, axis=len(kept), keepdims=0)
+    return op.unsqueeze(index, sorted(axes)) if keepdim else index
+
+
+def cumsum(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value:
+    """The running sum along `dim`. That of bools or integers is int64."""
+    x = _accumulated(input, dtype)
+    axis = axis_of(x, dim)
+    return x if rank_of(x) == 0 else carried(lambda wide: op.cum_sum(wide, axis), x)
+
+
+def _with_axis(function: Operator, name: str) -> Operator:
+    def reduce(input: Operand, axis: Dims = None, keepdims: bool = False) -> Value:
+        x = as_value(input)
+        if isinstance(axis, Sequence) and not axis:  # As in NumPy, this reduces nothing.
+            return function(op.unsqueeze(x, [0]), 0)
+        return function(x, axis, keepdims)
+
+    reduce.__name__ = reduce.__qualname__ = name
+    reduce.__doc__ = f"`{function.__name__}` with `axis` and `keepdims`, as in NumPy."
+    return reduce
+
+
+reduce_all = _with_axis(all, "reduce_all")
+reduce_any = _with_axis(any, "reduce_any")
+reduce_logsumexp = _with_axis(logsumexp, "reduce_logsumexp")
+reduce_max = _with_axis(amax, "reduce_max")
+reduce_mean = _with_axis(mean, "reduce_mean")
+reduce_min = _with_axis(amin, "reduce_min")
+reduce_prod = _with_axis(prod, "reduce_prod")
+reduce_sum = _with_axis(sum, "reduce_sum")
