@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from executor.reference.kernels.reduction import reduce_sum
 from executor.reference.numerics import checked_axis, computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array
@@ -131,7 +132,11 @@ def leaky_relu(x: Array, *, alpha: float) -> Array:
 
 @kernel("PRelu")
 def prelu(x: Array, slope: Array) -> Array:
-    return np.where(x < 0, x * np.broadcast_to(slope, x.shape), x)
+    spread = np.broadcast_to(slope, x.shape)
+    if not np.isfinite(slope).all():
+        return np.where(x < 0, x * spread, x)
+    # Arithmetic is several times faster than a choice that the processor cannot predict.
+    return np.asarray(relu(x) + np.minimum(x, 0) * spread, x.dtype)
 
 
 @kernel("ThresholdedRelu")
@@ -143,7 +148,7 @@ def thresholded_relu(x: Array, *, alpha: float) -> Array:
 @kernel("Elu")
 @computes_wide
 def elu(x: Array, *, alpha: float) -> Array:
-    return np.where(x < 0, alpha * np.expm1(x), x)
+    return np.asarray(relu(x) + alpha * np.expm1(np.minimum(x, 0)))
 
 
 @kernel("Selu")
@@ -155,7 +160,7 @@ def selu(x: Array, *, alpha: float, gamma: float) -> Array:
 @kernel("Celu")
 @computes_wide
 def celu(x: Array, *, alpha: float) -> Array:
-    return np.where(x < 0, alpha * np.expm1(x / alpha), x)
+    return np.asarray(relu(x) + np.minimum(alpha * np.expm1(x / alpha), 0))
 
 
 @kernel("HardSigmoid")
@@ -199,20 +204,37 @@ def shrink(x: Array, *, bias: float, lambd: float) -> Array:
 
 
 @kernel("Softmax", since=13)
-@computes_wide
 def softmax(x: Array, *, axis: int = -1) -> Array:
     axis = checked_axis(axis, x.ndim)
+    return _half_softmax(x, axis) if x.dtype == np.float16 else _blocked_softmax(x, axis=axis)
+
+
+def _half_softmax(x: Array, axis: int) -> Array:
+    """Rounds the exponentials and their total to float16, as the operator's function body does."""
+    wide = x.astype(np.float32)
+    terms = np.exp(wide - wide.max(axis, keepdims=True, initial=-np.inf)).astype(x.dtype)
+    total = terms.sum(axis, np.float32, keepdims=True)
+    rounded = total.astype(x.dtype)
+    return np.asarray(terms / np.where(np.isinf(rounded), total, rounded), x.dtype)
+
+
+@computes_wide
+def _blocked_softmax(x: Array, *, axis: int) -> Array:
     result = np.empty(x.shape, x.dtype)
     if not x.size:
         return result
-    shape = (-1, x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    shape = (-1, *x.shape[axis:])
     source, target = x.reshape(shape), result.reshape(shape)
-    count = max(1, 2 * _BLOCK // (shape[1] * shape[2]))
+    count = max(1, 2 * _BLOCK // source[0].size)
     for start in range(0, len(source), count):
         block, out = source[start : start + count], target[start : start + count]
-        np.subtract(block, np.maximum.reduce(block, 1, None, None, True), out)
-        np.exp(out, out)
-        out /= np.add.reduce(out, 1, None, None, True)
+        # Subtracting each peak costs as much as the exponentials, and is needed only if they
+        # overflow or come close to underflow.
+        totals = reduce_sum(np.exp(block, out), (1,), True)
+        if not 1e-3 < totals.min() <= totals.max() < np.inf:
+            np.subtract(block, block.max(1, keepdims=True), out)
+            totals = reduce_sum(np.exp(out, out), (1,), True)
+        out /= totals
     return result
 
 
@@ -221,7 +243,11 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     axis = checked_axis(axis, x.ndim)
     shifted: Array = x - x.max(axis, keepdims=True, initial=-np.inf)
-    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    # The peak's own term, 1, is left to log1p: in the sum it would swallow a tiny remainder.
+    peaks, terms = shifted == 0, np.exp(shifted)
+    terms -= peaks
+    further_peaks = peaks.sum(axis, x.dtype, keepdims=True) - 1
+    shifted -= np.log1p(terms.sum(axis, keepdims=True) + further_peaks)
     return shifted
 
 

@@ -172,7 +172,7 @@ def _unscanned(body: Body, first: int, probe: Sequence[Any]) -> list[Array]:
     outputs = body.graph.outputs[first:]
     if not all(map(_is_fully_declared, outputs)):
         with suppress(ExecutionError):
-            return [np.empty((0, *x.shape), x.dtype) for x in body(*probe)[first:]]
+            return [np.empty((0, *x.shape), x.dtype) for x in body.probe(*probe)[first:]]
     return list(map(_declared_empty, outputs))
 
 

@@ -1,5 +1,6 @@
 """Conversions between element types."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -13,7 +14,9 @@ _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 
 @kernel("Cast", prepares=True)
-def _prepare_cast(x: Array | None, *, to: int, saturate: int | None, round_mode: str | None) -> Any:
+def _prepare_cast(
+    x: Array | None, *, to: int, saturate: int | None, round_mode: str | None
+) -> Callable[[Array], Array]:
     dtype, saturates, rounding = numpy_type(to), saturate != 0, round_mode or "up"
     return lambda x: convert(x, dtype, saturates, rounding)
 
@@ -35,10 +38,8 @@ def convert(x: Array, dtype: DType, saturate: bool = True, round_mode: str = "up
         x = _from_text(x, dtype)
     elif x.dtype not in _NATIVE and x.dtype.kind != "c":
         x = x.astype(np.int8 if is_integer_type(x.dtype) else np.float32)
-    if dtype in _NATIVE or dtype.kind == "c":
+    if dtype in _NATIVE or dtype.kind == "c" or is_integer_type(dtype):
         return x.astype(dtype)
-    if is_integer_type(dtype):
-        return x.astype(np.int64).astype(dtype)
     if dtype == _E8M0:
         return _to_power_of_two(x.astype(np.float64), saturate, round_mode)
     x = _to_float32_without_ties(x)

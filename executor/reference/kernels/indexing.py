@@ -108,7 +108,7 @@ def scatter_elements(
         result = data.copy()
         result.reshape(-1)[offsets] = updates.ravel()
         return result
-    return _reduce_into(data, offsets, updates.ravel(), reduction)
+    return _reduce_into(data, offsets, updates.ravel(), reduction=reduction)
 
 
 @kernel("ScatterND")
@@ -124,11 +124,11 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str | 
         table[rows] = updates.reshape(rows.size, width)
         return result
     offsets = rows[:, None] * width + np.arange(width)
-    return _reduce_into(data, offsets.ravel(), updates.ravel(), reduction)
+    return _reduce_into(data, offsets.ravel(), updates.ravel(), reduction=reduction)
 
 
 @computes_wide
-def _reduce_into(data: Array, offsets: Array, updates: Array, reduction: str | None) -> Array:
+def _reduce_into(data: Array, offsets: Array, updates: Array, *, reduction: str | None) -> Array:
     """Combines updates with a copy of the data. `ufunc.at` is fast only on flat arrays."""
     if reduction == "mean":
         return _average_into(data, offsets, updates)

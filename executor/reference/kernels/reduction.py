@@ -17,6 +17,8 @@ Reduction: TypeAlias = Callable[[Array, Axes, bool], Array]
 
 # Up to this many float32 terms may be added one after another; more need a wider total.
 _LONGEST_NARROW_SUM = 4096
+# BLAS adds many short rows several times faster than NumPy, whose long sums are more accurate.
+_LONGEST_BLAS_ROW = 1024
 
 
 def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
@@ -47,8 +49,14 @@ def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
 
 @_reduction("ReduceSum")
 def reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
-    wide = x.size > _LONGEST_NARROW_SUM and x.dtype == np.float32 and _adds_a_long_run(x, axes)
-    total: Array = np.add.reduce(x, axes, np.float64 if wide else None, None, keepdims)
+    accumulator = None
+    if x.size > _LONGEST_NARROW_SUM and x.dtype == np.float32:
+        if axes == (x.ndim - 1,) and x.shape[-1] <= _LONGEST_BLAS_ROW and x.flags.c_contiguous:
+            sums: Array = x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)
+            return sums.reshape(x.shape[:-1] + (1,) * keepdims)
+        if _adds_a_long_run(x, axes):
+            accumulator = np.float64
+    total: Array = np.add.reduce(x, axes, accumulator, None, keepdims)
     return total
 
 

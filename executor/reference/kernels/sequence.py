@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.reference.kernels.shape import along, split_by_sizes
+from executor.reference.kernels.shape import along, check_joined_size, split_by_sizes
 from executor.reference.numerics import checked_axis
 from executor.reference.program import Body
 from executor.reference.registry import kernel
@@ -61,6 +61,7 @@ def sequence_erase(sequence: list[Array], position: Array | None = None) -> list
 def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int) -> Array:
     if not sequence:
         raise ValueError("the sequence is empty, so the result would have no shape")
+    check_joined_size(sequence)
     return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
 
 

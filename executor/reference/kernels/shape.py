@@ -9,7 +9,7 @@ import numpy as np
 
 from executor.reference.numerics import checked_axis
 from executor.reference.registry import kernel
-from interchange.limits import check_tensor_size
+from interchange.limits import check_tensor_size, current_limits
 from interchange.tensors import Array
 
 
@@ -100,7 +100,15 @@ def transpose(data: Array, *, perm: Sequence[int] | None) -> Array:
 
 @kernel("Concat")
 def concat(*inputs: Array, axis: int) -> Array:
+    check_joined_size(inputs)
     return np.concatenate(inputs, axis)
+
+
+def check_joined_size(parts: Sequence[Array]) -> None:
+    """Refuses to join too much. A loop that joins a tensor to itself soon fills any memory."""
+    count = sum([part.size for part in parts])
+    if count * parts[0].itemsize > current_limits().tensor_bytes:
+        check_tensor_size([count], parts[0].dtype)
 
 
 @kernel("Split")
@@ -113,12 +121,14 @@ def split(
     output_count: int,
 ) -> tuple[Array, ...]:
     axis = checked_axis(axis, data.ndim)
+    length, count = data.shape[axis], output_count
     if split is not None and split.size:
-        if num_outputs is not None:
-            raise ValueError("give either the input 'split' or the attribute 'num_outputs'")
+        if num_outputs is not None or split.size != count:
+            raise ValueError(f"'split' must hold {count} sizes, and excludes 'num_outputs'")
         return tuple(split_by_sizes(data, integers(split), axis))
-    length, count = data.shape[axis], output_count if num_outputs is None else num_outputs
-    if count < 1 or (num_outputs is None and length % count):
+    if num_outputs not in (None, count):
+        raise ValueError(f"num_outputs is {num_outputs}, but the node has {count} outputs")
+    if num_outputs is None and length % count:
         raise ValueError(f"an axis of size {length} cannot be split into {count} equal parts")
     size = -(-length // count)
     leading = (slice(None),) * axis

@@ -1,0 +1,197 @@
+"""Casts, packing and quantisation."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import interchange as ix
+from tests.support.draws import compute, draws, floats, ints, texts
+from tests.support.nodes import assert_same, node_model, run_reference
+
+ORDINARY = ["bool", "int8", "uint8", "int16", "int32", "int64", "uint64", "float16", "float32"]
+CASTABLE = sorted(
+    TensorProto.DataType.Value(name[len("tensor(") : -1].upper())
+    for name in onnx.defs.get_schema("Cast").type_constraints[0].allowed_type_strs
+)
+
+
+def _code(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _cast(x, dtype, **attributes):
+    return compute("Cast", x, to=_code(dtype), opset=28, **attributes)
+
+
+def test_cast_agrees_with_onnxruntime():
+    for draw in draws(80):
+        source, target = draw.choice(*ORDINARY), draw.choice(*ORDINARY)
+        x = draw.array(draw.shape(), source)
+        # A negative float has no defined unsigned value.
+        x = np.abs(x) if "float" in source and "uint" in target else x
+        draw.check("Cast", x, to=_code(target), opset=draw.choice(7, 13, 21))
+
+
+@pytest.mark.parametrize("source", CASTABLE)
+def test_one_survives_a_cast_between_any_two_types(source):
+    chain = [code for target in CASTABLE for code in (source, target)] + [TensorProto.FLOAT]
+    model, feeds = node_model("Identity", np.float32(1), opset=28)
+    for i, code in enumerate(chain):
+        model.graph.node.append(helper.make_node("Cast", [f"y{i}"], [f"y{i + 1}"], to=code))
+        model.graph.output.append(helper.make_empty_tensor_value_info(f"y{i + 1}"))
+    results = run_reference(model, feeds)[1:]
+    assert [x.dtype for x in results] == list(map(helper.tensor_dtype_to_np_dtype, chain))
+    assert_same(results[-1], np.float32(1))
+
+
+def test_float64_is_rounded_once():
+    """Through float32, these would first become ties and then round to even, the wrong way."""
+    for dtype, step in ((ml_dtypes.bfloat16, 2**-7), (ml_dtypes.float8_e4m3fn, 2**-3)):
+        x = np.array([1 + step / 2 + 2**-40, -1 - 1.5 * step + 2**-40, 1 + step / 2])
+        assert _cast(x, dtype).astype(float).tolist() == [1 + step, -1 - step, 1]
+
+
+def test_narrow_integers_wrap():
+    assert _cast(ints(7, 8, -9, 2**40 + 1), ml_dtypes.int4).tolist() == [7, -8, 7, 1]
+
+
+@pytest.mark.parametrize(
+    ("round_mode", "expected"), [("up", [2, 2, 4]), ("down", [1, 1, 4]), ("nearest", [1, 2, 4])]
+)
+def test_rounding_to_a_power_of_two(round_mode, expected):
+    actual = _cast(floats(1.25, 1.5, 4), ml_dtypes.float8_e8m0fnu, round_mode=round_mode)
+    assert actual.astype(float).tolist() == expected
+
+
+def test_a_power_of_two_out_of_range_saturates_or_is_nan():
+    x = np.array([0, 1e-60, 1e60, np.inf, np.nan])
+    assert _cast(x, ml_dtypes.float8_e8m0fnu).view(np.uint8).tolist() == [0, 0, 254, 254, 255]
+    assert _cast(x, ml_dtypes.float8_e8m0fnu, saturate=0).view(np.uint8).tolist() == [255] * 5
+
+
+def test_numbers_and_text():
+    numbers, spelt = (
+        floats(0.1, -2, np.inf, -np.inf, np.nan),
+        texts("0.1", "-2", "INF", "-INF", "NaN"),
+    )
+    assert_same(_cast(numbers, object), spelt)
+    assert_same(_cast(spelt, np.float32), numbers, rtol=0, atol=0)
+    assert_same(
+        _cast(texts("9007199254740993", "100.5", "-1E2"), np.int64), ints(2**53 + 1, 100, -100)
+    )
+    assert_same(_cast(texts(str(2**64 - 1)), np.uint64), np.array([2**64 - 1], np.uint64))
+    assert_same(_cast(np.array([True, False]), object), texts("1", "0"))
+    with pytest.raises(ix.Error, match="Hello"):
+        _cast(texts("Hello"), np.float32)
+
+
+@pytest.mark.parametrize("precision", [None, "float64"])
+def test_bit_cast_means_the_model_s_own_float32(precision):
+    bits = np.array([0x3FC00000], np.int32)
+    to_bits = node_model("BitCast", floats(1.5), to=TensorProto.INT32, opset=26)
+    assert_same(run_reference(*to_bits, precision=precision)[0], bits)
+    from_bits = node_model("BitCast", bits, to=TensorProto.FLOAT, opset=26)
+    assert run_reference(*from_bits, precision=precision)[0].tolist() == [1.5]
+
+
+def test_bit_cast_refuses_another_width():
+    with pytest.raises(ix.Error):
+        compute("BitCast", floats(1, 2), to=TensorProto.DOUBLE, opset=26)
+
+
+def test_pack_agrees_with_integer_arithmetic_and_unpack_inverts_it():
+    for draw in draws(40):
+        radix, size = draw.choice((2, 1), (8, 1), (256, 1), (3, 5), (5, 3), (255, 7), (3, 39))
+        grouping = (
+            {"radix": radix, "group_size": size} if size > 1 else {"bits": radix.bit_length() - 1}
+        )
+        codes, word = (
+            draw.whole(draw.shape(1, 3), 0, radix - 1, "uint8"),
+            draw.choice("uint8", "uint32"),
+        )
+        node = {"axis": draw.axis(codes.ndim), "opset": 29, **grouping}
+        packed = compute("Pack", codes, output_type=_code(word), **node)
+        width = (radix**size - 1).bit_length()
+        rows, words = (np.moveaxis(x, node["axis"], -1) for x in (codes, packed))
+        for row in np.ndindex(rows.shape[:-1]):
+            digits = enumerate(rows[row].tolist())
+            stream = sum(x * radix ** (i % size) << (i // size * width) for i, x in digits)
+            assert int.from_bytes(words[row].tobytes(), "little") == stream
+        assert_same(compute("Unpack", packed, np.int64(rows.shape[-1]), **node), codes)
+
+
+def _quantization(draw, x, dtype):
+    """A scale, a zero point and attributes: for the tensor, for an axis or for blocks."""
+    axis, block = draw.axis(x.ndim), draw.integer(2, 3)
+    blocked = list(x.shape)
+    blocked[axis] = -(-blocked[axis] // block)
+    shape, node = draw.choice(
+        ((), {"opset": 10}),
+        (x.shape[axis], {"opset": 13, "axis": axis}),
+        (blocked, {"opset": 21, "axis": axis, "block_size": block}),
+    )
+    scale = np.asarray(2.0 ** draw.whole(shape, -6, 0), np.float32)
+    return scale, draw.choice(None, draw.array(shape, dtype)), node
+
+
+def test_linear_quantization_agrees_with_onnxruntime():
+    for draw in draws(50):
+        dtype = draw.choice("int8", "uint8")
+        x = draw.whole(draw.shape(2, empty=False), -99, 99, "float32") / 8
+        scale, zero_point, node = _quantization(draw, x, dtype)
+        draw.check("QuantizeLinear", x, scale, zero_point, **node)
+        draw.check("DequantizeLinear", draw.array(x.shape, dtype), scale, zero_point, **node)
+        draw.check(
+            "DynamicQuantizeLinear", draw.choice(0, 1, 1, 1) * draw.array(x.shape), outputs=3
+        )
+
+
+def test_quantized_product_agrees_with_onnxruntime():
+    for draw in draws(25):
+        rows, inner, columns = draw.shape(3, 3, empty=False)
+        a = draw.whole((*draw.shape(0, 2, empty=False), rows, inner), 0, 255, "uint8")
+        b = draw.whole((inner, columns), 0, 255, "uint8")
+        each = draw.choice((), columns)
+        a_zero, b_zero = draw.whole((), 0, 255, "uint8"), draw.whole(each, 0, 255, "uint8")
+        draw.check("MatMulInteger", a, b, a_zero, b_zero)
+        a_scale, b_scale = np.float32(0.01), np.abs(draw.array(each))
+        inputs = a, a_scale, a_zero, b, b_scale, b_zero, np.float32(3), np.uint8(120)
+        draw.check("QLinearMatMul", *inputs)
+
+
+@pytest.mark.parametrize(("left", "right"), itertools.product(["uint8", "int8"], repeat=2))
+def test_integer_product_is_exact_far_beyond_float32(left, right):
+    rng = np.random.default_rng(0)
+    a = (np.iinfo(left).max - rng.integers(0, 3, (3, 5001))).astype(left)
+    b = (np.iinfo(right).max - rng.integers(0, 3, (5001, 2))).astype(right)
+    a_zero, b_zero = np.iinfo(left).min + np.arange(3), np.iinfo(right).min + np.arange(2)
+    exact = (a - a_zero[:, None]) @ (b - b_zero)
+    actual = compute("MatMulInteger", a, b, a_zero.astype(left), b_zero.astype(right))
+    assert_same(actual, exact.astype(np.int32))
+    assert_same(compute("MatMulInteger", a[0], b[:, 0]), a[0].astype(np.int32) @ b[:, 0])
+
+
+def test_a_scale_of_the_wrong_shape_is_refused():
+    with pytest.raises(ix.Error, match=r"have shape \[3\]"):
+        compute("QuantizeLinear", np.zeros((2, 3), np.float32), floats(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "block", "expected"),
+    [
+        ("q1_0", [np.float16(2), np.uint8([0b101] + [0] * 15)], [2, -2, 2] + [-2] * 125),
+        ("q2_0", [np.float16(2), np.uint8([0b11100100] * 16)], [-2, 0, 2, 4] * 16),
+        ("q8_1", [np.float16([2, 99]), np.int8([-3, 4] * 16)], [-6, 8] * 16),
+        ("q8_k", [np.float32(2), np.int8([-3, 4] * 128), np.int16([99] * 16)], [-6, 8] * 128),
+    ],
+)
+def test_gguf_formats_that_no_peer_decodes(name, block, expected):
+    payload = np.frombuffer(b"".join(field.tobytes() for field in block), np.uint8)
+    node = {"format": f"gguf:{name}", "shape": [len(expected)], "opset": 29}
+    assert_same(compute("DequantizePacked", payload, **node), floats(*expected))
+    with pytest.raises(ix.Error, match=f"needs a vector of {len(payload)} bytes"):
+        compute("DequantizePacked", payload[1:], **node)
