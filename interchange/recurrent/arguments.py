@@ -1,18 +1,21 @@
 """Turns the arguments of a recurrent function into values, or says what is wrong with them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from interchange import op
+from interchange.builder.expression import Origin, current_prefix
 from interchange.builder.known_values import exact_value
-from interchange.builder.leaves import as_value
-from interchange.builder.sizes import Size, as_shape, rank_of, size_of
+from interchange.builder.leaves import PARAMETER_MARK, as_value, stored_tensor
+from interchange.builder.sizes import Size, as_shape, rank_of, size_of, static_shape
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError, suggestion
-from interchange.tensors import describe_tensor
+from interchange.files.arrays import read_arrays
+from interchange.tensors import describe_tensor, to_tensor
 
 
 class Arguments:
@@ -55,6 +58,30 @@ class Arguments:
             return None
         return self.tensor(name, given, **sizes)
 
+    def parameter(self, weights: Mapping[str, Any], name: str, **sizes: Size) -> Value:
+        """One of the weights, as a parameter of that name unless it is a value already."""
+        value = self._weight(weights, name)
+        if rank_of(value) == 0:
+            raise self.error(f"{name} must be [{', '.join(sizes)}], but is {value.type}.")
+        if not isinstance(weights[name], Value):
+            # Two modules have the same keys. As a stored tensor, the second is numbered, not refused.
+            tensor = to_tensor(np.asarray(value.term.stored))
+            tensor.doc_string = PARAMETER_MARK
+            value = stored_tensor(tensor, Origin.INITIALIZER, current_prefix.get() + name)
+        return self.tensor(name, value, **sizes)
+
+    def matrix_shape(self, weights: Mapping[str, Any], name: str) -> tuple[int, int]:
+        value = self._weight(weights, name)
+        shape = static_shape(value) or ()
+        if len(shape) != 2 or 0 in shape:
+            raise self.error(f"{name} must be a matrix of a fixed shape, but is {value.type}.")
+        return shape
+
+    def _weight(self, weights: Mapping[str, Any], name: str) -> Value:
+        if name not in weights:
+            raise self.error(f"the weights lack {name!r}.")
+        return as_value(weights[name], self.x.dtype)
+
     def lengths(self, name: str, given: Operand | None) -> Value | None:
         """The length of each sequence, as the int32 that the operators take."""
         if given is None:
@@ -85,3 +112,15 @@ class Arguments:
         return (
             op.expand(value, as_shape(list(sizes.values()))) if shape == () or is_shared else value
         )
+
+
+def named_weights(function: str, weights: Any) -> Mapping[str, Any]:
+    """Weights by name, from a mapping or from a file."""
+    if isinstance(weights, str | PathLike):
+        return read_arrays(weights)
+    if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):
+        raise BuildError(
+            f"{function}: the weights must be arrays by name, or the path of a .safetensors or "
+            f".npz file, not a {type(weights).__name__}."
+        )
+    return weights

@@ -8,7 +8,7 @@ activation. What need not be done in sequence is left to large products over all
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from interchange import op
 from interchange.builder.sizes import as_shape, size_of
@@ -38,7 +38,6 @@ class CellGradients(NamedTuple):
 class Cell(ABC):
     """One direction of a layer."""
 
-    factor_count: ClassVar[int]
     w: Value
     r: Value
     b: Value | None
@@ -69,8 +68,6 @@ class Cell(ABC):
 
 
 class RnnCell(Cell):
-    factor_count = 1
-
     def step(self, projected: Value, states: Values) -> Step:
         h, slope = self.activations[0](op.gemm(states[0], self.r_transposed, projected), self.clip)
         if not isinstance(slope, Value):
@@ -84,7 +81,6 @@ class RnnCell(Cell):
 
 @dataclass(eq=False)
 class LstmCell(Cell):
-    factor_count = 6
     peepholes: Values | None
     input_forget: bool
 
@@ -131,8 +127,6 @@ class LstmCell(Cell):
 class ResetAfterGruCell(Cell):
     """The GRU of cuDNN and PyTorch: the reset gate scales the recurrent product and its bias."""
 
-    factor_count = 5
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._biases = (None, None) if self.b is None else chunks(self.b, 2, 0)
@@ -165,8 +159,6 @@ class ResetAfterGruCell(Cell):
 
 class ResetBeforeGruCell(Cell):
     """ONNX's default GRU: the reset gate scales the state, so a step needs two products."""
-
-    factor_count = 5
 
     def __post_init__(self) -> None:
         size = size_of(self.r, 1)

@@ -19,6 +19,8 @@ class Kind(NamedTuple):
     gates: str
     """A letter for each block of rows in the weights, in ONNX's order."""
     states: int
+    factors: int
+    """How many tensors a step keeps for the backward pass; see `cells`."""
     activations: tuple[str, ...]
 
     def from_order(self, order: str, weights: Value, axis: int = 1) -> Value:
@@ -29,9 +31,9 @@ class Kind(NamedTuple):
         return _reordered(weights, self.gates, order, axis)
 
 
-LSTM = Kind("LSTM", "iofc", 2, ("Sigmoid", "Tanh", "Tanh"))
-GRU = Kind("GRU", "zrh", 1, ("Sigmoid", "Tanh"))
-RNN = Kind("RNN", "h", 1, ("Tanh",))
+LSTM = Kind("LSTM", "iofc", 2, 6, ("Sigmoid", "Tanh", "Tanh"))
+GRU = Kind("GRU", "zrh", 1, 5, ("Sigmoid", "Tanh"))
+RNN = Kind("RNN", "h", 1, 1, ("Tanh",))
 
 
 @dataclass(frozen=True, eq=False)

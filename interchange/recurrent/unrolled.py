@@ -82,10 +82,6 @@ class Unrolled:
         states = [stacked(parts) for parts in zip(*initial, strict=True)]
         return LayerGradients(self._padding.padded(dx), stacked(dws), dr, db, states, dp)
 
-    @property
-    def factor_count(self) -> int:
-        return self._cells[0].factor_count
-
     def _by_direction(self, state: Value | None) -> Values:
         count = len(self._cells)
         if state is None:
@@ -95,7 +91,7 @@ class Unrolled:
     def _walk(
         self, cell: Cell, initial: Values, reverse: bool, factors: bool, operands: bool
     ) -> tuple[Value, Values, Tape]:
-        factor_count = cell.factor_count if factors else 0
+        factor_count = self._layer.kind.factors if factors else 0
 
         def step(states: Values, inputs: Values, real: Value | None) -> tuple[Values, Values]:
             result = cell.step(inputs[0], states)
