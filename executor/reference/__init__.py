@@ -1,3 +1,5 @@
 """The NumPy reference executor: a planner, a small interpreter, and kernels by family."""
 
-__all__: list[str] = []
+from executor.reference.custom import register_kernel
+
+__all__ = ["register_kernel"]

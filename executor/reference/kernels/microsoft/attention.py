@@ -1,0 +1,250 @@
+"""Fused attention, with or without its projections, a cache and rotary positions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from executor.reference.kernels.attention import merge_heads, split_heads
+from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
+from executor.reference.numerics import computes_wide
+from interchange.tensors import Array
+
+
+def _scores(q: Array, k: Array, scale: float) -> Array:
+    return standard("MatMul", q * (scale or q.shape[-1] ** -0.5), k.mT)
+
+
+def _kept_keys(mask: Array, batch: int, queries: int, keys: int) -> Array:
+    """Any of the encodings of a mask, as booleans that broadcast against the scores."""
+    if mask.ndim == 1 and len(mask) in (batch, 2 * batch, 3 * batch + 2):
+        starts = mask[batch:, None] if len(mask) == 2 * batch else 0
+        mask = (starts <= np.arange(keys)) & (np.arange(keys) < mask[:batch, None])
+    if mask.ndim == 2:
+        return mask[:, None, None] > 0
+    if mask.ndim == 3:
+        return mask[:, None] > 0
+    if mask.ndim == 4:
+        return mask[:, :, keys - queries : keys, :keys] > 0
+    raise ValueError(f"a mask of shape {list(mask.shape)} does not suit a batch of {batch}")
+
+
+def _attend(
+    qkv: Sequence[Array],
+    past: Sequence[Array] | None,
+    mask: Array | None,
+    bias: Array | None,
+    *,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    unidirectional: int = 0,
+) -> tuple[Array, Array, Array, Array]:
+    """The result, the keys and values with their past, and the masked scores."""
+    q, k, v = qkv
+    seen = 0 if past is None else past[0].shape[2]
+    if past is not None:
+        k, v = np.concatenate([past[0], k], axis=2), np.concatenate([past[1], v], axis=2)
+    queries, keys = q.shape[2], k.shape[2]
+    scores = plus(_scores(q, k, scale), bias)
+    if mask is not None:
+        kept = _kept_keys(mask, len(q), queries, keys)
+        scores += np.where(kept, 0, mask_filter_value).astype(scores.dtype)
+    if unidirectional and queries > 1:
+        scores = np.where(np.tri(queries, keys, seen, bool), scores, np.finfo(scores.dtype).min)
+    return merge_heads(standard("MatMul", standard("Softmax", scores), v)), k, v, scores
+
+
+def attend_projected(
+    projected: Array,
+    mask: Array | None,
+    past: Array | None,
+    bias: Array | None = None,
+    *,
+    num_heads: int | None = None,
+    qkv_hidden_sizes: Sequence[int] = (),
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0,
+    **attributes: Any,
+) -> tuple[Array, Array | None]:
+    """Self-attention over queries, keys and values that lie side by side."""
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    parts = np.split(projected, np.cumsum(qkv_hidden_sizes[:2]) if qkv_hidden_sizes else 3, axis=-1)
+    qkv = [split_heads(part, num_heads) for part in parts]
+    y, k, v, _ = _attend(qkv, None if past is None else list(past), mask, bias, **attributes)
+    return y, np.stack([k, v]) if k.shape == v.shape else None
+
+
+@microsoft_kernel("Attention")
+@computes_wide
+def attention(
+    x: Array,
+    weights: Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    past: Array | None = None,
+    attention_bias: Array | None = None,
+    past_sequence_length: Array | None = None,
+    **attributes: Any,
+) -> tuple[Array, Array | None]:
+    refuse(past_sequence_length=past_sequence_length)
+    projected = plus(standard("MatMul", x, weights), bias)
+    return attend_projected(projected, mask, past, attention_bias, **attributes)
+
+
+@microsoft_kernel("MultiHeadAttention")
+@computes_wide
+def multi_head_attention(
+    q: Array,
+    k: Array | None = None,
+    v: Array | None = None,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    attention_bias: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    past_sequence_length: Array | None = None,
+    cache_indirection: Array | None = None,
+    *,
+    num_heads: int,
+    **attributes: Any,
+) -> tuple[Array, ...]:
+    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    if k is None:
+        qkv = _unpacked(q)
+    else:
+        qkv = [q, *_unpacked(k)] if v is None else [q, k, v]
+    width = qkv[0].shape[2]
+    biases = [None] * 3 if bias is None else np.split(bias, [width, 2 * width])
+    # Keys and values of rank 4 come from a cross-attention cache, and already hold their bias.
+    qkv = [
+        x if x.ndim == 4 else split_heads(plus(x, b), num_heads)
+        for x, b in zip(qkv, biases, strict=True)
+    ]
+    past = None if past_key is None or past_value is None else (past_key, past_value)
+    return _attend(qkv, past, mask, attention_bias, **attributes)
+
+
+def _unpacked(x: Array) -> list[Array]:
+    """The parts of [batch, time, heads, parts, head size]."""
+    batch, time, heads, parts, size = x.shape
+    return [x[:, :, :, part].reshape(batch, time, heads * size) for part in range(parts)]
+
+
+@microsoft_kernel("RotaryEmbedding")
+def rotary_embedding(
+    x: Array,
+    position_ids: Array,
+    cos_cache: Array,
+    sin_cache: Array,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1.0,
+) -> Array:
+    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    if position_ids.ndim < 2:  # only the first position
+        position_ids = np.tile(position_ids.item() + np.arange(x.shape[-2]), (len(x), 1))
+    heads = x
+    if x.ndim == 3:
+        heads = split_heads(x, num_heads or x.shape[2] // (2 * cos_cache.shape[1]))
+    size = rotary_embedding_dim or heads.shape[3]
+    y = _rotated(
+        heads, position_ids, cos_cache[:, : size // 2], sin_cache[:, : size // 2], interleaved
+    )
+    return merge_heads(y) if x.ndim == 3 else y
+
+
+def _rotated(x: Array, positions: Array, cos: Array, sin: Array, interleaved: int) -> Array:
+    attributes: dict[str, Any] = {
+        "interleaved": interleaved,
+        "rotary_embedding_dim": 2 * cos.shape[1],
+    }
+    return standard("RotaryEmbedding", x, cos, sin, positions, **attributes)
+
+
+@microsoft_kernel("GroupQueryAttention")
+@computes_wide
+def group_query_attention(
+    q: Array,
+    k: Array | None,
+    v: Array | None,
+    past_key: Array | None,
+    past_value: Array | None,
+    last_positions: Array,
+    total_length: Array,
+    cos_cache: Array | None = None,
+    sin_cache: Array | None = None,
+    position_ids: Array | None = None,
+    attention_bias: Array | None = None,
+    head_sink: Array | None = None,
+    *further_inputs: Array | None,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = -1,
+    **further: Any,
+) -> tuple[Array, Array, Array]:
+    changed = {name: value != _GROUPED_DEFAULTS.get(name) for name, value in further.items()}
+    refuse(**changed, inputs_after_head_sink=further_inputs)
+    if k is None or v is None:
+        heads = split_heads(q, num_heads + 2 * kv_num_heads)
+        q, k, v = np.split(heads, [num_heads, num_heads + kv_num_heads], axis=1)
+    else:
+        q, k, v = split_heads(q, num_heads), *(split_heads(x, kv_num_heads) for x in (k, v))
+    time, total = q.shape[2], total_length.item()
+    lengths = last_positions.reshape(-1, 1) + 1
+    # A first prompt may be padded on the right; later tokens end at each row's length.
+    places = np.arange(time) + (0 * lengths if time == total else lengths - time)
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise ValueError("do_rotary needs cos_cache and sin_cache")
+        turns = places if position_ids is None else position_ids
+        q, k = (_rotated(x, turns, cos_cache, sin_cache, rotary_interleaved) for x in (q, k))
+    k, v = _cached(k, past_key, places, total), _cached(v, past_value, places, total)
+
+    keys, values = (x[:, :, :total].repeat(num_heads // kv_num_heads, axis=1) for x in (k, v))
+    scores = _scores(q, keys, scale)
+    scores = plus(softcap * np.tanh(scores / softcap) if softcap else scores, attention_bias)
+    ages = places[:, None, :, None] - np.arange(total)
+    window = total if local_window_size < 0 else local_window_size
+    scores = np.where((ages >= 0) & (ages < window), scores, -np.inf)
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = np.zeros(num_heads, scores.dtype)
+    return merge_heads(standard("MatMul", _softmax_with_sink(scores, head_sink), values)), k, v
+
+
+# The optimiser writes these defaults out. No other value of them is supported.
+_GROUPED_DEFAULTS = {
+    "causal": 1,
+    "k_quant_type": "NONE",
+    "v_quant_type": "NONE",
+    "kv_cache_bit_width": 0,
+    "qk_norm_epsilon": float(np.float32(1e-6)),
+    "qk_output": 0,
+    "sliding_window_cache": 0,
+}
+
+
+def _cached(new: Array, past: Array | None, places: Array, total: int) -> Array:
+    """The cache with each row's new entries at their places, and zeros after them."""
+    seen = 0 if past is None else past.shape[2]
+    cache = np.zeros((*new.shape[:2], max(seen, total), new.shape[3]), new.dtype)
+    if past is not None:
+        cache[:, :, :seen] = np.where(np.arange(seen)[:, None] < places[:, None, :1, None], past, 0)
+    np.put_along_axis(cache, places[:, None, :, None], new, axis=2)
+    return cache
+
+
+def _softmax_with_sink(scores: Array, sinks: Array | None) -> Array:
+    """A head's sink is one more score, whose share goes to no value."""
+    if sinks is None:
+        return standard("Softmax", scores)
+    column = np.broadcast_to(sinks[:, None, None], (*scores.shape[:3], 1))
+    return standard("Softmax", np.concatenate([scores, column], axis=3))[..., :-1]

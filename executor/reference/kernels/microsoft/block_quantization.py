@@ -1,0 +1,128 @@
+"""Weights of a few bits, with a scale for each block of them."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
+from executor.reference.numerics import checked_axis, computes_wide
+from interchange.tensors import Array
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """The fields of each byte, lowest first, along the last axis."""
+    if bits not in (2, 4, 8):
+        raise ValueError(f"bits must be 2, 4 or 8, not {bits}")
+    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+    return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+
+
+@microsoft_kernel("MatMulNBits", prepares=True)
+def matmul_nbits(
+    *constants: Array | None,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # permits less accuracy, which the reference has no use for
+    weight_prepacked: int = 0,
+) -> Callable[..., Array]:
+    refuse(weight_prepacked=weight_prepacked)
+
+    def weights(
+        packed: Array, scales: Array, zero_points: Array | None = None, blocks: Array | None = None
+    ) -> Array:
+        wide = np.result_type(scales, np.float32)
+        if not packed.size:  # stands for a projection that is left out
+            return np.zeros((K, N), wide)
+        blocks = np.arange(K) // block_size if blocks is None else blocks[:K]
+        real = _unpacked(packed.reshape(N, -1), bits)[:, :K].astype(wide)
+        if zero_points is None:
+            real -= 2 ** (bits - 1)
+        else:
+            zeros = zero_points.reshape(N, -1)
+            real -= (_unpacked(zeros, bits) if zeros.dtype == np.uint8 else zeros)[:, blocks]
+        real *= scales.reshape(N, -1)[:, blocks]
+        return real.T
+
+    # Only at the first run can an omitted input be told from one that varies.
+    stored = cache(lambda: weights(*constants[1:5]))  # type: ignore[arg-type]
+
+    def multiply(a: Array, *inputs: Array | None) -> Array:
+        is_stored = all(x is y for x, y in zip(inputs[:4], constants[1:5], strict=True))
+        b = stored() if is_stored else weights(*inputs[:4])  # type: ignore[arg-type]
+        y = standard("MatMul", a.astype(b.dtype, copy=False), b)
+        return plus(y, inputs[4] if len(inputs) > 4 else None).astype(a.dtype, copy=False)
+
+    return multiply
+
+
+# The sixteen values of bitsandbytes' FP4, and of NF4 (Dettmers et al. 2023, appendix E).
+_FP4 = np.outer([1, -1], np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12).ravel()
+_NF4 = np.array([
+    -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453,
+    -0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0,
+    0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224,
+    0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
+])  # fmt: skip
+
+
+@microsoft_kernel("MatMulBnb4")
+@computes_wide
+def matmul_bnb4(
+    a: Array,
+    packed: Array,
+    scales: Array,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,  # only tells a runtime what to keep for the backward pass
+) -> Array:
+    if quant_type not in (0, 1):
+        raise ValueError(f"quant_type must be 0 (FP4) or 1 (NF4), not {quant_type}")
+    codes = _unpacked(packed[:, None], 4)[:, ::-1].ravel()[: N * K]
+    levels = (_NF4 if quant_type else _FP4).astype(a.dtype)[codes]
+    b = (levels * scales.repeat(block_size)[: N * K]).reshape(N, K)
+    return standard("MatMul", a, b.T if transB else b)
+
+
+@microsoft_kernel("GatherBlockQuantized")
+def gather_block_quantized(
+    data: Array,
+    indices: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Array:
+    along, across = checked_axis(gather_axis, data.ndim), checked_axis(quantize_axis, data.ndim)
+    is_packed, size = data.dtype == np.uint8, data.shape[along]
+    in_range = (indices >= -size) & (indices < size)
+    rows = np.where(in_range, indices, 0).ravel() % size
+    levels = data.take(rows, along)
+    levels = _unpacked(levels, bits) if is_packed else levels
+
+    def per_element(table: Array) -> Array:
+        """The entry of a table of blocks for each gathered element."""
+        places = [np.arange(count) for count in levels.shape]
+        places[along] = rows
+        places[across] = places[across] // (block_size or data.shape[across])
+        places = [place * (count > 1) for place, count in zip(places, table.shape, strict=True)]
+        return table[np.ix_(*places)]
+
+    real = levels.astype(np.result_type(scales, np.float32))
+    if zero_points is not None:
+        real -= per_element(_unpacked(zero_points, bits) if is_packed else zero_points).astype("i2")
+    elif is_packed:
+        real -= 2 ** (bits - 1)
+    real *= per_element(scales)
+    real.swapaxes(0, along)[~in_range.ravel()] = 0
+    shape = (*real.shape[:along], *indices.shape, *real.shape[along + 1 :])
+    return real.reshape(shape).astype(scales.dtype, copy=False)
