@@ -73,8 +73,8 @@ def _rewrite(token: str) -> str:
         return re.escape(token[2:].removesuffix(r"\E"))
     if token.startswith("[") and len(token) > 1:
         opening = "[^" if token.startswith("[^") else "["
-        members = _MEMBERS.findall(token[len(opening) : -1])
-        return opening + "".join(_class_members(m) or _literal(m, "[]&|~") for m in members) + "]"
+        inside = _MEMBERS.findall(token[len(opening) : -1])
+        return opening + "".join(_class_members(m) or _literal(m, "[]&|~") for m in inside) + "]"
     if members := _class_members(token):
         return f"[{members}]"
     return _REWRITTEN.get(token) or _literal(token, "")

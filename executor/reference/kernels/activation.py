@@ -148,7 +148,13 @@ def thresholded_relu(x: Array, *, alpha: float) -> Array:
 @kernel("Elu")
 @computes_wide
 def elu(x: Array, *, alpha: float) -> Array:
-    return np.asarray(relu(x) + alpha * np.expm1(np.minimum(x, 0)))
+    return _in_blocks(lambda x, out: np.add(alpha * _negative_expm1(x), relu(x), out), x)
+
+
+def _negative_expm1(x: Array) -> Array:
+    """exp(min(x, 0)) - 1, by way of tanh: NumPy vectorises that on more processors than expm1."""
+    half = np.tanh(0.5 * x.clip(None, 0))
+    return np.asarray(2 * half / (1 - half))
 
 
 @kernel("Selu")
@@ -180,7 +186,13 @@ def hard_swish(x: Array) -> Array:
 @kernel("Softplus")
 @computes_wide
 def softplus(x: Array) -> Array:
-    return _in_blocks(lambda x, out: np.add(np.log1p(np.exp(-np.abs(x))), relu(x), out), x)
+    return _in_blocks(lambda x, out: np.add(_log1p(np.exp(-np.abs(x))), relu(x), out), x)
+
+
+def _log1p(x: Array) -> Array:
+    """log(1 + x) by the vectorised logarithm, with what the sum rounded away added back."""
+    total = 1 + x
+    return np.asarray(np.log(total) + (x - (total - 1)) / total)
 
 
 @kernel("Softsign")

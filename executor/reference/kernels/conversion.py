@@ -44,7 +44,7 @@ def convert(x: Array, dtype: DType, saturate: bool = True, round_mode: str = "up
         return _to_power_of_two(x.astype(np.float64), saturate, round_mode)
     x = _to_float32_without_ties(x)
     if saturate and dtype.itemsize == 1:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(onnx_type(dtype).max)
         x = np.asarray(x.clip(-largest, largest))
     return x.astype(dtype)
 
@@ -75,7 +75,7 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     if round_mode != "down":
         exponent = exponent + (fraction > 0.5 if round_mode == "up" else fraction >= 0.75)
     invalid = np.isnan(x) if saturate else bounded != magnitude
-    return np.where(invalid, 255, exponent + 126).astype(np.uint8).view(_E8M0)
+    return np.asarray(np.where(invalid, 255, exponent + 126), np.uint8).view(_E8M0)
 
 
 def _to_text(x: Array) -> Array:

@@ -82,8 +82,8 @@ def is_integer(x: Array) -> bool:
 
 def divide(a: Array, b: Array) -> Array:
     """The quotient. That of integers is truncated toward zero."""
-    if a.dtype.kind not in "iu":
-        return np.divide(a, b)  # type: ignore[no-any-return]
+    if not is_integer(a):
+        return np.divide(a, b)
     _check_divisor(a, b)
     return np.asarray((a - np.fmod(a, b)) // b)
 
@@ -180,7 +180,7 @@ def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
     low, high = (None if b is None else np.asarray(b, x.dtype).reshape(()) for b in (min, max))
     if low is None and high is None:
         return x
-    return np.asarray(x.clip(low, high), x.dtype)
+    return np.asarray(np.clip(x, low, high), x.dtype)
 
 
 @kernel("IsInf")

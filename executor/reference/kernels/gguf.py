@@ -53,7 +53,7 @@ def _nibbles(data: Array) -> Array:
 
 
 def _five_bits(data: Array) -> Array:
-    return _fields(data[:, :4], 1, 1) * 16 + _nibbles(data[:, 4:])
+    return np.asarray(_fields(data[:, :4], 1, 1) * 16 + _nibbles(data[:, 4:]))
 
 
 def _signed(data: Array) -> Array:

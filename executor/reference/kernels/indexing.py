@@ -38,7 +38,7 @@ def gather(data: Array, indices: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, data.ndim)
     size = data.shape[axis]
     if not indices.ndim and -size <= (index := indices.item()) < size:
-        return data[along(axis, index)]
+        return np.asarray(data[along(axis, index)])
     if indices.size > size:
         check_tensor_size(data.shape[:axis] + indices.shape + data.shape[axis + 1 :], data.dtype)
     # `take` checks its indices unless there is nothing to copy, but first makes `data` contiguous.
@@ -47,7 +47,7 @@ def gather(data: Array, indices: Array, *, axis: int) -> Array:
             return data.take(indices, axis)
         except IndexError:
             pass
-    return data[along(axis, checked_indices(indices, size, axis))]
+    return np.asarray(data[along(axis, checked_indices(indices, size, axis))])
 
 
 @kernel("GatherElements")

@@ -1,6 +1,7 @@
 """Linear quantisation, and exact products of quantised matrices."""
 
-import ml_dtypes
+from functools import cache
+
 import numpy as np
 
 from executor.reference.kernels.conversion import convert, is_integer_type
@@ -8,7 +9,7 @@ from executor.reference.kernels.shape import along
 from executor.reference.numerics import checked_axis
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
-from interchange.tensors import FLOAT_TYPES, Array, DType, numpy_type
+from interchange.tensors import FLOAT_TYPES, Array, DType, numpy_type, onnx_type
 
 _FLOAT32 = np.dtype(np.float32)
 _UINT8 = np.dtype(np.uint8)
@@ -35,15 +36,20 @@ def round_to_type(
 ) -> Array:
     """Quantises values that are already divided by their scale. Ties round to even."""
     wide = np.dtype(np.float64) if scaled.dtype == np.float64 or dtype.itemsize > 2 else _FLOAT32
-    values = np.asarray(scaled, wide)
+    values: Array = np.asarray(scaled, wide)
     if not is_integer_type(dtype):
         shifted = values if zero_point is None else values + zero_point.astype(wide)
         return convert(np.asarray(shifted), dtype, saturate)
     values = np.asarray(np.rint(values))
     if zero_point is not None:
         values += zero_point.astype(wide)
-    bounds = ml_dtypes.iinfo(dtype)
-    return convert(values.clip(int(bounds.min), int(bounds.max), values), dtype)
+    return convert(values.clip(*_integer_range(dtype), values), dtype)
+
+
+@cache
+def _integer_range(dtype: DType) -> tuple[int, int]:
+    element = onnx_type(dtype)
+    return int(element.min), int(element.max)
 
 
 @kernel("QuantizeLinear")
@@ -113,9 +119,9 @@ def _centred(x: Array, zero_point: Array | None) -> Array:
 
 def _largest_offset(x: Array, zero_point: Array | None) -> int:
     """How far a value of this type can lie from its zero point."""
-    bounds = ml_dtypes.iinfo(x.dtype)
+    lowest, highest = _integer_range(x.dtype)
     points = np.zeros(1, int) if zero_point is None or not x.size else zero_point.astype(int)
-    return int(max(int(bounds.max) - points.min(), points.max() - int(bounds.min)))
+    return int(max(highest - points.min(), points.max() - lowest))
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -56,7 +56,7 @@ def reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
             return sums.reshape(x.shape[:-1] + (1,) * keepdims)
         if _adds_a_long_run(x, axes):
             accumulator = np.float64
-    total: Array = np.add.reduce(x, axes, accumulator, None, keepdims)
+    total: Array = x.sum(axes, accumulator, keepdims=keepdims)
     return total
 
 
@@ -72,26 +72,26 @@ def reduce_mean(x: Array, axes: Axes, keepdims: bool) -> Array:
     if not is_integer(x):
         return reduce_sum(x, axes, keepdims) / count
     if not x.size or max(-int(x.min()), int(x.max())) * count < 2**63:
-        return divide(np.asarray(x.sum(axes, np.int64, None, keepdims)), np.array(max(count, 1)))
+        return divide(np.asarray(x.sum(axes, np.int64, keepdims=keepdims)), np.array(max(count, 1)))
     total = np.asarray(x.astype(object).sum(axes, keepdims=keepdims), object)
     return np.where(total < 0, np.asarray(-(-total // count), object), total // count)
 
 
 @_reduction("ReduceProd")
 def reduce_prod(x: Array, axes: Axes, keepdims: bool) -> Array:
-    return np.asarray(np.multiply.reduce(x, axes, keepdims=keepdims))
+    return np.asarray(x.prod(axes, keepdims=keepdims))
 
 
 @_reduction("ReduceMax")
 def reduce_max(x: Array, axes: Axes, keepdims: bool) -> Array:
     lowest = np.iinfo(x.dtype).min if is_integer(x) else False if x.dtype == bool else -np.inf
-    return np.asarray(np.maximum.reduce(x, axes, keepdims=keepdims, initial=lowest))
+    return np.asarray(x.max(axes, keepdims=keepdims, initial=lowest))
 
 
 @_reduction("ReduceMin")
 def reduce_min(x: Array, axes: Axes, keepdims: bool) -> Array:
     highest = np.iinfo(x.dtype).max if is_integer(x) else True if x.dtype == bool else np.inf
-    return np.asarray(np.minimum.reduce(x, axes, keepdims=keepdims, initial=highest))
+    return np.asarray(x.min(axes, keepdims=keepdims, initial=highest))
 
 
 @_reduction("ReduceL1")

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from executor.reference.kernels.shape import along
 from executor.reference.numerics import checked_axis, computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array
@@ -46,7 +45,7 @@ def _best_positions(rows: Array, count: int, descending: bool) -> Array:
         tied = rows == threshold
         room = count - (chosen & ~tied).sum(-1, keepdims=True)
         chosen &= ~tied | (tied.cumsum(-1) <= room)
-    return (np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], count)
+    return np.asarray(np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], count)
 
 
 @kernel("Unique")
@@ -80,4 +79,4 @@ def compress(data: Array, condition: Array, *, axis: int | None) -> Array:
     data, axis = (data.ravel(), 0) if axis is None else (data, checked_axis(axis, data.ndim))
     if condition.ndim != 1 or condition[data.shape[axis] :].any():
         raise ValueError(f"the condition must be a vector that selects among {data.shape[axis]}")
-    return data[along(axis, np.flatnonzero(condition))]
+    return data.take(np.flatnonzero(condition), axis)

@@ -98,6 +98,8 @@ def test_fast_functions_are_within_a_few_ulp():
     wide = x.astype(np.float64)
     assert _ulps(compute("Erf", x), special.erf(wide)) < 5
     assert _ulps(compute("Sigmoid", x[x > -87]), special.expit(wide[x > -87])) < 5
+    assert _ulps(compute("Softplus", x[x > -87]), np.logaddexp(0, wide[x > -87])) < 6
+    assert _ulps(compute("Elu", x[x < 0]), np.expm1(wide[x < 0])) < 5
     # Left of -1 Gelu vanishes, and its error is measured against the input instead.
     gelu, exact = compute("Gelu", x, opset=20), wide * special.ndtr(wide)
     assert _ulps(gelu[x > -1], exact[x > -1]) < 6
