@@ -76,7 +76,8 @@ class FeedChecker:
         dtype = _FLOAT64 if self._widen and port.dtype in FLOAT_TYPES else port.dtype
         array = as_array(feed, dtype, f"Input {port.name!r}")
         if not fits(port, array.shape):
-            given = describe_tensor(feed.dtype if type(feed) is np.ndarray else dtype, array.shape)
+            typed = type(feed) is np.ndarray and feed.dtype.kind in "biufc"
+            given = describe_tensor(feed.dtype if typed else dtype, array.shape)
             raise InputError(
                 f"Input {port.name!r} must be {port.describe()}, but is {given}. "
                 + _misfit(port, array.shape)

@@ -47,15 +47,13 @@ def resembles_value(cell: str) -> bool:
     return is_number(cell) or bool(re.fullmatch(pattern, cell, re.IGNORECASE))
 
 
-def decimal_marks(cells: Iterable[str]) -> tuple[dict[str, str], str | None]:
-    """The marks that some cell proves, each with that cell, and a cell that reads two ways."""
-    proven: dict[str, str] = {}
+def decimal_mark(cells: Iterable[str]) -> tuple[str | None, str | None]:
+    """The first mark that a cell proves, or else a cell that reads both ways, such as `1,234`."""
     doubtful = None
     for cell in cells:
         if "." in cell or "," in cell:
             marks = [mark for mark in ".," if parse_number(cell, mark) is not None]
             if len(marks) == 1:
-                proven.setdefault(marks[0], cell)
-            elif marks:
-                doubtful = doubtful or cell
-    return proven, doubtful
+                return marks[0], None
+            doubtful = doubtful or (cell if marks else None)
+    return None, doubtful

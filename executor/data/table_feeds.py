@@ -25,10 +25,11 @@ def table_feeds(
         if only and _takes_text(only):
             cells = [row.cells for row in table.rows()]
             return {"": fitted(np.array([table.header, *cells], object), only)}
-    table = Table(io.StringIO(text), source, width=_width(only))
+    dtype = only.dtype if only and only.dtype is not None else _FLOAT64
+    table = Table(io.StringIO(text), source, width=_width(only), integers=dtype.kind in "biu")
     if feeds := _named_columns(table, ports):
         return feeds
-    values = np.concatenate(list(table.blocks(only.dtype if only and only.dtype else _FLOAT64)))
+    values = np.concatenate(list(table.blocks(dtype)))
     return {"": fitted(values, only) if only else values}
 
 
@@ -57,7 +58,7 @@ def _width(port: Port | None) -> int | None:
     if port is None or port.shape is None:
         return None
     last = port.shape[-1] if port.shape else 1
-    return last if isinstance(last, int) and len(port.shape) > 1 else None
+    return last if isinstance(last, int) else 1 if len(port.shape) == 1 else None
 
 
 def _named_columns(table: Table, ports: Sequence[Port]) -> dict[str, Array]:

@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from executor.data.conversion import as_array
-from executor.data.numerals import Number, decimal_marks, is_number, parse_number, resembles_value
+from executor.data.numerals import Number, decimal_mark, is_number, parse_number, resembles_value
 from interchange.errors import FileError
 from interchange.files.content import as_text, undecodable, unpacked
 from interchange.files.storage import PathLike
 from interchange.tensors import Array, DType
 
 _SAMPLE_LINES = 300
-_SAMPLE_CELLS = 5000
 _BLANKS = " "
 _SEPARATORS = ("\t", ";", ",", "|", _BLANKS)
 
@@ -41,25 +40,32 @@ def open_table(path: PathLike, *, width: int | None = None) -> Iterator["Table"]
 class Table:
     """A table whose layout is known and whose rows are still to be read.
 
-    With `text`, cells may be strings, so the first row is taken for the header.
+    `width` and `integers` say what is expected. With `text`, cells may be strings, and the first row
+    is taken for the header.
     """
 
     def __init__(
-        self, lines: Iterable[str], source: str, *, width: int | None = None, text: bool = False
+        self,
+        lines: Iterable[str],
+        source: str,
+        *,
+        width: int | None = None,
+        integers: bool = False,
+        text: bool = False,
     ) -> None:
-        self._source = source
+        self._source, self._width, self._integers = source, width, integers
         remaining = self._decoded(lines)
         sample = list(islice(remaining, _SAMPLE_LINES))
         stated = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None
         if stated:
             sample[0] = "\n"
-        self._separator = stated[1] if stated else self._find_separator(sample, width, text)
+        self._separator = stated[1] if stated else self._find_separator(sample, text)
         rows = list(self._split(sample, self._separator, comments=not text))
         start = min(1, len(rows)) if text else self._find_start(rows)
-        if start == len(rows) and not text:
+        if start == len(rows) and not (text and rows):
             raise FileError(f"{source} holds no row of numbers. Check the file and its separator.")
         self._find_columns(rows[:start], rows[start:] or rows)
-        self._mark = "." if text else self._find_mark(rows[start:], stated=bool(stated))
+        self._mark: str | None = None
         everything = self._split(chain(sample, remaining), self._separator, comments=not text)
         self._rows = islice(everything, start, None)
 
@@ -81,17 +87,18 @@ class Table:
 
     def numbers(self, rows: Sequence[Row], dtype: DType, *, first_column: int = 0) -> Array:
         """The values of some rows, or of their cells from `first_column` on, with rank 2."""
+        self._mark = self._mark or self._find_mark(rows)
         exact = dtype.kind != "f"
         values = [self._parse(row, exact, first_column) for row in rows]
         return as_array(np.array(values, object if exact else np.float64), dtype, self._source)
 
     def _parse(self, row: Row, exact: bool, first_column: int) -> Sequence[Number | None]:
-        if self._mark == "." and "_" not in "".join(row.cells):
+        if self._mark != "," and "_" not in "".join(row.cells):
             try:
                 return list(map(int if exact else float, row.cells))
             except ValueError:
                 pass
-        values = [parse_number(cell, self._mark) for cell in row.cells]
+        values = [parse_number(cell, self._mark or ".") for cell in row.cells]
         if None in values:
             cell = row.cells[values.index(None)]
             column = self._columns.start + first_column + values.index(None) + 1
@@ -129,7 +136,7 @@ class Table:
         except (csv.Error, ValueError) as error:
             raise FileError(f"{self._source} is not valid CSV: {error}. Check it.") from error
 
-    def _find_separator(self, sample: list[str], width: int | None, text: bool) -> str:
+    def _find_separator(self, sample: list[str], text: bool) -> str:
         splits = {s: self._sample_rows(sample, s, text) for s in _SEPARATORS}
 
         def merit(separator: str) -> tuple[int, int]:
@@ -142,12 +149,12 @@ class Table:
         if text or best not in (",", _BLANKS):
             return best
         whole = [row for row in splits["\t"] if resembles_value(row.cells[0])]
-        if not all(len(row.cells) == 1 and is_number(row.cells[0]) for row in whole):
+        if not whole or not all(len(row.cells) == 1 and is_number(row.cells[0]) for row in whole):
             return best
         joined = next((row for row in whole if best in row.cells[0]), None)
         if joined is None or re.search(f'"[^"]*{best}', sample[joined.line - 1]):
             return "\t"
-        return self._one_column_or_more(splits[best], joined, best, width)
+        return self._one_column_or_more(splits[best], joined, best)
 
     def _sample_rows(self, sample: list[str], separator: str, text: bool) -> list[Row]:
         try:
@@ -156,16 +163,15 @@ class Table:
             return []  # A long line is one overlong cell to the wrong separator.
         return [Row(line, cells[:50]) for line, cells in rows]
 
-    def _one_column_or_more(
-        self, rows: list[Row], joined: Row, separator: str, width: int | None
-    ) -> str:
+    def _one_column_or_more(self, rows: list[Row], joined: Row, separator: str) -> str:
         """Lines such as `1,5` are two numbers, or one with a decimal comma."""
         data = [row for row in rows if resembles_value(row.cells[0])]
         above = [row for row in rows if row.line < data[0].line]
         count = max(len(row.cells) for row in data)
-        if count == width or separator == _BLANKS or (above and len(above[-1].cells) == count):
+        named = len(above[-1].cells) if above else None
+        if count in (self._width, named) or self._integers or separator == _BLANKS:
             return separator
-        if above and width == 1:
+        if named == self._width == 1:
             return "\t"
         raise FileError(
             f"{self._source} is ambiguous: {joined.cells[0]!r} on line {joined.line} is either "
@@ -201,16 +207,14 @@ class Table:
         self._columns = range(first, end)
         self.header = header[first:] if header else None
 
-    def _find_mark(self, data: list[Row], *, stated: bool) -> str:
-        cells = islice((cell for row in data for cell in row.cells), _SAMPLE_CELLS)
-        proven, doubtful = decimal_marks(cells)
-        if proven:
-            return next(iter(proven))
-        european = self._separator == ";"
-        if doubtful is None or (stated and "." in doubtful):
-            return "," if european and doubtful is None else "."
-        if european == ("," in doubtful):
-            return "," if european else "."
+    def _find_mark(self, rows: Sequence[Row]) -> str | None:
+        proven, doubtful = decimal_mark(cell for row in rows for cell in row.cells)
+        if doubtful is None:
+            return proven
+        # Semicolons go with decimal commas, and other separators with points.
+        usual = "," if self._separator == ";" else "."
+        if usual in doubtful:
+            return usual
         raise FileError(
             f"{self._source} is ambiguous: in {doubtful!r} the mark is either a decimal mark or a "
             "thousands separator. Save the file with decimal points and commas between columns, "

@@ -19,8 +19,8 @@ _CHUNK_BYTES = 2**22
 _WIDE_ENCODINGS = (
     (rb"\xff\xfe\0\0|\0\0\xfe\xff", "utf-32"),
     (rb"\xff\xfe|\xfe\xff", "utf-16"),
-    (rb"([\t-~]\0){5}", "utf-16-le"),
-    (rb"(\0[\t-~]){5}", "utf-16-be"),
+    (rb"([\t-~\xa0-\xff]\0){5}", "utf-16-le"),
+    (rb"(\0[\t-~\xa0-\xff]){5}", "utf-16-be"),
 )
 
 

@@ -50,6 +50,12 @@ class Parts:
         types += [t for a in self.attributes if a.type == a.TYPE_PROTOS for t in a.type_protos]
         return map(_innermost, types)
 
+    def tensors(self) -> list[onnx.TensorProto]:
+        """Every initializer and tensor attribute."""
+        tensors = [tensor for graph in self.graphs for tensor in graph.initializer]
+        tensors += [attribute.t for attribute in self.attributes if attribute.HasField("t")]
+        return tensors + [tensor for attribute in self.attributes for tensor in attribute.tensors]
+
     def need_rewriting(self) -> bool:
         return (
             any(graph.sparse_initializer for graph in self.graphs)

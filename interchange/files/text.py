@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 from google.protobuf import json_format, text_format
 
 from interchange.errors import FileError
+from interchange.files.protos import Parts
 
 JSON, TEXTPROTO, ONNXTXT = "ONNX JSON", "protobuf text", "ONNX text"
 
@@ -54,7 +56,33 @@ def print_text(model: onnx.ModelProto, form: str) -> str:
         return json_format.MessageToJson(model, preserving_proto_field_name=True)
     if form == TEXTPROTO:
         return text_format.MessageToString(model)
-    return onnx.printer.to_text(model)
+    return _print_onnx_text(model)
+
+
+def _print_onnx_text(model: onnx.ModelProto) -> str:
+    """onnx prints some models in a way that it cannot parse, so the text is read back."""
+    for attribute in Parts(model).attributes:
+        if attribute.HasField("g"):  # A quoted name would be taken for a string attribute.
+            attribute.g.name = re.sub(r"\W|^(?=\d|$)", "_", attribute.g.name, flags=re.ASCII)
+    text = onnx.printer.to_text(model)
+    try:
+        intact = _weights(onnx.parser.parse_model(text)) == _weights(model)
+    except Exception:
+        intact = False
+    if not intact:
+        raise FileError(
+            "ONNX's text syntax cannot hold this model exactly (it lacks some types, such as int4 "
+            "and complex). Save it as .textproto, .json or .onnx."
+        )
+    return text
+
+
+def _weights(model: onnx.ModelProto) -> list[object]:
+    return [
+        list(tensor.string_data) or ir.serde.TensorProtoTensor(tensor).tobytes()
+        for tensor in Parts(model).tensors()
+        if tensor.data_location != tensor.EXTERNAL and 0 not in tensor.dims
+    ]
 
 
 def _recognise(text: str) -> str | None:

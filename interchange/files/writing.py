@@ -134,11 +134,9 @@ def _move_data(model: ir.Model, path: Path, source: Path, destination: Path) -> 
 def _own_data_files(model_file: Path) -> list[Path]:
     """The data files that a model file points to and that are named after it."""
     try:
-        parts = Parts(read_proto(model_file)[0])
+        tensors = Parts(read_proto(model_file)[0]).tensors()
     except Error:
         return []
-    tensors = [tensor for graph in parts.graphs for tensor in graph.initializer]
-    tensors += [tensor for a in parts.attributes for tensor in (a.t, *a.tensors)]
     names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
     own = re.compile(rf"{re.escape(model_file.name)}(\.\d+)?\.data")
     return [model_file.with_name(name) for name in map(str, names) if own.fullmatch(name)]

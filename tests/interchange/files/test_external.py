@@ -1,0 +1,160 @@
+import os
+import shutil
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+import executor as ex
+import interchange as ix
+from interchange.files import hand_over, writing
+from tests.support.nodes import assert_same
+from tests.support.processes import posix_only
+from tests.support.sample_models import WIDTH, linear, save_external, weights
+
+X = np.ones((1, WIDTH), np.float32)
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "model").mkdir()
+    return save_external(linear(), tmp_path / "model" / "m.onnx")
+
+
+def assert_runs(model, seed=0):
+    for backend in ("reference", "cpu"):
+        assert_same(ex.Session(model, backend).run({"x": X})["y"], -(X @ weights(seed)))
+
+
+def describe_data(path, **entries):
+    proto = onnx.load(path, load_external_data=False)
+    for entry in proto.graph.initializer[0].external_data:
+        entry.value = entries.get(entry.key, entry.value)
+    path.write_bytes(proto.SerializeToString())
+
+
+def test_weights_are_mapped_not_copied(path):
+    array = ix.load(path).graph.initializers["w"].const_value.numpy()
+    with path.with_name("weights.bin").open("r+b") as file:
+        file.write(np.float32(123).tobytes())
+    assert array[0, 0] == 123
+
+
+def test_every_way_to_give_the_model(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    loaded = ix.load("m.onnx")
+    monkeypatch.chdir(path.parent.parent)
+    for model in (path, loaded, ir.load(path), ix.to_proto(path), ix.to_proto(ir.load(path))):
+        assert_runs(model)
+    with pytest.raises(ix.ModelError, match="Pass the model's path"):
+        ex.Session(onnx.load(path, load_external_data=False))
+
+
+@posix_only
+def test_a_hugging_face_cache(path, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main" / "onnx"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    for name, blob in (("m.onnx", "1f3a"), ("weights.bin", "9c2e")):
+        path.with_name(name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+    assert_runs(snapshot / "m.onnx")
+
+
+@posix_only
+def test_a_link_to_the_model_alone(path, tmp_path):
+    (tmp_path / "latest.onnx").symlink_to(path)
+    assert_runs(tmp_path / "latest.onnx")
+
+
+@pytest.mark.parametrize("location", ["../outside.bin", "..\\outside.bin", "{}", "C:\\outside.bin"])
+def test_a_location_may_not_leave_the_folder(location, path, tmp_path):
+    outside = shutil.copy(path.with_name("weights.bin"), tmp_path / "outside.bin")
+    describe_data(path, location=location.format(outside))
+    with pytest.raises(ix.FileError, match="outside the model's folder"):
+        ix.load(path)
+
+
+@posix_only
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_may_not_leave_the_folder(link, path, tmp_path):
+    data = path.with_name("weights.bin")
+    link(data.rename(tmp_path / "outside.bin"), data)
+    with pytest.raises(ix.FileError, match="outside the model's folder"):
+        ix.load(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "'weights.bin', which holds the weights, is missing"),
+        (b"", "too short: it has 0 bytes"),
+        (bytes(4000), "too short: it has 4,000 bytes, and the tensor 'w' ends at byte 4,096"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer"),
+    ],
+    ids=["missing", "empty", "short", "pointer"],
+)
+def test_bad_data_is_explained(content, message, path):
+    data = path.with_name("weights.bin")
+    data.unlink()
+    if content is not None:
+        data.write_bytes(content)
+    with pytest.raises(ix.FileError, match=message):
+        ix.load(path)
+
+
+@pytest.mark.parametrize("entry", [{"offset": "-4"}, {"offset": "x"}, {"length": "8"}])
+def test_a_bad_range_is_refused(entry, path):
+    describe_data(path, **entry)
+    with pytest.raises(ix.ModelError):
+        ix.load(path)
+
+
+def test_a_saved_copy_needs_nothing_from_the_original(path, tmp_path):
+    ix.save(path, tmp_path / "copy.onnx")
+    ix.save(path, tmp_path / "whole.onnx", external_data=False)
+    shutil.rmtree(path.parent)
+    assert sorted(os.listdir(tmp_path)) == ["copy.onnx", "copy.onnx.data", "whole.onnx"]
+    for name in ("copy.onnx", "whole.onnx"):
+        onnx.checker.check_model(tmp_path / name, full_check=True)
+        assert_runs(onnx.load(tmp_path / name))
+
+
+@posix_only
+def test_saving_over_a_model_keeps_its_names_and_what_was_loaded(tmp_path):
+    path = tmp_path / "m.onnx"
+    ix.save(linear(0), path, external_data=True)
+    earlier = ix.load(path)
+    ix.save(linear(1), path, external_data=True)
+    ix.save(path, path)
+    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
+    assert_runs(path, seed=1)
+    assert_runs(earlier, seed=0)
+
+
+def test_data_that_a_renamed_model_needs_is_not_overwritten(tmp_path):
+    path = tmp_path / "m.onnx"
+    ix.save(linear(0), path, external_data=True)
+    backup = path.rename(tmp_path / "backup.onnx")
+    for seed in (1, 2):
+        ix.save(linear(seed), path, external_data=True)
+    assert_runs(backup, seed=0)
+    assert_runs(path, seed=2)
+
+
+def test_mapped_weights_are_handed_over_in_place(path):
+    with hand_over(ix.load(path)) as (proto, folder):
+        assert folder == path.parent.resolve()
+        assert proto.ByteSize() < weights().nbytes
+
+
+def test_a_model_too_large_for_one_message(monkeypatch, tmp_path):
+    monkeypatch.setattr(writing, "MOST_EMBEDDED_BYTES", 2000)
+    with hand_over(ir.from_proto(linear())) as (proto, folder):
+        onnx.load_external_data_for_model(proto, str(folder))
+    assert not folder.exists()
+    assert_runs(proto)
+    ix.save(linear(), tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx").stat().st_size < 2000
+    assert_runs(tmp_path / "m.onnx")
