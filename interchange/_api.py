@@ -23,5 +23,6 @@ from interchange.files import load, save, to_proto
 from interchange.limits import set_limits, time_limit
 from interchange.ops import *
 from interchange.recurrent import *
+from interchange.training import *
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -28,7 +28,9 @@ def cases():
         if blocks(page, ""):
             yield pytest.param(page, ("",), id=page.stem)
         if blocks(page, "peers"):
-            yield pytest.param(page, ("", "peers"), id=f"{page.stem}-peers", marks=pytest.mark.peers)
+            yield pytest.param(
+                page, ("", "peers"), id=f"{page.stem}-peers", marks=pytest.mark.peers
+            )
 
 
 def run_shell(code):

@@ -1,6 +1,7 @@
 """Derivatives of expressions and of whole models, as more ONNX nodes."""
 
-from interchange.autodiff.models import grad
+from interchange.autodiff.models import grad, hessian, jacobian, jvp
+from interchange.autodiff.registry import register_gradient
 from interchange.autodiff.values import gradients
 
-__all__ = ["grad", "gradients"]
+__all__ = ["grad", "gradients", "hessian", "jacobian", "jvp", "register_gradient"]

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from interchange.autodiff.gradient_operator import (
+    GradientLifter,
+    gradient_nodes,
+    link_gradient_operators,
+)
 from interchange.autodiff.weights import weights_of
 from interchange.builder.calls import NEWEST_OPSET
 from interchange.builder.expression import Origin, Term
-from interchange.builder.lifting import Lifter, lift_input
+from interchange.builder.lifting import lift_input
 from interchange.builder.lowering import lower
 from interchange.builder.naming import Names
 from interchange.builder.targets import OLDEST_OPSET
-from interchange.builder.types import may_be_equal
+from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import GradientError, listing, suggestion
 from interchange.files import ModelLike, as_model
@@ -23,10 +28,11 @@ Selection = str | Sequence[str] | None
 class LiftedModel:
     def __init__(self, model: ModelLike) -> None:
         self.source = as_model(model)
+        link_gradient_operators(self.source)
         graph = self.source.graph
         environment = {value: lift_input(value, self.source.ir_version) for value in graph.inputs}
         self.inputs = list(environment.values())
-        lifter = Lifter(graph.opset_imports, self.source.functions)
+        lifter = GradientLifter(graph.opset_imports, self.source.functions)
         results = lifter.lift(graph, environment)
         self.outputs = {v.name or "": y for v, y in zip(graph.outputs, results, strict=True)}
         # A weight inside a branch can be named too, unless the main graph has that name.
@@ -67,37 +73,48 @@ class LiftedModel:
 
     def select_wrt(self, wrt: Selection, ys: Sequence[Value]) -> list[Value]:
         """The tensors to differentiate by: by default, the weights that `ys` depend on."""
-        if wrt is not None:
-            return self.select(wrt)
-        if weights := weights_of(ys):
-            return weights
+        if xs := weights_of(ys) if wrt is None else self.select(wrt):
+            for x in xs:
+                x.term.known = None  # It varies now, so no rule may treat it as a constant.
+            return xs
         floats = listing(x.name or "" for x in self.inputs if x.type.is_float)
         raise GradientError(
             f"{listing(y.name or '' for y in ys)} depends on no weights. Name tensors with `wrt` "
             f"(--wrt); the float inputs are: {floats}."
         )
 
-    def add_input(self, name: str, like: Value) -> Value:
-        leaf = Value(Term(like.type, Origin.INPUT, self._names.unique(name)))
+    def add_input(self, name: str, of: Type) -> Value:
+        leaf = Value(Term(of, Origin.INPUT, self._names.unique(name)))
         self.inputs.append(leaf)
         return leaf
 
-    def add_output(self, name: str, value: Value) -> None:
-        self.outputs[self._names.unique(name)] = value
+    def add_output(self, name: str, value: Value) -> str:
+        """Adds an output under this name, or a numbered one if another tensor has it."""
+        if name != value.name:
+            name = self._names.unique(name)
+        self.outputs[name] = value
+        return name
 
     def to_model(self) -> ir.Model:
         source = self.source
         opset = min(max(source.opset_imports.get("", 0), OLDEST_OPSET), NEWEST_OPSET)
         outputs = {name: value.term for name, value in self.outputs.items()}
         model = lower(outputs, opset, [value.term for value in self.inputs])
-        for old, new in zip(source.graph.outputs, model.graph.outputs, strict=False):
-            _keep_declaration(old, new)
+        declared = {value.name: value for value in source.graph.outputs}
+        for value in model.graph.outputs:
+            if value.name in declared:
+                _keep_declaration(declared[value.name], value)
         model.graph.name = source.graph.name or model.graph.name
         model.graph.doc_string = source.graph.doc_string
         model.doc_string, model.domain = source.doc_string, source.domain
         model.model_version = source.model_version
         model.metadata_props.update(source.metadata_props)
         return model
+
+
+def lower_gradient_operators(model: ir.Model) -> ir.Model:
+    """The model with standard nodes in place of each Gradient node; itself if it has none."""
+    return LiftedModel(model).to_model() if gradient_nodes(model) else model
 
 
 def _keep_declaration(old: ir.Value, new: ir.Value) -> None:

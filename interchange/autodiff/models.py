@@ -1,16 +1,26 @@
-"""Derivatives of whole models."""
+"""Derivatives of whole models. Each keeps the model's inputs and outputs, and adds its own."""
+
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from interchange.autodiff import registry
 from interchange.autodiff.lifted import LiftedModel, Selection
-from interchange.autodiff.values import required_gradients
+from interchange.autodiff.values import (
+    check_dependence,
+    jacobian_vector_product,
+    jacobians,
+    vector_jacobian_product,
+)
 from interchange.builder.leaves import constant
 from interchange.builder.value import Value
 from interchange.files import ModelLike
 
 
-def grad(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
-    """The model with backward nodes appended, in standard ONNX. Its inputs and outputs are kept.
+def grad(
+    model: ModelLike, of: Selection = None, wrt: Selection = None, *, straight_through: bool = False
+) -> ir.Model:
+    """The model with backward nodes appended, in standard ONNX.
 
     Args:
         model: A path, an `onnx.ModelProto` or an `onnx_ir.Model`. It is never modified.
@@ -18,15 +28,78 @@ def grad(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Mo
             is seeded with 1, and any other adds an input `<of>_grad`.
         wrt: Any float tensors, each of which gets an output `<name>_grad`; by default all the
             weights that `of` depends on.
+        straight_through: Lets gradients pass through rounding and quantisation, which otherwise
+            stop them.
     """
-    lifted = LiftedModel(model)
-    ys = lifted.select_of(of)
-    xs = lifted.select_wrt(wrt, ys)
-    seeds = [(y, _seed(lifted, y)) for y in ys]
-    for x, gradient in zip(xs, required_gradients(seeds, xs), strict=True):
+    lifted, ys, xs = _prepare(model, of, wrt)
+    with registry.straight_through(straight_through):
+        gradients = _seeded_gradients(lifted, ys, xs)
+    for x, gradient in zip(xs, gradients, strict=True):
         lifted.add_output(f"{x.name}_grad", gradient)
     return lifted.to_model()
 
 
-def _seed(lifted: LiftedModel, y: Value) -> Value:
-    return constant(1, y.dtype) if y.type.shape == () else lifted.add_input(f"{y.name}_grad", y)
+def jvp(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
+    """The model with its derivative along a direction appended.
+
+    Each `wrt` adds an input `<name>_tangent`, and each `of` an output `<name>_tangent`. The
+    arguments are those of `grad`.
+    """
+    lifted, ys, xs = _prepare(model, of, wrt)
+    tangents = [lifted.add_input(f"{x.name}_tangent", x.type) for x in xs]
+    for y, tangent in zip(ys, jacobian_vector_product(ys, xs, tangents), strict=True):
+        lifted.add_output(f"{y.name}_tangent", tangent)
+    return lifted.to_model()
+
+
+def jacobian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
+    """The model with its Jacobians appended, each of shape `of.shape + wrt.shape`.
+
+    The outputs are `<wrt>_jacobian`, or `<of>_<wrt>_jacobian` if there are several `of`. Running it
+    takes one backward pass for each element of `of`. The arguments are those of `grad`.
+    """
+    lifted, ys, xs = _prepare(model, of, wrt)
+    _add_blocks(lifted, ys, ys, xs, "jacobian")
+    return lifted.to_model()
+
+
+def hessian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
+    """The model with its second derivatives appended. `of` is seeded as in `grad`.
+
+    One `wrt` gives an output `<wrt>_hessian` of shape `wrt.shape + wrt.shape`. Several give a
+    block `<a>_<b>_hessian` for each pair.
+    """
+    lifted, ys, xs = _prepare(model, of, wrt)
+    _add_blocks(lifted, _seeded_gradients(lifted, ys, xs), xs, xs, "hessian")
+    return lifted.to_model()
+
+
+def _prepare(
+    model: ModelLike, of: Selection, wrt: Selection
+) -> tuple[LiftedModel, list[Value], list[Value]]:
+    lifted = LiftedModel(model)
+    ys = lifted.select_of(of)
+    xs = lifted.select_wrt(wrt, ys)
+    check_dependence(ys, xs)
+    return lifted, ys, xs
+
+
+def _seeded_gradients(lifted: LiftedModel, ys: Sequence[Value], xs: Sequence[Value]) -> list[Value]:
+    seeds = [
+        constant(1, y.dtype) if y.type.shape == () else lifted.add_input(f"{y.name}_grad", y.type)
+        for y in ys
+    ]
+    return vector_jacobian_product(ys, xs, seeds)
+
+
+def _add_blocks(
+    lifted: LiftedModel,
+    rows: Sequence[Value],
+    named_after: Sequence[Value],
+    xs: Sequence[Value],
+    suffix: str,
+) -> None:
+    for row, source in zip(rows, named_after, strict=True):
+        prefix = f"{source.name}_" if len(rows) > 1 else ""
+        for x, block in zip(xs, jacobians(row, xs), strict=True):
+            lifted.add_output(f"{prefix}{x.name}_{suffix}", block)

@@ -1,11 +1,14 @@
-"""Gradients of values that are still being built."""
+"""Derivatives of values that are still being built."""
 
 from collections.abc import Sequence
 from typing import overload
 
-from interchange.autodiff.backward import backpropagate, depends_on
-from interchange.autodiff.cotangents import zeros_like
+from interchange import op
+from interchange.autodiff.activity import depends_on
+from interchange.autodiff.backward import backpropagate
+from interchange.autodiff.backward_step import or_zeros
 from interchange.builder.leaves import as_value, constant
+from interchange.builder.sizes import filled, reshape_like, shape_of
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import GradientError
@@ -21,26 +24,63 @@ def gradients(
     """The gradient of `y` with respect to each of `xs`. Unless `y` is a scalar, it needs a seed."""
     if isinstance(xs, Value):
         return gradients(y, [xs], seed)[0]
+    check_dependence([y], xs)
     if seed is None and y.type.shape != ():
         raise GradientError(f"{y!r} is not a scalar. Give a seed of its shape, or sum it first.")
     start = constant(1, y.dtype) if seed is None else as_value(seed, y.dtype)
     if start.dtype != y.dtype or not may_be_equal(start.type.shape, y.type.shape):
         raise GradientError(f"The seed must be {y.type}, like the value, but is {start.type}.")
-    return required_gradients([(y, start)], xs)
+    return vector_jacobian_product([y], xs, [start])
 
 
-def required_gradients(seeds: Sequence[tuple[Value, Value]], xs: Sequence[Value]) -> list[Value]:
-    """A gradient for each of `xs`: zero only where discrete operators stop it on every path."""
-    outputs = [y for y, _ in seeds]
-    for value in (*outputs, *xs):
+def check_dependence(ys: Sequence[Value], xs: Sequence[Value]) -> None:
+    """Refuses a derivative that could only be zero because it was asked for by mistake."""
+    for value in (*ys, *xs):
+        if not isinstance(value, Value):
+            raise GradientError(f"Only values have gradients, not a {type(value).__name__}.")
         if not value.type.is_float:
             raise GradientError(f"{_label(value)} is {value.type}; only floats have gradients.")
-    sources = depends_on(outputs)
+    sources = depends_on(ys)
     if unrelated := [x for x in xs if x.term not in sources]:
-        of, wrt = (", ".join(map(_label, values)) for values in (outputs, unrelated))
+        of, wrt = (", ".join(map(_label, values)) for values in (ys, unrelated))
         raise GradientError(f"{of} does not depend on {wrt}. Leave that out of wrt.")
-    found = backpropagate(seeds, [x.term for x in xs])
-    return [found[x.term] if x.term in found else zeros_like(x) for x in xs]
+
+
+def vector_jacobian_product(
+    ys: Sequence[Value], xs: Sequence[Value], seeds: Sequence[Value]
+) -> list[Value]:
+    """A gradient for each of `xs`: zero where discrete operators stop it on every path."""
+    found = backpropagate(zip(ys, seeds, strict=True), [x.term for x in xs])
+    return [or_zeros(found.get(x.term), x) for x in xs]
+
+
+def jacobian_vector_product(
+    ys: Sequence[Value], xs: Sequence[Value], tangents: Sequence[Value]
+) -> list[Value]:
+    """The tangent of each of `ys`.
+
+    The backward pass is linear in its seed, so its own gradient with respect to the seed is the
+    forward derivative, whatever the seed's value. No second set of rules is needed.
+    """
+    seeds = [op.identity(filled(shape_of(y), 1, y.dtype)) for y in ys]
+    for seed, y in zip(seeds, ys, strict=True):
+        seed.term.type = y.type
+    return vector_jacobian_product(vector_jacobian_product(ys, xs, seeds), seeds, tangents)
+
+
+def jacobians(y: Value, xs: Sequence[Value]) -> list[Value]:
+    """For each of `xs`, the tensor of shape `y.shape + x.shape`, one backward pass for each row."""
+    count = op.size(y)
+    positions = op.range(0, count, 1)
+
+    def row(index: Value, going: Value) -> list[Value]:
+        seed = reshape_like(op.cast(op.equal(positions, index), to=y.dtype), y)
+        return [going, *vector_jacobian_product([y], xs, [seed])]
+
+    results = []
+    for rows, x in zip(op.loop(count, True, body=row), xs, strict=True):
+        results.append(op.reshape(rows, op.concat(shape_of(y), shape_of(x), axis=0), allowzero=1))
+    return results
 
 
 def _label(value: Value) -> str:

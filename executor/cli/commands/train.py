@@ -1,0 +1,119 @@
+"""`onnxloom train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from executor.cli.options import (
+    BackendOption,
+    JsonOption,
+    ModelArgument,
+    SeedOption,
+    ThreadsOption,
+)
+from executor.cli.printing import note, print_json, print_table, progress
+
+_MOST_ROWS = 10
+
+
+def command(
+    model: ModelArgument,
+    data: Annotated[
+        Path,
+        typer.Option(
+            "--data", "-i", metavar="FILE", help="An .npz of the model's inputs and `target`."
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The trained model to write.")
+    ],
+    loss: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="cross_entropy, binary_cross_entropy, mse, l1, or a scalar of the model.",
+        ),
+    ] = None,
+    of: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The prediction. Default: the only float output."),
+    ] = None,
+    wrt: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A weight to train. Repeatable. Default: all."),
+    ] = None,
+    optimizer: Annotated[
+        str, typer.Option(metavar="NAME", help="sgd, momentum or adamw.")
+    ] = "adamw",
+    lr: Annotated[float, typer.Option(metavar="RATE", help="The learning rate.")] = 1e-3,
+    momentum: Annotated[float | None, typer.Option(metavar="X", help="For SGD.")] = None,
+    weight_decay: Annotated[
+        float | None, typer.Option(metavar="X", help="Default: 0.01 for adamw, else 0.")
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, metavar="N", help="Passes over the data.")] = 1,
+    batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a step.")] = 32,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save progress here, and resume from it.")
+    ] = None,
+    checkpoint_every: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Steps between checkpoints.")
+    ] = 100,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the loss to a .png, .svg or .pdf.")
+    ] = None,
+    backend: BackendOption = "cpu",
+    threads: ThreadsOption = None,
+    seed: SeedOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Fine-tune a model on data, and write it as an ordinary inference model."""
+    from executor.training.loop import plot_format, train
+    from interchange.files import save
+    from interchange.files.storage import check_writable
+
+    check_writable(output)
+    if plot is not None:
+        plot_format(plot)
+    if checkpoint is not None and checkpoint.exists():
+        note(f"Resuming from {checkpoint}")
+    given: dict[str, Any] = {"momentum": momentum, "weight_decay": weight_decay}
+    with progress("Training") as advance:
+        shown = 0
+
+        def show(step: int, total: int, value: float) -> None:
+            nonlocal shown
+            advance(step - shown, f"loss {value:.4g}", total)
+            shown = step
+
+        result = train(
+            model,
+            data,
+            loss,
+            of=of,
+            wrt=wrt or None,
+            optimizer=optimizer,
+            lr=lr,
+            epochs=epochs,
+            batch_size=batch_size,
+            seed=seed or 0,
+            backend=backend,
+            threads=threads,
+            checkpoint=checkpoint,
+            checkpoint_every=checkpoint_every,
+            progress=show,
+            **{name: value for name, value in given.items() if value is not None},
+        )
+    save(result.model, output)
+    if plot is not None:
+        result.plot(plot)
+    means = result.epoch_losses()
+    if as_json:
+        print_json({"file": str(output), "epoch_losses": means, "losses": result.losses})
+        return
+    stride = -(-len(means) // _MOST_ROWS)
+    shown_epochs = sorted({*range(0, len(means), stride), len(means) - 1})
+    print_table(
+        ["Epoch", "Loss"], [(n + 1, means[n]) for n in shown_epochs], right=["Epoch", "Loss"]
+    )
+    note(f"Wrote {output}")

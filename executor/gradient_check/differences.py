@@ -1,0 +1,153 @@
+"""Compares gradients with finite differences, along one random direction for each tensor."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.session import Session
+from interchange.autodiff import grad
+from interchange.builder.naming import Names
+from interchange.files import as_model
+from interchange.graphs import named_values
+from interchange.tensors import Array
+
+Verdict = Literal["ok", "zero", "kink", "wrong"]
+
+# Relative to a tensor's scale. A smaller step crosses fewer kinks; a larger one rounds less.
+_STEPS = (1e-6, 1e-8, 1e-4)
+_ROUNDING = 16 * np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """One tensor's derivative along a random direction, found both ways.
+
+    The verdict is `zero` if both ways give exactly 0, as in a branch that was not taken, and
+    `kink` if the model has no derivative at these inputs. Neither proves anything.
+    """
+
+    tensor: str
+    analytic: float
+    numeric: float
+    verdict: Verdict
+
+
+def compare_derivatives(
+    model: ir.Model,
+    of: Sequence[str],
+    wrt: Sequence[str],
+    feeds: Mapping[str, Any],
+    *,
+    seed: int,
+    rtol: float,
+) -> Iterator[Derivative]:
+    """Checks each of `wrt`, with a random gradient for each of `of`. All are in the main graph."""
+    rng = np.random.default_rng(seed)
+    probe = _Probe(model, of, wrt, feeds, seed)
+    backward = grad(model, of, wrt)
+    seed_names = iter(
+        value.name or "" for value in backward.graph.inputs[len(model.graph.inputs) :]
+    )
+    weights, seeds = [], {}
+    for y, needs_seed in zip(probe.outputs, _is_seeded(backward, of), strict=True):
+        weights.append(rng.normal(size=y.shape) * np.isfinite(y) if needs_seed else np.ones(()))
+        if needs_seed:
+            seeds[next(seed_names)] = weights[-1]
+    names = [value.name or "" for value in backward.graph.outputs[-len(wrt) :]]
+    gradients = _open(backward, seed).run({**feeds, **seeds}, names).values()
+
+    for name, x, gradient in zip(wrt, probe.points, gradients, strict=True):
+        direction = rng.normal(size=x.shape)
+        analytic = float(np.sum(gradient * direction))
+        tolerance = rtol * float(np.linalg.norm(gradient.ravel()))
+        numeric, verdict = probe.judge(name, x, direction, weights, analytic, tolerance)
+        yield Derivative(name, analytic, numeric, verdict)
+
+
+def _is_seeded(backward: ir.Model, of: Sequence[str]) -> list[bool]:
+    values = named_values(backward.graph)
+    return [(shape := values[name].shape) is None or len(shape) > 0 for name in of]
+
+
+def _open(model: ir.Model, seed: int) -> Session:
+    return Session(model, "reference", precision="float64", seed=seed, match_dimensions=False)
+
+
+class _Probe:
+    """The forward model, with an input to nudge each tensor by."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        of: Sequence[str],
+        wrt: Sequence[str],
+        feeds: Mapping[str, Any],
+        seed: int,
+    ) -> None:
+        nudged = as_model(model)
+        values = named_values(nudged.graph)
+        names = Names(
+            value.name or "" for node in nudged.graph.all_nodes() for value in node.outputs
+        )
+        self._nudges, moved = {}, {}
+        for name in wrt:
+            self._nudges[name], moved[name] = _add_nudge(nudged.graph, values[name], names)
+        nudged.graph.sort()
+        self._session = _open(nudged, seed)
+        self._feeds = {**feeds, **dict.fromkeys(self._nudges.values(), np.zeros(()))}
+        self._of = [moved.get(name, name) for name in of]
+        results = self._session.run(self._feeds, [*self._of, *wrt])
+        self.outputs: list[Array] = [results[name] for name in self._of]
+        self.points: list[Array] = [results[name] for name in wrt]
+
+    def judge(
+        self,
+        name: str,
+        x: Array,
+        direction: Array,
+        weights: Sequence[Array],
+        analytic: float,
+        tolerance: float,
+    ) -> tuple[float, Verdict]:
+        finite = x[np.isfinite(x)]
+        scale = float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
+        noise = _ROUNDING * self._weighted([np.abs(y) for y in self.outputs], map(np.abs, weights))
+        estimates, is_smooth = [], False
+        for step in (scale * relative for relative in _STEPS):
+            right, left = (self._change(name, h * direction, weights) / h for h in (step, -step))
+            estimates.append((right + left) / 2)
+            allowed = tolerance + noise / step
+            if abs(estimates[-1] - analytic) <= allowed:
+                return estimates[-1], "ok" if analytic or right or left else "zero"
+            # At a kink the two slopes differ by about as much as the gradient does from them.
+            error = abs(estimates[-1] - analytic) if np.isfinite(analytic) else np.inf
+            is_smooth |= bool(abs(right - left) < 0.01 * error)
+        return estimates[0], "wrong" if is_smooth else "kink"
+
+    def _change(self, name: str, nudge: Array, weights: Sequence[Array]) -> float:
+        moved = self._session.run({**self._feeds, self._nudges[name]: nudge}, self._of)
+        pairs = [(moved[of], y) for of, y in zip(self._of, self.outputs, strict=True)]
+        if any(after.shape != before.shape for after, before in pairs):
+            return np.nan
+        with np.errstate(invalid="ignore"):
+            return self._weighted([after - before for after, before in pairs], weights)
+
+    def _weighted(self, terms: Sequence[Array], weights: Any) -> float:
+        """The weighted sum over the outputs' finite elements, which alone have a derivative."""
+        triples = zip(terms, weights, self.outputs, strict=True)
+        return sum(float(np.sum(np.where(np.isfinite(y), term, 0) * w)) for term, w, y in triples)
+
+
+def _add_nudge(graph: ir.Graph, value: ir.Value, names: Names) -> tuple[str, str]:
+    """Makes every reader of a value see it plus a new input. Gives the names of those two."""
+    # The model is run in float64, where every float type is the same.
+    nudge = ir.val(names.unique(f"{value.name}/nudge"), ir.DataType.DOUBLE)
+    moved = ir.Value(name=names.unique(f"{value.name}/nudged"))
+    for node, position in list(value.uses()):
+        node.replace_input_with(position, moved)
+    graph.inputs.append(nudge)
+    graph.append(ir.Node("", "Add", [value, nudge], outputs=[moved]))
+    return nudge.name or "", moved.name or ""

@@ -1,0 +1,62 @@
+"""Which tensors of a training step are its state, as the step's own metadata records it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange.errors import InputError, ModelError, listing
+from interchange.files import ModelLike, as_model
+from interchange.passes.weights import read_weights
+from interchange.tensors import Array
+
+METADATA_KEY = "onnxloom.training"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Layout:
+    loss: str
+    weights: list[str]
+    state: dict[str, str]
+    """For each input of state, weights included, the output that holds its next value."""
+
+    def store(self, step: ir.Model) -> None:
+        step.metadata_props[METADATA_KEY] = json.dumps({"version": VERSION, **asdict(self)})
+
+    @classmethod
+    def of(cls, step: ir.Model) -> "Layout":
+        try:
+            fields = json.loads(step.metadata_props[METADATA_KEY])
+            if (version := fields.pop("version")) != VERSION:
+                raise ModelError(
+                    f"This training step has format version {version}, and this onnxloom reads "
+                    f"{VERSION}. Upgrade onnxloom."
+                )
+            return cls(**fields)
+        except (KeyError, ValueError, TypeError, AttributeError):
+            raise ModelError("This model was not made by interchange.training_step.") from None
+
+
+def initial_state(step: ModelLike, model: ModelLike) -> dict[str, Array]:
+    """The first feeds for a training step's state: the model's weights, and zeros for the rest."""
+    step = as_model(step)
+    layout = Layout.of(step)
+    state = read_weights(model, layout.weights)
+    for value in step.graph.inputs:
+        if value.name in layout.state and value.name not in state:
+            assert value.shape is not None
+            assert value.dtype is not None
+            state[value.name] = np.zeros(value.shape.numpy(), value.dtype.numpy())
+    return state
+
+
+def trained_weights(step: ModelLike, results: Mapping[str, Array]) -> dict[str, Array]:
+    """The weights among a training step's results, under their names in the inference model."""
+    layout = Layout.of(as_model(step))
+    outputs = {name: layout.state[name] for name in layout.weights}
+    if missing := [output for output in outputs.values() if output not in results]:
+        raise InputError(f"These are not the step's results: they lack {listing(missing)}.")
+    return {name: results[output] for name, output in outputs.items()}

@@ -1,0 +1,110 @@
+"""Appends a loss, its backward pass and an optimiser to a model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange import op
+from interchange.autodiff.lifted import LiftedModel, Selection
+from interchange.autodiff.values import gradients
+from interchange.builder.expression import Origin, name_scope
+from interchange.builder.types import Type
+from interchange.builder.value import Value
+from interchange.errors import GradientError, InputError, listing
+from interchange.files import ModelLike
+from interchange.passes.weights import read_weights
+from interchange.training.layout import Layout
+from interchange.training.losses import LOSSES
+from interchange.training.optimizers import make_optimizer
+
+
+def training_step(
+    model: ModelLike,
+    loss: str | Callable[[Value], Value] | None = None,
+    *,
+    of: str | None = None,
+    wrt: Selection = None,
+    optimizer: str = "adamw",
+    lr: float = 1e-3,
+    **settings: Any,
+) -> ir.Model:
+    """One model that computes a loss and updates the weights.
+
+    Each weight and each tensor of the optimiser's state is an input, and comes out as
+    `<name>_next`. `initial_state` gives their first values, and `with_weights` writes trained
+    weights back into `model`. The input `learning_rate` defaults to `lr`.
+
+    Args:
+        model: The inference model, which is not modified.
+        loss: `cross_entropy`, `binary_cross_entropy`, `mse` or `l1`, each of which compares `of`
+            with a new input `target`; or a function from `of` to a scalar; or the name of a scalar
+            of the model. By default, `of` is the loss.
+        of: The prediction; by default the only float output.
+        wrt: The weights to train; by default all that the loss depends on.
+        optimizer: `sgd`, `momentum` or `adamw`.
+        lr: The learning rate.
+        settings: `momentum`, `weight_decay`, `betas` and `eps`, as in `torch.optim`.
+    """
+    rule = make_optimizer(optimizer, settings)
+    if not lr > 0:
+        raise InputError(f"The learning rate must be above 0, not {lr!r}.")
+    lifted = LiftedModel(model)
+    cost = _loss(lifted, loss, of)
+    weights = lifted.select_wrt(wrt, [cost])
+    names = [weight.name or "" for weight in weights]
+    read_weights(lifted.source, names)  # Fails now, not after training, if one cannot be replaced.
+    for weight in weights:
+        _turn_into_input(lifted, weight)
+
+    learning_rate = lifted.add_input("learning_rate", Type(np.dtype(np.float32), ()))
+    learning_rate.term.stored = np.array(lr, np.float32)
+    counter = lifted.add_input("step", Type(np.dtype(np.int64), ()))
+    with name_scope(optimizer):
+        step = counter + 1
+        scalars = {
+            dtype: [op.cast(learning_rate, to=dtype), op.cast(step, to=dtype)]
+            for dtype in dict.fromkeys(weight.dtype for weight in weights)
+        }
+    updates = [(counter, step)]
+    for weight, g in zip(weights, gradients(cost, weights), strict=True):
+        slots = [lifted.add_input(f"{weight.name}_{slot}", weight.type) for slot in rule.slots]
+        with name_scope(f"{optimizer}/{weight.name}"):
+            after = rule.update(weight, g, *scalars[weight.dtype], *slots)
+        updates += zip([weight, *slots], after, strict=True)
+
+    # The step keeps only what training needs, so that other heads of the model cost nothing.
+    lifted.outputs.clear()
+    loss_name = lifted.add_output(cost.name or "loss", cost)
+    state = {old.name or "": lifted.add_output(f"{old.name}_next", new) for old, new in updates}
+    result = lifted.to_model()
+    Layout(loss_name, names, state).store(result)
+    return result
+
+
+def _loss(
+    lifted: LiftedModel, loss: str | Callable[[Value], Value] | None, of: str | None
+) -> Value:
+    if isinstance(loss, str) and loss not in LOSSES:
+        if loss not in lifted.tensors or of is not None:
+            raise InputError(f"There is no loss {loss!r}. The choices are: {listing(LOSSES)}.")
+        loss, of = None, loss
+    (prediction,) = lifted.select_of(of)
+    with name_scope("loss"):
+        if isinstance(loss, str):
+            cost = LOSSES[loss](prediction, lambda target: lifted.add_input("target", target))
+        else:
+            cost = loss(prediction) if loss else prediction
+    if not isinstance(cost, Value) or cost.type.shape != ():
+        raise GradientError(
+            f"A loss must be a scalar, but {cost!r} is not. Choose one with `loss` (--loss): "
+            f"{listing(LOSSES)}."
+        )
+    return cost
+
+
+def _turn_into_input(lifted: LiftedModel, weight: Value) -> None:
+    if weight.term.origin is not Origin.INPUT:
+        lifted.inputs.append(weight)
+    weight.term.origin, weight.term.stored = Origin.INPUT, None

@@ -1,0 +1,96 @@
+"""`train` and `onnxloom train`."""
+
+import json
+
+import numpy as np
+import pytest
+
+import executor as ex
+import interchange as ix
+from executor.cli import main
+
+RNG = np.random.default_rng(0)
+TRUTH = np.array([[1.0], [-2.0], [0.5]], np.float32)
+X = RNG.normal(size=(50, 3)).astype(np.float32)
+DATA = {"x": X, "target": X @ TRUTH}
+SETTINGS = {"lr": 0.1, "batch_size": 8, "epochs": 4}
+
+
+def linear(shape=("batch", 3)):
+    x = ix.input("x", "float32", shape)
+    return ix.build({"y": x @ ix.parameter(np.zeros((3, 1), np.float32), "w")})
+
+
+def weight(model):
+    return model.graph.initializers["w"].const_value.numpy()
+
+
+def test_training_finds_the_true_weights():
+    result = ex.train(linear(), DATA, "mse", optimizer="sgd", lr=0.2, batch_size=8, epochs=10)
+    np.testing.assert_allclose(weight(result.model), TRUTH, atol=1e-4)
+    assert (len(result.losses), len(result.epoch_losses())) == (70, 10)
+
+
+def test_batches_follow_the_axis_that_is_named_for_them():
+    data = {name: array[None].repeat(2, 0) for name, array in DATA.items()}
+    time_major = ex.train(linear(("time", "batch", 3)), data, "mse", **SETTINGS)
+    np.testing.assert_allclose(
+        time_major.losses, ex.train(linear(), DATA, "mse", **SETTINGS).losses, rtol=1e-4
+    )
+
+
+def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
+    def interrupt(step, total, loss):
+        if step == 10:
+            raise KeyboardInterrupt
+
+    settings = {**SETTINGS, "checkpoint": tmp_path / "run.npz"}
+    with pytest.raises(KeyboardInterrupt):
+        ex.train(linear(), DATA, "mse", progress=interrupt, **settings)
+    steps = []
+    resumed = ex.train(linear(), DATA, "mse", progress=lambda n, *_: steps.append(n), **settings)
+    whole = ex.train(linear(), DATA, "mse", **SETTINGS)
+    assert steps == list(range(11, 29))
+    assert resumed.losses == whole.losses
+    np.testing.assert_array_equal(weight(resumed.model), weight(whole.model))
+
+
+def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused_and_kept(tmp_path):
+    path = tmp_path / "run.npz"
+    ex.train(linear(), DATA, "mse", checkpoint=path)
+    saved = path.read_bytes()
+    with pytest.raises(ix.InputError, match="other data, lr"):
+        ex.train(linear(), DATA | {"x": -X}, "mse", lr=0.5, checkpoint=path)
+    assert path.read_bytes() == saved
+    path.write_bytes(saved[:200])
+    with pytest.raises(ix.FileError, match="not a whole onnxloom checkpoint"):
+        ex.train(linear(), DATA, "mse", checkpoint=path)
+    assert path.read_bytes() == saved[:200]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"x": X}, "no array 'target'"),
+        (DATA | {"targets": X}, "Did you mean 'target'"),
+        (DATA | {"x": X[:7]}, "'target' has 50, 'x' has 7"),
+        ({name: array[:0] for name, array in DATA.items()}, "no samples"),
+        (DATA | {"x": X * np.nan}, "loss is nan at step 1"),
+    ],
+)
+def test_bad_data_is_explained(data, message):
+    with pytest.raises(ix.Error, match=message):
+        ex.train(linear(), data, "mse")
+
+
+def test_the_command_writes_a_model_and_a_plot(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    ix.save(linear(), "model.onnx")
+    np.savez("data.npz", **DATA)
+    command = "train model.onnx --data data.npz --loss mse --lr 0.1 --epochs 60 -o tuned.onnx"
+    assert main([*command.split(), "--plot", "loss.png", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["epoch_losses"][-1] < 1e-3
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+    predicted = ex.Session("tuned.onnx").run({"x": X})["y"]
+    np.testing.assert_allclose(predicted, DATA["target"], atol=0.1)
+    assert main([*command.split(), "--plot", "loss.doc"]) == 2
