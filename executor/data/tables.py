@@ -40,8 +40,8 @@ def open_table(path: PathLike, *, width: int | None = None) -> Iterator["Table"]
 class Table:
     """A table whose layout is known and whose rows are still to be read.
 
-    `width` and `integers` say what is expected. With `text`, cells may be strings, and the first row
-    is taken for the header.
+    `width` and `integers` say what is expected. With `text`, cells may be strings, and the first
+    row is taken for the header.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class Table:
             if len(cells) != end or (self._margin and any(cells[: self._margin])):
                 raise FileError(
                     f"{self._source}, line {line} has {len(cells) - first} values, but the first "
-                    f"row has {end - first}. Complete or remove that line."
+                    f"row has {end - first}. Complete or remove that line ({cells[0][:20]!r}...)."
                 )
             yield Row(line, cells[first:])
 

@@ -69,7 +69,7 @@ def test_trips_and_sizes_are_allowed_up_to_the_limit(backend):
     with set_limits(loop_trips=5, tensor_bytes=400):
         assert loop.run({"n": 5, "x": 1})["y"] == -1
         assert fill.run({"size": [100]})["y"].shape == (100,)
-        with pytest.raises(ix.LimitError, match="limit of 5.*--limit loop_trips=N"):
+        with pytest.raises(ix.LimitError, match=r"limit of 5.*--limit loop_trips=N"):
             loop.run({"n": 6, "x": 1})
         with pytest.raises(ix.LimitError, match=r"float32\[101\].*--limit tensor_bytes=N"):
             fill.run({"size": [101]})
@@ -86,7 +86,7 @@ def test_nesting_is_allowed_up_to_the_limit():
         assert ex.Session(make(limit), "reference").run(feeds)["y"] == -1
         with pytest.raises(ix.LimitError, match="nested"):
             as_model(make(limit + 1))
-    with pytest.raises(ix.ModelError, match="calls itself.*'F0' -> 'F1' -> 'F0'"):
+    with pytest.raises(ix.ModelError, match=r"calls itself.*'F0' -> 'F1' -> 'F0'"):
         as_model(calls(2, last="local.F0"))
 
 
@@ -151,14 +151,16 @@ def test_runaway_models_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     sparse.graph.sparse_initializer.append(
         helper.make_sparse_tensor(values, numpy_helper.from_array(indices), [2**33])
     )
+    uncounted = parse(COUNTED_LOOP.replace("Loop(n,", 'Loop("",'))
+    uncounted.graph.initializer.append(numpy_helper.from_array(np.float32(1), "x"))
+    del uncounted.graph.input[:]
     constant = "g () => (float[n] y) <int64[1] size = {5000000000}, float one = {1}> "
     models = [
         parse(constant + "{ y = ConstantOfShape(size) }"),
         parse(constant + "{ y = Expand(one, size) }"),
         parse("g () => (float[n] y) <float a = {0}, float b = {1e12}, float c = {1}> "
               "{ y = Range(a, b, c) }"),
-        parse(COUNTED_LOOP.replace("(int64 n, float x) => (float y)", "() => (float y) <float x = {1}>")
-              .replace("Loop(n,", 'Loop("",')),
+        uncounted,
         sparse,
         calls(40, fan_out=2),
         calls(500),

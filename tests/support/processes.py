@@ -26,3 +26,8 @@ def finish(child, timeout=120):
         finally:
             child.kill()
     return child.returncode, output, errors
+
+
+def names_in(folder):
+    """What has been left in a folder, hidden files included."""
+    return sorted(path.name for path in folder.iterdir())

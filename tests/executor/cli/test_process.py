@@ -1,12 +1,11 @@
 """How the real process starts and ends."""
 
-import os
 import signal
 import time
 
 import onnx
 
-from tests.support.processes import finish, posix_only, start_python
+from tests.support.processes import finish, names_in, posix_only, start_python
 from tests.support.sample_models import endless_loop, identity
 
 # The command, with a line on standard output at the moment that the model starts to run.
@@ -63,5 +62,5 @@ def test_a_timeout_ends_any_work_and_leaves_the_earlier_file(tmp_path):
     arguments = ["run", tmp_path / "m.onnx", "-i", "x=1", "-o", tmp_path / "y.npz", "--timeout", 1]
     status, _, errors = finish(start_python("-c", STUCK, *arguments))
     assert (status, errors.count("\n"), "Timed out after 1 s" in errors) == (2, 1, True)
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "y.npz"]
+    assert names_in(tmp_path) == ["m.onnx", "y.npz"]
     assert (tmp_path / "y.npz").read_text() == "earlier"

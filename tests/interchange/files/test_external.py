@@ -10,7 +10,7 @@ import executor as ex
 import interchange as ix
 from interchange.files import hand_over, writing
 from tests.support.nodes import assert_same
-from tests.support.processes import posix_only
+from tests.support.processes import names_in, posix_only
 from tests.support.sample_models import WIDTH, linear, save_external, weights
 
 X = np.ones((1, WIDTH), np.float32)
@@ -115,7 +115,7 @@ def test_a_saved_copy_needs_nothing_from_the_original(path, tmp_path):
     ix.save(path, tmp_path / "copy.onnx")
     ix.save(path, tmp_path / "whole.onnx", external_data=False)
     shutil.rmtree(path.parent)
-    assert sorted(os.listdir(tmp_path)) == ["copy.onnx", "copy.onnx.data", "whole.onnx"]
+    assert names_in(tmp_path) == ["copy.onnx", "copy.onnx.data", "whole.onnx"]
     for name in ("copy.onnx", "whole.onnx"):
         onnx.checker.check_model(tmp_path / name, full_check=True)
         assert_runs(onnx.load(tmp_path / name))
@@ -128,7 +128,7 @@ def test_saving_over_a_model_keeps_its_names_and_what_was_loaded(tmp_path):
     earlier = ix.load(path)
     ix.save(linear(1), path, external_data=True)
     ix.save(path, path)
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.data"]
     assert_runs(path, seed=1)
     assert_runs(earlier, seed=0)
 

@@ -1,5 +1,4 @@
 import gzip
-import os
 import signal
 import stat
 
@@ -9,7 +8,7 @@ import pytest
 
 import interchange as ix
 from interchange.files import atomic, atomic_folder
-from tests.support.processes import finish, posix_only, start_python
+from tests.support.processes import finish, names_in, posix_only, start_python
 from tests.support.sample_models import linear, weights
 
 # Saves over the model in each folder, each time in a fork that meets its fate at another moment:
@@ -71,7 +70,7 @@ def test_a_save_that_is_cut_short_leaves_a_whole_model(fate, tmp_path):
         np.testing.assert_array_equal(stored, -weights() if is_new else weights())
         outcomes.add((kind, is_new))
         if fate != 9 and not is_new:
-            assert set(os.listdir(path.parent)) <= {"m.onnx", "m.onnx.data"}
+            assert set(names_in(path.parent)) <= {"m.onnx", "m.onnx.data"}
     assert len(outcomes) == 4, "each kind must be cut short at some moments and not at others"
 
 
@@ -92,7 +91,7 @@ def test_text_that_would_lose_weights_is_refused(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.complex64([1j]), "c"))
     with pytest.raises(ix.FileError, match=r"Save it as \.textproto"):
         ix.save(model, tmp_path / "m.onnxtxt")
-    assert not os.listdir(tmp_path)
+    assert not names_in(tmp_path)
 
 
 def test_paths_that_cannot_be_written(tmp_path):
@@ -123,8 +122,8 @@ def test_a_folder_appears_whole_or_not_at_all(tmp_path):
 
     with pytest.raises(ix.FileError):
         fill("no such folder/second")
-    assert not os.listdir(tmp_path)
+    assert not names_in(tmp_path)
     fill("second")
-    assert sorted(os.listdir(tmp_path / "out")) == ["first", "second"]
+    assert names_in(tmp_path / "out") == ["first", "second"]
     with pytest.raises(ix.FileError, match="already exists"):
         fill("third")
