@@ -75,8 +75,7 @@ def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     if round_mode != "down":
         exponent = exponent + (fraction > 0.5 if round_mode == "up" else fraction >= 0.75)
     invalid = np.isnan(x) if saturate else bounded != magnitude
-    codes: Array = np.where(invalid, 255, exponent + 126).astype(np.uint8)
-    return codes.view(_E8M0)
+    return np.asarray(np.where(invalid, 255, exponent + 126).astype(np.uint8).view(_E8M0))
 
 
 def _to_text(x: Array) -> Array:
