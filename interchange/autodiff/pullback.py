@@ -85,9 +85,6 @@ def _recompute(
             outputs = _with_noise(call, terms, drawn[-1])
         else:
             outputs = replay_call(call, terms)
-            # Errors and backward nodes then speak of the node that the user knows.
-            if copy := outputs[0].term.call:
-                copy.name = copy.prefix + call.label
         terms.update(zip(call.outputs, (value.term for value in outputs), strict=False))
     return [Value(terms.get(term, term)) for term in body.results]
 
