@@ -9,15 +9,18 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from operator import attrgetter
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
 import onnx_ir as ir
 
 from interchange.builder.types import Type
 from interchange.tensors import Array
 
+if TYPE_CHECKING:
+    from interchange.builder.value import Value
+
 # Creation order is a topological order, and makes the same program give the same file.
-_serials = count()
+next_serial = count().__next__
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +54,16 @@ class Origin(Enum):
     CONSTANT = auto()
 
 
+@dataclass(eq=False, slots=True)
+class GradientSlot:
+    """Where `backward` leaves a leaf's gradient. In-place forms pass it on from term to term."""
+
+    holder: int
+    """The serial of the newest of those terms."""
+    grad: Value | None = None
+    is_enabled: bool = True
+
+
 @final
 @dataclass(eq=False, slots=True, repr=False)
 class Term:
@@ -67,7 +80,8 @@ class Term:
     """The elements of a small tensor that are known while building; see `known_values`."""
     trainable: bool | None = None
     """Whether a leaf is a weight; None if it comes from a file that does not say."""
-    serial: int = field(default_factory=_serials.__next__)
+    slot: GradientSlot | None = None
+    serial: int = field(default_factory=next_serial)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -89,7 +103,7 @@ class Call:
     """Older terms and their equals, to be used instead in any graph that holds this call."""
     prefix: str = field(default_factory=current_prefix.get)
     scope: Scope | None = field(default_factory=current_scope.get)
-    serial: int = field(default_factory=_serials.__next__)
+    serial: int = field(default_factory=next_serial)
 
     @property
     def captures(self) -> tuple[Term, ...]:

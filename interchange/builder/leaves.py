@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
-from interchange.builder.expression import Origin, Term, current_prefix
+from interchange.builder.expression import GradientSlot, Origin, Term, current_prefix
 from interchange.builder.known_values import MOST_KNOWN
 from interchange.builder.types import Type, is_anonymous
 from interchange.builder.value import NamedSize, Operand, Value
@@ -20,7 +20,9 @@ PARAMETER_MARK = "onnxloom:1:parameter"
 CONSTANT_MARK = "onnxloom:1:constant"
 
 
-def input(name: str, dtype: DTypeLike, shape: Sequence[Dim]) -> Value:
+def input(
+    name: str, dtype: DTypeLike, shape: Sequence[Dim], *, requires_grad: bool = False
+) -> Value:
     """An input of the model. Each dimension is a size, a name, or None where it is unknown."""
     if not isinstance(name, str) or not name:
         raise BuildError(f"An input's name must be a non-empty string, not {name!r}.")
@@ -29,14 +31,18 @@ def input(name: str, dtype: DTypeLike, shape: Sequence[Dim]) -> Value:
             f"The shape of {name!r} must be a list such as ['batch', 8], not {shape!r}."
         )
     sizes = tuple(_checked_size(size, name) for size in shape)
-    return Value(Term(Type(as_dtype(dtype), sizes).with_symbols(), Origin.INPUT, name))
+    leaf = Value(Term(Type(as_dtype(dtype), sizes).with_symbols(), Origin.INPUT, name))
+    return leaf.requires_grad_() if requires_grad else leaf
 
 
-def parameter(array: ArrayLike, name: str | None = None) -> Value:
-    """A trainable weight, stored in the file. The array is copied."""
+def parameter(array: ArrayLike, name: str | None = None, *, requires_grad: bool = True) -> Value:
+    """A weight, stored in the file and trainable unless told otherwise. The array is copied."""
+    if not isinstance(name, str | None):
+        raise BuildError(f"A parameter's name must be a string, not {name!r}.")
     term = _leaf(_snapshot(array, None), Origin.INITIALIZER)
     term.name = name and current_prefix.get() + name
-    term.trainable = True
+    term.trainable = requires_grad
+    term.slot = GradientSlot(term.serial, is_enabled=requires_grad and term.type.is_float)
     term.known = None
     return Value(term)
 

@@ -66,7 +66,7 @@ class _Lowering:
         self._opsets = {"": opset}
         self._replaced: dict[Term, Term] = {}
         terms, calls = self._live()
-        if replaced := {old: new for c in calls[::-1] for old, new in (c.supersedes or {}).items()}:
+        if replaced := _replacements(calls):
             self._replaced = replaced
             terms, calls = self._live()
         self._calls: defaultdict[Scope | None, list[Call]] = defaultdict(list)
@@ -243,9 +243,22 @@ class _Lowering:
         return copy
 
 
+def _replacements(calls: Sequence[Call]) -> dict[Term, Term]:
+    """Each superseded term, and the end of its chain of replacements."""
+    pairs = (pair for call in calls[::-1] if call.supersedes for pair in call.supersedes.items())
+    direct = {old: new for old, new in pairs if old.scope is new.scope and old is not new}
+
+    def last(term: Term) -> Term:
+        while term in direct:
+            term = direct[term]
+        return term
+
+    return {old: last(old) for old in direct}
+
+
 def _must_keep_name(term: Term) -> bool:
-    is_new_parameter = term.trainable and isinstance(term.stored, np.ndarray)
-    return term.origin is Origin.INPUT or bool(is_new_parameter)
+    is_current = term.slot is not None and term.slot.holder == term.serial
+    return term.origin is Origin.INPUT or (is_current and isinstance(term.stored, np.ndarray))
 
 
 def _is_literal(term: Term) -> bool:

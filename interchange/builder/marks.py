@@ -5,10 +5,12 @@ output, whose doc string says what it stands for. Runtimes ignore that, and lift
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
 
 from interchange.builder.calls import record
-from interchange.builder.expression import Call
+from interchange.builder.expression import Call, current_prefix
 from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
@@ -20,6 +22,7 @@ CUSTOM_GRADIENT = "CustomGradient"
 just their names."""
 
 _PREFIX, _VERSION = "onnxloom:", "1"
+_ATTRIBUTES = {"rule": str, "targets": int, "saved": int}
 
 
 def detach(input: Operand) -> Value:
@@ -38,15 +41,21 @@ def encode(call: Call, inputs: Sequence[str], outputs: Sequence[str]) -> list[st
     return [f"{prefix}gradient:{first}", *(f"{prefix}output:{other}" for other in others)]
 
 
-def is_mark(op_type: str, doc_string: str | None) -> bool:
-    return op_type == "Identity" and (doc_string or "").startswith(_PREFIX)
+def is_mark(node: ir.Node) -> bool:
+    return node.op_type == "Identity" and (node.doc_string or "").startswith(_PREFIX)
 
 
-def decode(mark: str, x: Value, find: Callable[[str], Value | None]) -> Value:
-    """The output of a marked Identity node that reads `x`. `find` looks up a tensor by name."""
+def decode(node: ir.Node, x: Value, environment: Mapping[ir.Value, Value]) -> Value:
+    """The output of a marked Identity node that reads `x`, given the tensors lifted so far."""
+    result = _decoded(node.doc_string or "", x, environment)
+    if (call := result.term.call) is not None and call.name is None and node.name:
+        call.name = current_prefix.get() + node.name
+    return result
 
+
+def _decoded(mark: str, x: Value, environment: Mapping[ir.Value, Value]) -> Value:
     def named(name: str) -> Value:
-        if (value := find(name)) is None:
+        if (value := by_name.get(name)) is None:
             raise BuildError(
                 f"its custom gradient reads {name!r}, which the model no longer has. "
                 "Differentiate the file as it was saved, before other tools rewrite it."
@@ -58,13 +67,15 @@ def decode(mark: str, x: Value, find: Callable[[str], Value | None]) -> Value:
         raise BuildError(f"its mark has version {version!r}, not {_VERSION}. Upgrade onnxloom.")
     if kind == "detach":
         return detach(x)
+    by_name = {tensor.name: value for tensor, value in environment.items()}
     try:
         fields = json.loads(text)
         if kind == "output":
             call = named(fields["first"]).term.call
             return Value(call.outputs[fields["index"]])  # type: ignore[union-attr]
-        terms = [x.term, *(named(name).term for name in fields.pop("inputs"))]
-        types = [term.type for term in terms[: fields.pop("outputs")]]
-        return record(CUSTOM_GRADIENT, terms, fields, types, domain=DOMAIN)[0]
+        terms = [x.term, *(named(name).term for name in fields["inputs"])]
+        types = [term.type for term in terms[: fields["outputs"]]]
+        attributes = {name: of(fields[name]) for name, of in _ATTRIBUTES.items()}
+        return record(CUSTOM_GRADIENT, terms, attributes, types, domain=DOMAIN)[0]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise BuildError("its doc string holds a damaged custom gradient.") from None

@@ -43,6 +43,8 @@ from interchange.ops.comparison import (
     ne,
     where,
 )
+from interchange.ops.control_flow import cond, scan, while_loop
+from interchange.ops.convolution import conv1d, conv2d
 from interchange.ops.creation import (
     arange,
     eye,
@@ -55,6 +57,7 @@ from interchange.ops.creation import (
     zeros,
     zeros_like,
 )
+from interchange.ops.custom_gradients import custom_gradient
 from interchange.ops.elementwise import (
     exp,
     exp2,
@@ -73,6 +76,18 @@ from interchange.ops.elementwise import (
 )
 from interchange.ops.indexing import embedding, gather, one_hot
 from interchange.ops.linear_algebra import cholesky, einsum, linear, matmul, mm, solve_triangular
+from interchange.ops.models import as_function
+from interchange.ops.random import (
+    dirichlet,
+    gamma,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randn,
+    randn_like,
+    uniform,
+)
 from interchange.ops.reduction import (
     all,
     amax,
@@ -119,6 +134,7 @@ from interchange.ops.shape import (
     transpose,
     unsqueeze,
 )
+from interchange.ops.special import betainc, digamma, lgamma, zeta
 from interchange.ops.trigonometry import (
     acos,
     acosh,
@@ -180,24 +196,32 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "as_function",
     "asin",
     "asinh",
     "atan",
     "atan2",
     "atanh",
+    "betainc",
     "cat",
     "ceil",
     "cholesky",
     "clamp",
     "clip",
     "complex",
+    "cond",
+    "conv1d",
+    "conv2d",
     "copysign",
     "cos",
     "cosh",
     "count_nonzero",
     "cumsum",
+    "custom_gradient",
     "deg2rad",
     "detach",
+    "digamma",
+    "dirichlet",
     "div",
     "divide",
     "einsum",
@@ -217,6 +241,7 @@ __all__ = [
     "frac",
     "full",
     "full_like",
+    "gamma",
     "gather",
     "ge",
     "greater",
@@ -231,6 +256,7 @@ __all__ = [
     "leaky_relu",
     "less",
     "less_equal",
+    "lgamma",
     "linear",
     "log",
     "log1p",
@@ -251,11 +277,13 @@ __all__ = [
     "minimum",
     "mm",
     "mul",
+    "multinomial",
     "multiply",
     "ne",
     "neg",
     "negative",
     "norm",
+    "normal",
     "not_equal",
     "numel",
     "one_hot",
@@ -266,6 +294,10 @@ __all__ = [
     "pow",
     "prod",
     "rad2deg",
+    "rand",
+    "rand_like",
+    "randn",
+    "randn_like",
     "real",
     "reciprocal",
     "reduce_all",
@@ -282,6 +314,7 @@ __all__ = [
     "reshape_as",
     "round",
     "rsqrt",
+    "scan",
     "sigmoid",
     "sign",
     "silu",
@@ -308,12 +341,15 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "uniform",
     "unsqueeze",
     "var",
     "view",
     "view_as",
     "where",
+    "while_loop",
     "xlogy",
     "zeros",
     "zeros_like",
+    "zeta",
 ]

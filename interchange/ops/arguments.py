@@ -32,9 +32,7 @@ def axis_of(x: Value, dim: int, added: int = 0) -> int:
         return axis
     count = max(rank + added, 1)
     if not -count <= axis < count:
-        raise BuildError(
-            f"Expected a dimension from {-count} to {count - 1} for {x.type}, not {dim}."
-        )
+        raise BuildError(f"{x.type} has no dimension {dim}: use {-count} to {count - 1}.")
     return axis % count
 
 

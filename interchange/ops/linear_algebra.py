@@ -15,7 +15,7 @@ from interchange.ops.equations import checked_equation
 from interchange.ops.promotion import carried, promote, to, widened
 
 
-def _alike(function: str, *operands: Operand) -> list[Value]:
+def alike(function: str, *operands: Operand) -> list[Value]:
     """The operands of a product. As in PyTorch, values must already have the same type."""
     values = [x for x in operands if isinstance(x, Value)]
     if len({x.dtype for x in values}) > 1:
@@ -26,12 +26,12 @@ def _alike(function: str, *operands: Operand) -> list[Value]:
 
 def matmul(input: Operand, other: Operand) -> Value:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    return carried(op.mat_mul, *_alike("matmul", input, other))
+    return carried(op.mat_mul, *alike("matmul", input, other))
 
 
 def mm(input: Operand, mat2: Operand) -> Value:
     """The product of two matrices."""
-    a, b = _alike("mm", input, mat2)
+    a, b = alike("mm", input, mat2)
     if {rank_of(a), rank_of(b)} - {2, None}:
         raise BuildError(f"mm needs two matrices, but got {a.type} and {b.type}. Use matmul.")
     return matmul(a, b)
@@ -39,7 +39,7 @@ def mm(input: Operand, mat2: Operand) -> Value:
 
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Value:
     """`input @ weight.T + bias`, where `weight` is [out_features, in_features]."""
-    x, w, *b = _alike("linear", input, weight, *([] if bias is None else [bias]))
+    x, w, *b = alike("linear", input, weight, *([] if bias is None else [bias]))
     is_ranked = x.type.shape is not None and w.type.shape is not None
     if is_ranked and (
         w.ndim not in (1, 2)
@@ -60,7 +60,7 @@ def _is_wide(bias: Value) -> bool:
 
 def einsum(equation: str, *operands: Operand | Sequence[Operand]) -> Value:
     """Sums of products in Einstein's notation, such as `"bij,bjk->bik"`."""
-    values = _alike("einsum", *spread("einsum", operands))
+    values = alike("einsum", *spread("einsum", operands))
     explicit, shape = checked_equation(equation, [x.type for x in values])
     result = carried(partial(op.einsum, equation=explicit), *values)
     result.term.type = result.type.with_shape(shape).with_symbols()
@@ -102,7 +102,7 @@ def solve_triangular(
 
     Only the `upper` or lower triangle is read, and with `unitriangular` not even its diagonal.
     """
-    (a, b), dtype = widened(*_alike("solve_triangular", input, B))
+    (a, b), dtype = widened(*alike("solve_triangular", input, B))
     _square("solve_triangular", a)
     if b.ndim < 2 or not may_be_equal(a.shape[-1:], (b.shape[-2 if left else -1],)):
         side = "rows" if left else "columns"

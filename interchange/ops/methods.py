@@ -17,15 +17,20 @@ from interchange.ops import (
     activation,
     arithmetic,
     comparison,
+    convolution,
     creation,
     elementwise,
     indexing,
     linear_algebra,
+    parameters,
     promotion,
+    random,
     reduction,
     shape,
+    special,
     trigonometry,
 )
+from interchange.ops.in_place import InPlaceMethods
 
 
 def _reflected(function: Callable[[Operand, Operand], Value]) -> Callable[[Any, Operand], Value]:
@@ -40,7 +45,7 @@ def _conversion(dtype: DTypeLike) -> Callable[[Any], Value]:
     return lambda self: promotion.to(self, dtype)
 
 
-class TensorMethods:
+class TensorMethods(InPlaceMethods):
     """The base of Value for type checkers. At run time its members are copied onto Value."""
 
     leaky_relu = activation.leaky_relu
@@ -87,6 +92,9 @@ class TensorMethods:
     masked_fill = comparison.masked_fill
     ne = not_equal = comparison.ne
 
+    conv1d = convolution.conv1d
+    conv2d = convolution.conv2d
+
     tril = creation.tril
     triu = creation.triu
 
@@ -114,6 +122,8 @@ class TensorMethods:
     matmul = linear_algebra.matmul
     mm = linear_algebra.mm
     solve_triangular = linear_algebra.solve_triangular
+
+    multinomial = random.multinomial
 
     all = reduction.all
     amax = reduction.amax
@@ -154,6 +164,11 @@ class TensorMethods:
     transpose = shape.transpose
     unsqueeze = shape.unsqueeze
 
+    betainc = special.betainc
+    digamma = special.digamma
+    lgamma = special.lgamma
+    zeta = special.zeta
+
     acos = arccos = trigonometry.acos
     acosh = arccosh = trigonometry.acosh
     asin = arcsin = trigonometry.asin
@@ -171,7 +186,9 @@ class TensorMethods:
     tan = trigonometry.tan
     tanh = trigonometry.tanh
 
+    backward = parameters.backward
     detach = marks.detach
+    requires_grad_ = parameters.set_requires_grad
     size = shape.size
     to = promotion.to
     bool = _conversion("bool")
@@ -214,6 +231,25 @@ class TensorMethods:
     __rsub__ = _reflected(arithmetic.sub)
     __rtruediv__ = _reflected(arithmetic.div)
     __rxor__ = _reflected(comparison.bitwise_xor)
+
+    @property
+    def requires_grad(self: Any) -> builtins.bool:
+        """Whether this is a leaf that collects a gradient, or depends on one."""
+        return parameters.requires_grad(self)
+
+    @requires_grad.setter
+    def requires_grad(self: Any, flag: builtins.bool) -> None:
+        parameters.set_requires_grad(self, flag)
+
+    @property
+    def grad(self: Any) -> Value | None:
+        """The sum of the gradients that `backward` has brought to this leaf, or None."""
+        slot = self.term.slot
+        return slot.grad if slot else None
+
+    @grad.setter
+    def grad(self: Any, gradient: Operand | None) -> None:
+        parameters.set_grad(self, gradient)
 
     @property
     def T(self: Any) -> Value:
@@ -260,6 +296,6 @@ class TensorMethods:
         return (self[index] for index in range(len(self)))
 
 
-for _name, _member in vars(TensorMethods).items():
+for _name, _member in (vars(InPlaceMethods) | vars(TensorMethods)).items():
     if callable(_member) or isinstance(_member, property):
         setattr(Value, _name, _member)

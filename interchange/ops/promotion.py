@@ -41,7 +41,7 @@ def result_type(*operands: Operand) -> DType:
         tiers[tier] = _promoted(tiers.get(tier, dtype), dtype)
     result, *weaker = (tiers[tier] for tier in sorted(tiers))
     for dtype in weaker:
-        if dtype != result and _category(dtype) > _category(result):
+        if dtype != result and category(dtype) > category(result):
             result = dtype
     return result
 
@@ -63,7 +63,7 @@ def promote(*operands: Operand, dtype: DType | None = None) -> list[Value]:
 def float_type(*operands: Operand) -> DType:
     """The type of a result that cannot be an integer."""
     dtype = result_type(*operands)
-    return dtype if _category(dtype) == 2 else FLOAT32
+    return dtype if category(dtype) == 2 else FLOAT32
 
 
 def floats(*operands: Operand) -> list[Value]:
@@ -103,7 +103,8 @@ def _standing(operand: Operand) -> tuple[int, DType]:
     return 2, _PLAIN_TYPES.get(value.dtype.kind, value.dtype)
 
 
-def _category(dtype: DType) -> int:
+def category(dtype: DType) -> int:
+    """0 for bool, 1 for integers and 2 for floats."""
     if dtype in FLOAT_TYPES:
         return 2
     if dtype.kind not in "biu":
@@ -115,8 +116,8 @@ def _category(dtype: DType) -> int:
 def _promoted(a: DType, b: DType) -> DType:
     if a == b:
         return a
-    if _category(a) != _category(b):
-        return max(a, b, key=_category)
+    if category(a) != category(b):
+        return max(a, b, key=category)
     if {a, b} == HALF_TYPES:
         return FLOAT32
     if a in FLOAT_TYPES:

@@ -1,0 +1,65 @@
+"""A whole model as a function of values."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange.builder.leaves import as_value
+from interchange.builder.lifting import Lifter, lift_input
+from interchange.builder.types import Type, may_be_equal
+from interchange.builder.value import Operand, Value
+from interchange.errors import BuildError, listing, suggestion
+from interchange.files import ModelLike, as_model
+
+
+def as_function(model: ModelLike) -> "ModelFunction":
+    """A model as a function, to put other computations around it or to join it to another."""
+    return ModelFunction(as_model(model))
+
+
+class ModelFunction:
+    """Each call copies the model's nodes into the expression. All calls share its weights."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._model = model
+        self._lifter = Lifter(model.graph.opset_imports, model.functions)
+        self._inputs = {value.name or "": value for value in model.graph.inputs}
+        self._required = [name for name, x in self._inputs.items() if x.const_value is None]
+
+    def __call__(self, /, *positional: Operand, **named: Operand) -> dict[str, Value]:
+        """The outputs by name, for inputs in the model's order or by name."""
+        if len(positional) > len(self._required):
+            names = listing(self._required)
+            raise BuildError(f"The model takes the inputs {names}, but got {len(positional)}.")
+        given = dict(zip(self._required, positional, strict=False))
+        if twice := given.keys() & named.keys():
+            raise BuildError(f"The model's input {listing(twice)} was given twice.")
+        environment = dict(self._bound(name, x) for name, x in (given | named).items())
+        if missing := [name for name in self._required if self._inputs[name] not in environment]:
+            raise BuildError(f"The model also needs the input {listing(missing)}.")
+        graph = self._model.graph
+        results = self._lifter.lift(graph, environment)
+        return {v.name or "": Value(y.term) for v, y in zip(graph.outputs, results, strict=True)}
+
+    @cached_property
+    def parameters(self) -> Mapping[str, Value]:
+        """The weights by name. From here on they require gradients, and later calls see what
+        in-place forms do to them."""
+        from interchange.autodiff.weights import weights_of
+
+        version = self._model.ir_version
+        stand_ins = {name: lift_input(self._inputs[name], version) for name in self._required}
+        weights = {weight.term for weight in weights_of(self(**stand_ins).values())}
+        handles = (value for value in self._lifter.stored.values() if value.term in weights)
+        return {x.name or "": x.requires_grad_() for x in handles}
+
+    def _bound(self, name: str, operand: Operand) -> tuple[ir.Value, Value]:
+        if name not in self._inputs:
+            raise BuildError(f"The model has no input {name!r}. {suggestion(name, self._inputs)}")
+        declared = Type.declared(self._inputs[name], np.dtype(np.float32))
+        value = as_value(operand, declared.dtype)
+        if value.dtype != declared.dtype or not may_be_equal(value.type.shape, declared.shape):
+            raise BuildError(f"The model's input {name!r} is {declared}, but got {value.type}.")
+        return self._inputs[name], value
