@@ -112,7 +112,7 @@ def _transposed_window(
         if size < 0:
             raise ValueError(f"the pads {before} and {after} exceed an output of {full}")
         tracks.append(Track(size, kernel[axis], stride, dilations[axis], before, after, count))
-    return Window(tuple(tracks))
+    return Window(tracks)
 
 
 def _overlap_add(columns: Array, leading: Ints, window: Window) -> Array:

@@ -38,7 +38,7 @@ def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
     if window.is_pointwise:
         np.matmul(filters, padded.reshape(len(x), group, depth, -1), out=products)
         return y
-    patches = window.patches(padded)
+    patches = window.patches(np.ascontiguousarray(padded))
     if patches.size <= _BLOCK:
         np.matmul(filters, patches.copy().reshape(len(x), group, depth, -1), out=products)
         return y
@@ -56,7 +56,7 @@ def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
 
 
 def _blocks(sizes: Ints, depth: int, width: int) -> Iterator[tuple[slice, ...]]:
-    """Slices of the images, groups and rows that cut the patches into blocks of about equal size."""
+    """Slices of the images, groups and rows that cut the patches into similar blocks."""
     fitting = max(_BLOCK // depth, _LEAST_COLUMNS) / width
     steps = []
     for size in reversed(sizes):
@@ -71,30 +71,34 @@ def _blocks(sizes: Ints, depth: int, width: int) -> Iterator[tuple[slice, ...]]:
 def _across_batch(x: Array, filters: Array, window: Window) -> Array:
     """Small images share one product. With the batch innermost, their patches copy in long runs."""
     group, count, depth = filters.shape
-    y = allocate((group, count, window.places * len(x)), x.dtype)
-    patches = np.moveaxis(window.patches(_padded_with_last(0, x, window)), 0, -1)
-    np.matmul(filters, np.ascontiguousarray(patches).reshape(group, depth, -1), out=y)
-    return np.moveaxis(y.reshape(group * count, *window.counts, len(x)), -1, 0)
+    y = allocate((group * count, *window.counts, len(x)), x.dtype)
+    columns = np.ascontiguousarray(window.patches(_padded_with_last(0, x, window), inner=1))
+    np.matmul(filters, columns.reshape(group, depth, -1), out=y.reshape(group, count, -1))
+    return _last_moved_to(0, y)
 
 
 def _depthwise(x: Array, w: Array, window: Window) -> Array:
     """One filter for each channel leaves BLAS nothing to gain, so sum with channels innermost."""
     rank, channels = len(window.tracks), len(w)
-    patches = np.moveaxis(window.patches(_padded_with_last(1, x, window)), 1, -1)
-    weights = np.moveaxis(w[:, 0], 0, -1)
+    patches = window.patches(_padded_with_last(1, x, window), inner=1)
     y = allocate((len(x), *window.counts, channels), x.dtype)
+    weights = np.ascontiguousarray(w.reshape(channels, -1).T)
     taps, places, out = ascii_letters[:rank], ascii_letters[rank : 2 * rank], y
-    if window.tracks[-1].stride == 1 and rank > 1:
+    if window.strides[-1] == 1 and rank > 1:
         # Neighbouring places then follow each other in memory, and a whole row is one run.
         patches, out = (a.reshape(*a.shape[:-2], -1) for a in (patches, y))
-        weights, places = np.tile(weights, window.counts[-1]), places[:-1]
-    np.einsum(f"N{taps}{places}C,{taps}C->N{places}C", patches, weights.copy(), out=out)
-    return np.moveaxis(y, -1, 1)
+        weights, places = weights.repeat(window.counts[-1], 0), places[:-1]
+    weights = weights.reshape(*window.kernel, -1)
+    np.einsum(f"N{taps}{places}C,{taps}C->N{places}C", patches, weights, out=out)
+    return _last_moved_to(1, y)
 
 
 def _padded_with_last(axis: int, x: Array, window: Window) -> Array:
-    """A padded copy that has `axis` innermost in memory."""
-    shape = (x.shape[1 - axis], *window.padded_sizes, x.shape[axis])
-    padded = np.moveaxis(allocate(shape, x.dtype, 0), -1, axis)
-    padded[window.interior] = x
+    """A padded copy, with the batch (axis 0) or the channels (axis 1) moved to the end."""
+    padded = allocate((x.shape[1 - axis], *window.padded_sizes, x.shape[axis]), x.dtype, 0)
+    _last_moved_to(axis, padded)[window.interior] = x
     return padded
+
+
+def _last_moved_to(axis: int, x: Array) -> Array:
+    return x.transpose(*range(axis), -1, *range(axis, x.ndim - 1))

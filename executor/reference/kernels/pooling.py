@@ -1,6 +1,9 @@
 """Pools over windows and over whole images."""
 
+from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,8 @@ import numpy as np
 from executor.reference.kernels.sliding import Ints, Track, Window, per_axis, place_window
 from executor.reference.numerics import allocate, computes_wide
 from executor.reference.registry import kernel
-from interchange.tensors import Array
+from interchange.limits import check_deadline
+from interchange.tensors import Array, DType
 
 
 @kernel("MaxPool")
@@ -43,14 +47,32 @@ def _positions(shape: Ints, storage_order: int) -> Array:
 
 def _reduce_windows(combine: np.ufunc, padded: Array, window: Window) -> Array:
     """Reduces one axis at a time, so a window of 3 by 3 takes four passes and not eight."""
+    if padded.size and prod(window.strides) <= 4 and sum(window.kernel) <= 16:
+        return _reduce_everywhere(combine, np.ascontiguousarray(padded), window)
     y = padded
     for axis, track in enumerate(window.tracks, start=2):
         leading = (slice(None),) * axis
-        first, *rest = (y[(*leading, track.tap(index))] for index in range(track.kernel))
-        y = combine(first, rest[0]) if rest else first
-        for tap in rest[1:]:
-            combine(y, tap, out=y)
+        y = _combined(combine, (y[(*leading, track.tap(index))] for index in range(track.kernel)))
     return y
+
+
+def _reduce_everywhere(combine: np.ufunc, padded: Array, window: Window) -> Array:
+    """Lays a window on every element, then picks those wanted: NumPy is slow on short rows."""
+    flat = padded.reshape(-1)
+    for axis, track in enumerate(window.tracks, start=2):
+        step = track.dilation * prod(padded.shape[axis + 1 :])
+        size = len(flat) - (track.kernel - 1) * step
+        flat = _combined(combine, iter([flat[i * step :][:size] for i in range(track.kernel)]))
+    strides = (*padded.strides[:2], *map(mul, padded.strides[2:], window.strides))
+    return np.ndarray((*padded.shape[:2], *window.counts), flat.dtype, flat, 0, strides).copy()
+
+
+def _combined(combine: np.ufunc, taps: Iterator[Array]) -> Array:
+    result = first = next(taps)
+    for tap in taps:
+        check_deadline()
+        result = combine(result, tap, out=None if result is first else result)
+    return result
 
 
 @kernel("AveragePool")
@@ -60,8 +82,13 @@ def average_pool(
 ) -> Array:
     window = place_window(x.shape[2:], kernel_shape, **geometry)
     sums = _reduce_windows(np.add, window.pad(x), window)
-    counts = np.ix_(*(_counted(track, count_include_pad) for track in window.tracks))
-    return sums / np.maximum(prod(counts), 1).astype(x.dtype)
+    return sums / _divisors(window, count_include_pad, x.dtype)
+
+
+@lru_cache(maxsize=32)
+def _divisors(window: Window, include_pad: int, dtype: DType) -> Array:
+    counts = np.ix_(*(_counted(track, include_pad) for track in window.tracks))
+    return np.asarray(np.maximum(prod(counts), 1), dtype)
 
 
 def _counted(track: Track, include_pad: int) -> Array:

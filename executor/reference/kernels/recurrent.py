@@ -14,6 +14,7 @@ from executor.reference.kernels import activation
 from executor.reference.kernels.linear_algebra import matmul
 from executor.reference.numerics import allocate, chosen, computes_wide
 from executor.reference.registry import kernel
+from interchange.limits import check_deadline
 from interchange.tensors import Array
 
 Activation: TypeAlias = Callable[[Array], Array]
@@ -70,7 +71,6 @@ class _Layer:
         self.activations = [
             functions[i : i + len(defaults)] for i in range(0, count, len(defaults))
         ]
-        self.is_standard = clip is None and tuple(activations) == defaults * len(self.reversals)
 
     def clipped(self, function: Activation) -> Activation:
         clip = self.clip
@@ -145,10 +145,12 @@ def _walk(
 ) -> Sequence[Array]:
     if lengths is None:
         for time in times:
+            check_deadline()
             states = cell(projected[time], *states)
             y[time] = states[0]
         return states
     for time in times:
+        check_deadline()
         active = time < lengths
         updated = cell(projected[time], *states)
         states = [np.where(active, new, old) for new, old in zip(updated, states, strict=True)]
@@ -264,11 +266,21 @@ def lstm(
 def _lstm_cell(
     r: Array, p: Array | None, input_forget: int, f: Activation, g: Activation, squash: Activation
 ) -> Cell:
+    size = len(r)
+
+    def plain_cell(x: Array, h: Array, c: Array) -> tuple[Array, Array]:
+        sums = np.matmul(h, r)
+        sums += x
+        gates = f(sums[:, : 3 * size])
+        c = gates[:, 2 * size :] * c
+        c += gates[:, :size] * g(sums[:, 3 * size :])
+        return gates[:, size : 2 * size] * squash(c), c
+
     def cell(x: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        i, o, forget, candidate = (x + h @ r).reshape(len(x), 4, len(r)).swapaxes(0, 1)
+        i, o, forget, candidate = (x + h @ r).reshape(len(x), 4, size).swapaxes(0, 1)
         i = f(i if p is None else i + p[0] * c)
         forget = 1 - i if input_forget else f(forget if p is None else forget + p[2] * c)
         c = forget * c + i * g(candidate)
         return f(o if p is None else o + p[1] * c) * squash(c), c
 
-    return cell
+    return plain_cell if p is None and not input_forget else cell

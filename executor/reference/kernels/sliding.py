@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from math import prod
+from operator import mul
 from typing import Any, TypeAlias
 
-from numpy.lib.stride_tricks import as_strided
+import numpy as np
 
 from executor.reference.numerics import allocate
 from interchange.tensors import Array
@@ -43,37 +44,22 @@ class Track:
         return slice(start, start + self.count * self.stride, self.stride)
 
 
-@dataclass(frozen=True)
 class Window:
     """A track for each spatial axis. These are the last axes of the arrays that it is given."""
 
-    tracks: tuple[Track, ...]
-
-    @cached_property
-    def kernel(self) -> Ints:
-        return tuple(track.kernel for track in self.tracks)
-
-    @cached_property
-    def counts(self) -> Ints:
-        return tuple(track.count for track in self.tracks)
-
-    @cached_property
-    def places(self) -> int:
-        return prod(self.counts)
-
-    @cached_property
-    def is_pointwise(self) -> bool:
-        """Whether each element of the padded tensor is a patch of its own."""
-        return all(track.kernel == track.stride == 1 for track in self.tracks)
-
-    @cached_property
-    def padded_sizes(self) -> Ints:
-        return tuple(track.padded_size for track in self.tracks)
-
-    @cached_property
-    def interior(self) -> tuple[Any, ...]:
-        """The index of the tensor inside its padding."""
-        return (..., *(slice(t.before, t.before + t.size) for t in self.tracks))
+    def __init__(self, tracks: Sequence[Track]) -> None:
+        self.tracks = tracks
+        self.kernel = tuple(track.kernel for track in tracks)
+        self.strides = tuple(track.stride for track in tracks)
+        self.dilations = tuple(track.dilation for track in tracks)
+        self.counts = tuple(track.count for track in tracks)
+        self.places = prod(self.counts)
+        self.padded_sizes = tuple(track.padded_size for track in tracks)
+        # The index of the tensor inside its padding.
+        self.interior = (..., *(slice(t.before, t.before + t.size) for t in tracks))
+        self.is_pointwise = {*self.kernel, *self.strides} == {
+            1
+        } and self.counts == self.padded_sizes
 
     def pad(self, x: Array, fill: Any = 0) -> Array:
         rank = len(self.tracks)
@@ -88,17 +74,22 @@ class Window:
         slices = ([track.tap(i) for i in range(track.kernel)] for track in self.tracks)
         return ((..., *index) for index in product(*slices))
 
-    def patches(self, padded: Array) -> Array:
-        """A view of shape [..., *kernel, *counts]."""
-        rank = len(self.tracks)
-        steps = list(zip(self.tracks, padded.strides[-rank:], strict=True))
-        strides = (
-            *padded.strides[:-rank],
-            *(step * track.dilation for track, step in steps),
-            *(step * track.stride for track, step in steps),
+    def patches(self, padded: Array, inner: int = 0) -> Array:
+        """A view [..., *kernel, *counts, ...] of a contiguous array.
+
+        The spatial axes are followed by `inner` others.
+        """
+        stop = padded.ndim - inner
+        start = stop - len(self.tracks)
+        shape, strides = padded.shape, padded.strides
+        steps = strides[start:stop]
+        taps, places = map(mul, steps, self.dilations), map(mul, steps, self.strides)
+        return np.ndarray(
+            (*shape[:start], *self.kernel, *self.counts, *shape[stop:]),
+            padded.dtype,
+            padded,
+            strides=(*strides[:start], *taps, *places, *strides[stop:]),
         )
-        shape = (*padded.shape[:-rank], *self.kernel, *self.counts)
-        return as_strided(padded, shape, strides, writeable=False)
 
 
 @lru_cache(maxsize=1024)
@@ -135,7 +126,7 @@ def place_window(
             if count < (1 if size else 0):
                 raise ValueError(f"a window of {span} does not fit a padded axis of {room + span}")
         tracks.append(Track(size, kernel[axis], stride, dilations[axis], before, after, count))
-    return Window(tuple(tracks))
+    return Window(tracks)
 
 
 def extent(kernel: int, dilation: int) -> int:

@@ -17,8 +17,14 @@ def test_dft_agrees_with_onnxruntime():
         x = draw.array((2, *draw.whole(draw.integer(1, 2), 2, 9), parts))
         axis = draw.integer(1, x.ndim - 2) - x.ndim * draw.flag()
         length = draw.choice(None, np.int64(draw.integer(2, 12)))
-        draw.check("DFT", x, length, opset=17, axis=axis, **node)
-        draw.check("DFT", x, length, draw.choice(None, np.int64(axis)), opset=20, **node)
+        if node["inverse"] and node["onesided"]:
+            # onnxruntime does not cut or pad the spectrum to fit other lengths, as PyTorch does.
+            length = draw.choice(None, np.int64(2 * x.shape[axis] - 1))
+        # onnxruntime crashes if the last input is listed but omitted.
+        inputs = [x] if length is None else [x, length]
+        draw.check("DFT", *inputs, opset=17, axis=axis, **node)
+        draw.check("DFT", *inputs, opset=20, **node)
+        draw.check("DFT", x, length, np.int64(axis), opset=20, **node)
 
 
 def test_stft_agrees_with_onnxruntime():
@@ -65,3 +71,13 @@ def test_stft_agrees_with_pytorch():
         given = {"window": torch.tensor(window), "center": False, "return_complex": True}
         expected = torch.view_as_real(torch.stft(torch.tensor(x), length, step, **given).mT)
         assert_same(compute("STFT", x[..., None], step, window), expected.numpy(), atol=1e-10)
+
+
+@pytest.mark.peers
+def test_real_inverse_transform_agrees_with_pytorch():
+    import torch
+
+    for draw in draws(20):
+        x, length = draw.array((2, draw.integer(2, 8), 2), "float64"), draw.integer(2, 16)
+        expected = torch.fft.irfft(torch.view_as_complex(torch.tensor(x)), length)[..., None]
+        assert_same(compute("DFT", x, length, inverse=1, onesided=1), expected.numpy(), atol=1e-10)

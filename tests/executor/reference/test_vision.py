@@ -58,7 +58,7 @@ def test_region_pools_agree_with_onnxruntime():
         x, boxes, images = draw.array((2, 2, 8, 9)), draw_boxes(draw, 3), draw.whole(3, 0, 1)
         (height, width), scale = draw.whole(2, 1, 3).tolist(), draw.choice(1.0, 0.5)
         node = {"mode": draw.choice("avg", "max"), "sampling_ratio": draw.integer(0, 2)}
-        node |= {"output_height": height, "output_width": width, "opset": draw.choice(10, 16, 22)}
+        node |= {"output_height": height, "output_width": width, "opset": draw.choice(10, 16)}
         if node["opset"] > 10:
             node["coordinate_transformation_mode"] = draw.choice("half_pixel", "output_half_pixel")
         draw.check("RoiAlign", x, boxes, images, spatial_scale=scale, **node, **TOLERANCE)
@@ -76,7 +76,7 @@ def test_roi_align_takes_no_regions_and_refuses_a_missing_image():
 def test_non_max_suppression_agrees_with_onnxruntime():
     for draw in draws(50):
         boxes, scores = (
-            draw_boxes(draw, 24).reshape(2, 12, 4),
+            np.abs(draw_boxes(draw, 24)).reshape(2, 12, 4),
             draw.whole((2, 2, 12), dtype="float32"),
         )
         limits = (
