@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from interchange.builder import marks
 from interchange.builder.calls import apply, record, schema_of
 from interchange.builder.expression import Origin, Term, current_prefix, name_scope
 from interchange.builder.leaves import stored_tensor
@@ -91,9 +92,12 @@ class Lifter:
             return
         # Inside a function, an input that the caller omitted has no entry.
         inputs = [None if value is None else environment.get(value) for value in node.inputs]
-        if function := self.functions.get(node.op_identifier()):
+        results: Sequence[Value]
+        if marks.is_mark(node) and inputs[0] is not None:
+            results = [marks.decode(node, inputs[0], environment)]
+        elif function := self.functions.get(node.op_identifier()):
             with name_scope(node_label(node)):
-                results: Sequence[Value] = self.inline(function, inputs, attributes)
+                results = self.inline(function, inputs, attributes)
         else:
             decoded = {
                 name: partial(self._lift_body, attribute.value, environment)
