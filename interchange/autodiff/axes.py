@@ -116,3 +116,14 @@ def swap_last_axes(x: Value) -> Value:
     batch, rows, columns = sizes_of(x, 0, -2), size_of(x, -2), size_of(x, -1)
     swapped = op.transpose(reshaped(x, product(batch), rows, columns), perm=[0, 2, 1])
     return reshaped(swapped, *batch, columns, rows)
+
+
+def identity_matrix(size: Size, dtype: DType) -> Value:
+    steps = count_up(size)
+    return converted(op.equal(op.unsqueeze(steps, [1]), steps), dtype)
+
+
+def element(vector: Value, index: int) -> Size:
+    """One entry of a vector of integers."""
+    known = known_integers(vector)
+    return known[index] if known else converted(op.gather(vector, [index]), np.dtype(np.int64))

@@ -19,7 +19,7 @@ from interchange.autodiff.cotangents import (
 )
 from interchange.autodiff.function_bodies import expand
 from interchange.autodiff.masking import guarded, masks_its_inputs
-from interchange.autodiff.registry import Rule, find_rule
+from interchange.autodiff.registry import Rule, find_rule, straight_through
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call, Term, ancestors, current_prefix, current_scope
 from interchange.builder.types import may_be_equal
@@ -152,7 +152,8 @@ def _through_simpler_operators(
     seeds = [(y, g) for y, g in zip(outputs, given, strict=False) if g is not None]
     terms = [None if x is None else x.term for x in copies]
     targets = [term for term, is_needed in zip(terms, needed, strict=True) if term and is_needed]
-    found = backpropagate(seeds, targets, boundary=[t for t in terms if t], masked=is_masked)
+    with straight_through(enabled=False):  # Rounding inside an operator is part of its formula.
+        found = backpropagate(seeds, targets, boundary=[t for t in terms if t], masked=is_masked)
     return [term and found.get(term) for term in terms]
 
 

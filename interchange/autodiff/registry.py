@@ -4,7 +4,8 @@ A rule takes the gradient of the output `g`, the output `y`, and the inputs, wit
 omitted one. For an operator that can have several outputs, `g` and `y` are tuples, and an output
 without a gradient has None in `g`. Keyword-only parameters are attributes, as for kernels; a rule
 must take every attribute that the node sets, with `**_` for those that do not affect the gradient.
-It may also ask for `call`, the node itself, and `needed`, a flag for each operand.
+It may also ask for `call`, the node itself, `needed`, a flag for each operand, and `masked`, which
+says that `g` holds zeros from a Where.
 
 It returns the gradient of each input, then of each capture of its bodies; or one value, for the
 first input. None, or a missing entry at the end, says that no gradient flows there. An entry may be
@@ -101,11 +102,12 @@ def discrete(*op_types: str, domain: str = "") -> None:
     _RULES.update({(domain, op_type): DISCRETE for op_type in op_types})
 
 
-def straight_through_vjp(*op_types: str) -> Callable[[Function], Function]:
-    """Registers a rule that applies only inside `straight_through`."""
+def straight_through_form(*op_types: str) -> Callable[[Function], Function]:
+    """Registers a decomposition without the rounding, for use inside `straight_through`."""
 
     def register(function: Function) -> Function:
-        _STRAIGHT_THROUGH_RULES.update({("", op_type): Rule(function) for op_type in op_types})
+        rule = Rule(function, decomposes=True)
+        _STRAIGHT_THROUGH_RULES.update({("", op_type): rule for op_type in op_types})
         return function
 
     return register

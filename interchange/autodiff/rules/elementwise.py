@@ -5,7 +5,7 @@ from math import pi, sqrt
 from interchange import op
 from interchange.autodiff.axes import converted
 from interchange.autodiff.masking import guarded, nonzero, only_where
-from interchange.autodiff.registry import Gradient, Gradients, discrete, straight_through_vjp, vjp
+from interchange.autodiff.registry import Gradient, Gradients, discrete, vjp
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.value import Value
@@ -13,7 +13,6 @@ from interchange.builder.value import Value
 discrete("Ceil", "Floor", "Round", "Sign")
 
 
-@straight_through_vjp("Ceil", "Floor", "Round")
 @vjp("Identity")
 def identity(g: Value, y: Value, x: Value) -> Gradients:
     return g

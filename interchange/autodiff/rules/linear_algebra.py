@@ -1,7 +1,13 @@
 """Gradients of matrix products and determinants."""
 
 from interchange import op
-from interchange.autodiff.axes import product, reshaped, sizes_of, swap_last_axes
+from interchange.autodiff.axes import (
+    identity_matrix,
+    product,
+    reshaped,
+    sizes_of,
+    swap_last_axes,
+)
 from interchange.autodiff.cotangents import unbroadcast
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
@@ -76,3 +82,13 @@ def gemm(
         return None if c is None else unbroadcast(g if beta == 1 else g * beta, c, y.type.shape)
 
     return of_a, of_b, of_c
+
+
+@vjp("Det")
+def det(g: Value, y: Value, x: Value) -> Gradients:
+    # The cofactor (i, j) is the determinant with the unit vector j for row i. Unlike an inverse,
+    # it exists for a singular matrix.
+    identity = identity_matrix(size_of(x, -1), x.dtype)
+    rows, units = op.unsqueeze(identity, [1, 3]), op.unsqueeze(identity, [1])
+    cofactors = op.det(op.unsqueeze(x, [-4, -3]) * (1 - rows) + rows * units)
+    return op.unsqueeze(g, [-2, -1]) * cofactors

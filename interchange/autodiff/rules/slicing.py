@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from interchange import op
-from interchange.autodiff.axes import converted, count_up, known_integers, larger, quotient
+from interchange.autodiff.axes import count_up, element, known_integers, larger, quotient
 from interchange.autodiff.cotangents import zeros_like
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.scattering import scatter_along, scatter_back
@@ -42,13 +40,13 @@ def slice_(
     strides = [1] * len(sliced) if steps is None else known_integers(steps)
     widths: dict[int, tuple[Size, Size]] = {}
     for index, axis in enumerate(sliced):
-        size, start = size_of(x, axis), _element(starts, index)
+        size, start = size_of(x, axis), element(starts, index)
         if strides is not None and strides[index] == 1:
             before = _clamped(start, size)
             widths[axis] = before, size - before - size_of(y, axis)
         else:
             assert steps is not None
-            end, step = (as_shape([_element(vector, index)]) for vector in (ends, steps))
+            end, step = (as_shape([element(vector, index)]) for vector in (ends, steps))
             taken = op.slice(count_up(size), as_shape([start]), end, as_shape([0]), step)
             g = scatter_along(g, taken, axis, size)
     return pad_axes(g, widths)
@@ -59,11 +57,6 @@ def _sliced_axes(starts: Value, axes: Value | None) -> Sequence[int] | None:
         return known_integers(axes)
     count = size_of(starts, 0)
     return range(count) if isinstance(count, int) else None
-
-
-def _element(vector: Value, index: int) -> Size:
-    known = known_integers(vector)
-    return known[index] if known else converted(op.gather(vector, [index]), np.dtype(np.int64))
 
 
 def _clamped(start: Size, size: Size) -> Size:
@@ -116,7 +109,7 @@ def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None) -> Va
         raise BuildError("its gradient needs the number of axes. Declare the model's input shapes.")
     widths: dict[int, tuple[Size, Size]] = {}
     for index, axis in enumerate(changed):
-        growth = _element(shape, index) - size_of(x, axis)
+        growth = element(shape, index) - size_of(x, axis)
         before = quotient(larger(growth, 0), 2) - quotient(larger(-growth, 0), 2)
         widths[axis] = before, growth - before
     return pad_axes(x, widths)

@@ -1,4 +1,4 @@
-from tests.support.gradient_cases import case, each_case, normal
+from tests.support.gradient_cases import case, each_case, floats, normal
 
 PRODUCTS = [
     ((2, 3), (3, 4)),
@@ -13,6 +13,9 @@ PRODUCTS = [
 CASES = [
     *(case("MatMul", normal(*a), normal(*b, seed=1)) for a, b in PRODUCTS),
     case("Gemm", normal(2, 3), normal(3, 4)),
+    case("Det", normal(2, 3, 3)),
+    case("Det", normal(1, 1)),
+    case("Det", floats([1, 2, 3], [2, 4, 6], [0, 1, 5])),
     case("Gemm", normal(3, 2), normal(3, 4), normal(4), transA=1, alpha=0.5, beta=2.0),
     case("Gemm", normal(2, 3), normal(4, 3), normal(2, 1), transB=1),
     case("Gemm", normal(3, 2), normal(4, 3), normal(), transA=1, transB=1),

@@ -14,6 +14,7 @@ CASES = [
     case("ReduceMean", X, axes=[1], keepdims=0, opset=11),
     case("ReduceProd", ZEROS, [1]),
     case("CumSum", X, 1),
+    case("LogCumSumExp", X, axis=1, opset=29, onnxruntime=False),
     case("CumSum", X, -1, exclusive=1, reverse=1),
     case("CumProd", ZEROS, 1, opset=26),
     case("CumProd", ZEROS, -1, exclusive=1, reverse=1, opset=26),

@@ -1,0 +1,153 @@
+"""Gradients of convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from interchange import op
+from interchange.autodiff.axes import END, flat, larger, product, quotient, reshaped
+from interchange.autodiff.registry import Gradients, vjp
+from interchange.autodiff.rules.slicing import pad_axes
+from interchange.autodiff.rules.sliding import (
+    Ints,
+    Track,
+    as_attribute,
+    convolve,
+    lay_tracks,
+    spatial_rank,
+    spread,
+)
+from interchange.builder.leaves import constant
+from interchange.builder.sizes import Size, reshape_like, size_of
+from interchange.builder.value import Value
+
+
+@vjp("Conv")
+def conv(
+    g: Value, y: Value, x: Value, w: Value, b: Value | None = None, *, group: int, **window: Any
+) -> Gradients:
+    tracks = lay_tracks(x, y, w, **window)
+    return (
+        lambda: _of_input(g, w, tracks, group),
+        lambda: _of_weights(g, x, w, tracks, group),
+        lambda: _of_bias(g, tracks),
+    )
+
+
+@vjp("ConvTranspose")
+def conv_transpose(
+    g: Value,
+    y: Value,
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    output_padding: Ints,
+    output_shape: Ints,
+    **window: Any,
+) -> Gradients:
+    if output_padding and not window.get("strides"):
+        window["strides"] = [1] * len(output_padding)
+    tracks = []
+    for axis, track in enumerate(lay_tracks(y, x, w, **window)):
+        extra, padded = output_padding[axis] if output_padding else 0, track
+        if output_shape or auto_pad.startswith("SAME"):
+            padded = track.padded_by(larger(track.reach + extra - track.size, 0), auto_pad)
+            tracks.append(replace(padded, after=track.reach - padded.before - track.size))
+        else:
+            tracks.append(replace(padded, after=track.after - extra))
+    return (
+        lambda: convolve(g, w, tracks, group),
+        lambda: _of_weights(x, g, w, tracks, group),
+        lambda: _of_bias(g, tracks),
+    )
+
+
+def _of_input(g: Value, w: Value, tracks: Sequence[Track], group: int) -> Value:
+    margins = [*(t.before for t in tracks), *(t.after for t in tracks)]
+    pads = as_attribute(
+        [t.extent - 1 - m for t, m in zip([*tracks, *tracks], margins, strict=True)]
+    )
+    if pads is None or any(t.stride > 1 for t in tracks):
+        return spread(g, w, tracks, group)
+    # Runtimes tune Conv far better than ConvTranspose, and without strides either will do.
+    dilations = [t.dilation for t in tracks]
+    return op.conv(g, _mirrored(w, tracks, group), group=group, pads=pads, dilations=dilations)
+
+
+def _mirrored(w: Value, tracks: Sequence[Track], group: int) -> Value:
+    """The filters reversed in space, with inputs and outputs swapped."""
+    kernel = [t.kernel for t in tracks]
+    outputs, inputs, taps = quotient(size_of(w, 0), group), size_of(w, 1), product(kernel)
+    swapped = op.transpose(reshaped(w, group, outputs, inputs, taps), perm=[0, 2, 1, 3])
+    if not _is(taps, 1):
+        swapped = op.slice(swapped, [-1], [-END], [3], [-1])
+    return reshaped(swapped, inputs * group, outputs, *kernel)
+
+
+def _of_weights(g: Value, x: Value, w: Value, tracks: Sequence[Track], group: int) -> Value:
+    """One product of `g` with the patches of `x`, whose channels come last to be copied whole."""
+    batch, outputs, inputs = size_of(x, 0), size_of(w, 0), size_of(w, 1)
+    places, taps = product([t.count for t in tracks]), product([t.kernel for t in tracks])
+    padded = pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+    sizes = [t.before + t.size + t.after for t in tracks]
+    pixels = op.transpose(reshaped(padded, batch, group, inputs, product(sizes)), perm=[1, 0, 3, 2])
+    if not _is(taps, 1) or any(t.stride > 1 for t in tracks):
+        pixels = op.gather(pixels, _patch_positions(tracks, sizes), axis=2)
+    rows = op.transpose(reshaped(g, batch, outputs, places), perm=[1, 0, 2])
+    total = op.matmul(
+        reshaped(rows, group, quotient(outputs, group), batch * places),
+        reshaped(pixels, group, batch * places, taps * inputs),
+    )
+    return reshape_like(op.transpose(reshaped(total, outputs, taps, inputs), perm=[0, 2, 1]), w)
+
+
+def _patch_positions(tracks: Sequence[Track], sizes: Sequence[Size]) -> Value:
+    """For each window, then each tap, its place in the flattened image."""
+    rank, positions = len(tracks), constant(0, "int64")
+    for axis, (track, size) in enumerate(zip(tracks, sizes, strict=True)):
+        others = [other for other in range(2 * rank) if other % rank != axis]
+        places = track.places()
+        positions = positions * size + (op.unsqueeze(places, others) if others else places)
+    return flat(positions)
+
+
+def _of_bias(g: Value, tracks: Sequence[Track]) -> Value:
+    # Two sums over adjacent axes are much faster in onnxruntime than one over both ends.
+    per_image = op.reduce_sum(g, list(range(2, 2 + len(tracks))), keepdims=0)
+    return op.reduce_sum(per_image, [0], keepdims=0)
+
+
+def _is(size: Size, number: int) -> bool:
+    return isinstance(size, int) and size == number
+
+
+@vjp("Col2Im")
+def col2im(
+    g: Value,
+    y: Value,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Ints,
+    pads: Ints,
+    strides: Ints,
+) -> Gradients:
+    count = size_of(block_shape, 0)
+    if not isinstance(count, int):
+        count = spatial_rank([y], dilations, strides, pads and pads[::2])
+    tracks = []
+    for axis in range(count):
+        stride, dilation = (given[axis] if given else 1 for given in (strides, dilations))
+        before, after = pads[axis::count] if pads else (0, 0)
+        size, kernel = size_of(y, 2 + axis), op.gather(block_shape, [axis])
+        track = Track(size, 0, kernel, stride, dilation, before, after)
+        blocks = quotient(before + size + after - track.extent, stride) + 1
+        tracks.append(replace(track, count=blocks))
+    padded = pad_axes(g, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+    positions = _patch_positions(tracks, [t.before + t.size + t.after for t in tracks])
+    by_tap = op.transpose(reshaped(positions, size_of(x, 2), -1))
+    return reshape_like(op.gather(op.flatten(padded, axis=2), by_tap, axis=1), x)

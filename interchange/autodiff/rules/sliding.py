@@ -1,0 +1,117 @@
+"""Where a sliding window lies, for the gradients of convolutions and pools."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from interchange import op
+from interchange.autodiff.axes import count_up, larger, quotient, required_rank
+from interchange.autodiff.rules.slicing import pad_axes
+from interchange.builder.sizes import Size, size_of
+from interchange.builder.value import Value
+
+Ints: TypeAlias = Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Track:
+    """The `count` positions of a window along one axis of `size` elements."""
+
+    size: Size
+    count: Size
+    kernel: Size
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+    """The padding with which a Conv has `count` positions. The last may not reach all of it."""
+
+    @property
+    def extent(self) -> Size:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> Size:
+        """How many elements the windows span, from the start of the padding."""
+        return (self.count - 1) * self.stride + self.extent
+
+    @property
+    def overhang(self) -> Size:
+        """How far the last window passes the end. It is negative if it stops short."""
+        return self.after if self.stride == 1 else self.reach - self.before - self.size
+
+    def places(self) -> Value:
+        """The elements of the padded axis that the windows read, as [count, kernel]."""
+        starts = op.unsqueeze(count_up(self.count) * self.stride, [1])
+        return starts + count_up(self.kernel) * self.dilation
+
+    def padded_by(self, total: Size, auto_pad: str) -> "Track":
+        half = quotient(total, 2)
+        before = half if auto_pad == "SAME_UPPER" else total - half
+        return replace(self, before=before, after=total - before)
+
+
+def spatial_rank(values: Sequence[Value], *attributes: Ints) -> int:
+    """The number of spatial axes, from whichever attribute or value tells it."""
+    given = [len(attribute) for attribute in attributes if attribute]
+    return given[0] if given else required_rank(*values) - 2
+
+
+def lay_tracks(
+    x: Value,
+    y: Value,
+    w: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> list[Track]:
+    """The window with which `y` was computed from `x`."""
+    values = (x, y) if w is None else (x, y, w)
+    rank = spatial_rank(values, kernel_shape, strides, dilations, pads and pads[::2])
+    tracks = []
+    for axis in range(rank):
+        kernel = kernel_shape[axis] if kernel_shape else size_of(values[-1], 2 + axis)
+        stride, dilation = (given[axis] if given else 1 for given in (strides, dilations))
+        before, after = pads[axis::rank] if pads else (0, 0)
+        sizes = size_of(x, 2 + axis), size_of(y, 2 + axis)
+        track = Track(*sizes, kernel, stride, dilation, before, after)
+        if auto_pad.startswith("SAME"):
+            total = track.extent - 1 if stride == 1 else larger(track.reach - track.size, 0)
+            track = track.padded_by(total, auto_pad)
+        tracks.append(track)
+    return tracks
+
+
+def steps(tracks: Sequence[Track]) -> dict[str, Any]:
+    return {"strides": [t.stride for t in tracks], "dilations": [t.dilation for t in tracks]}
+
+
+def as_attribute(sizes: Sequence[Size]) -> list[int] | None:
+    """Sizes as an attribute can hold them, if all are known and none is negative."""
+    fixed = [size for size in sizes if isinstance(size, int) and size >= 0]
+    return fixed if len(fixed) == len(sizes) else None
+
+
+def convolve(x: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Value:
+    pads = as_attribute([*(t.before for t in tracks), *(t.after for t in tracks)])
+    if pads is None:
+        x = pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+    return op.conv(x, w, group=group, pads=pads, **steps(tracks))
+
+
+def spread(g: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Value:
+    """The transpose of `convolve`: each element of `g`, weighted, goes back over its window."""
+    overhangs = [t.overhang for t in tracks]
+    fixed = [o for o in overhangs if isinstance(o, int)]
+    pads = as_attribute([*(t.before for t in tracks), *(max(o, 0) for o in fixed)])
+    if pads is not None and len(fixed) == len(tracks):
+        extra = [max(-o, 0) for o in fixed]
+        return op.conv_transpose(
+            g, w, group=group, pads=pads, output_padding=extra, **steps(tracks)
+        )
+    full = op.conv_transpose(g, w, group=group, **steps(tracks))
+    pairs = zip(tracks, overhangs, strict=True)
+    return pad_axes(full, {axis: (-t.before, -o) for axis, (t, o) in enumerate(pairs, 2)})

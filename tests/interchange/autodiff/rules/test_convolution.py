@@ -1,0 +1,28 @@
+from tests.support.gradient_cases import case, each_case, normal
+
+X, W, B = normal(2, 4, 7, 6), normal(6, 4, 3, 2), normal(6)
+GROUPED, SMALL = normal(6, 2, 3, 2), normal(2, 6, 3, 2)
+CASES = [
+    case("Conv", X, W, B, pads=[1, 0, 2, 1]),
+    case("Conv", X, GROUPED, group=2, dilations=[2, 1], pads=[1, 1, 0, 0]),
+    case("Conv", X, GROUPED, B, group=2, strides=[3, 2], dilations=[1, 2], pads=[0, 1, 1, 2]),
+    case("Conv", X, W, auto_pad="SAME_LOWER", strides=[2, 3]),
+    case("Conv", X, W, auto_pad="SAME_UPPER", kernel_shape=[3, 2]),
+    case("Conv", X, normal(3, 4, 1, 1), ranked=[1]),
+    case("Conv", X, normal(3, 4, 1, 1), strides=[2, 2], kernel_shape=[1, 1]),
+    case("Conv", X, normal(3, 4, 1, 1), pads=[2, 0, 0, 1]),
+    case("Conv", normal(2, 3, 9), normal(6, 1, 4), group=3, strides=[2], auto_pad="VALID"),
+    case("Conv", normal(1, 2, 3, 4, 3), normal(2, 2, 2, 2, 2), strides=[1, 2, 1]),
+    case("ConvTranspose", SMALL, W, normal(4), ranked=[1]),
+    case("ConvTranspose", SMALL, GROUPED, group=2, strides=[2, 3], dilations=[2, 1]),
+    case("ConvTranspose", SMALL, W, strides=[3, 2], pads=[1, 0, 0, 1], output_padding=[2, 1]),
+    case("ConvTranspose", SMALL, W, strides=[2, 2], output_shape=[6, 5]),
+    case("ConvTranspose", SMALL, W, strides=[2, 1], auto_pad="SAME_UPPER"),
+    case("Col2Im", normal(2, 8, 9), [4, 5], [2, 2], dilations=[1, 2]),
+    case("Col2Im", normal(1, 6, 12), [5, 4], [3, 2], strides=[2, 1], pads=[1, 0, 1, 1]),
+]
+
+
+@each_case(CASES)
+def test_gradient(case, knowledge):
+    case.check(knowledge)
