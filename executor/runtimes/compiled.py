@@ -10,6 +10,8 @@ import onnx_ir as ir
 
 from executor.runtimes.base import Settings
 from interchange.errors import BackendError
+from interchange.files.copying import copy_model
+from interchange.files.handover import Parcel
 from interchange.graphs import RANDOM_OPERATORS, node_label
 from interchange.passes.exposure import expose
 from interchange.passes.insertion import all_nodes
@@ -19,7 +21,7 @@ _NOTHING: frozenset[str] = frozenset()
 
 
 class CompilingRuntime(ABC, Generic[Compiled]):
-    """Compiles the model as it is, and a variant for each other set of outputs that is asked for."""
+    """Compiles the model as it is, and a variant for each other set of outputs asked for."""
 
     def __init__(self, model: ir.Model, settings: Settings) -> None:
         self._model = model
@@ -43,7 +45,7 @@ class CompilingRuntime(ABC, Generic[Compiled]):
         return self._whole
 
     def _compile_variant(self, outputs: frozenset[str], overridden: frozenset[str]) -> Compiled:
-        model = self._model.clone()
+        model = copy_model(self._model)
         for name in overridden:
             del model.graph.initializers[name]
         if outputs:
@@ -62,6 +64,15 @@ def is_random(node: ir.Node) -> bool:
         return False
     mode = ir.convenience.get_const_tensor(node.inputs[2])
     return mode is None or bool(mode.numpy().any())
+
+
+def parcel_source(parcel: Parcel) -> bytes | str:
+    """A writable parcel as bytes, or where it has external data as the path of a file."""
+    if parcel.folder is None:
+        return parcel.proto.SerializeToString()
+    path = parcel.folder / "model.onnx"
+    path.write_bytes(parcel.proto.SerializeToString())
+    return str(path)
 
 
 def take_flag(options: dict[str, Any], name: str, default: bool) -> bool:

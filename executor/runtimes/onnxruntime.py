@@ -15,10 +15,11 @@ from executor.runtimes.compiled import CompilingRuntime
 from executor.runtimes.deadline import stopping
 from executor.runtimes.providers import CPU, Provider
 from interchange.errors import Error
-from interchange.files import to_proto
+from interchange.files import hand_over
 from interchange.limits import seconds_left
 from interchange.tensors import Array, numpy_type, onnx_type
 
+_EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
 _NARROW_MARKS = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 
 
@@ -48,8 +49,11 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         quirks.guard_onnxruntime(model)
         options = self._provider.session_options()
         try:
-            with stopping(lambda: options.set_load_cancellation_flag(True)):
-                session = self._provider.open(to_proto(model).SerializeToString(), options)
+            with hand_over(model) as (proto, folder):
+                if folder is not None:
+                    options.add_session_config_entry(_EXTERNAL_FOLDER, str(folder))
+                with stopping(lambda: options.set_load_cancellation_flag(True)):
+                    session = self._provider.open(proto.SerializeToString(), options)
         except Exception as error:
             raise self._explained(error) from None
         ports = (*session.get_inputs(), *session.get_outputs())

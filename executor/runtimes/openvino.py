@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from executor.runtimes import narrow, quirks
 from executor.runtimes.base import Description, Settings
-from executor.runtimes.compiled import CompilingRuntime, take_flag
+from executor.runtimes.compiled import CompilingRuntime, parcel_source, take_flag
 from executor.runtimes.deadline import stopping
 from interchange.errors import BackendError, Error, suggestion
 from interchange.extras import require
-from interchange.files import to_proto
+from interchange.files import hand_over
 from interchange.limits import seconds_left
 from interchange.tensors import Array
 
@@ -82,11 +82,12 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
         ragged = self._workarounds and quirks.split_ragged_recurrences(model)
         probes = quirks.guard_openvino(model)
         try:
-            read = _core().read_model(to_proto(model).SerializeToString())
-            if ragged:
-                passes = require("openvino._offline_transformations", "openvino")
-                passes.convert_sequence_to_tensor_iterator_transformation(read)
-            compiled = _core().compile_model(read, self._device, self._config)
+            with hand_over(model, writable=True) as parcel:
+                read = _core().read_model(parcel_source(parcel))
+                if ragged:
+                    passes = require("openvino._offline_transformations", "openvino")
+                    passes.convert_sequence_to_tensor_iterator_transformation(read)
+                compiled = _core().compile_model(read, self._device, self._config)
         except Exception as error:
             raise self._explained(error) from None
         # By position, because tensors that it merges lose their names.

@@ -5,7 +5,7 @@ into the right one. `compare` switches those off, since it judges a runtime as o
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +72,8 @@ def explain_onnxruntime(error: Exception, model: ir.Model, version: str) -> Erro
     if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", text):
         return ModelError(
             f"The model has IR version {found[1]}, and {runtime} reads up to {found[2]}. Upgrade "
-            f"onnxruntime, save the model with ir_version={found[2]}, or use the 'reference' backend."
+            f"onnxruntime, save the model with ir_version={found[2]}, or use the 'reference' "
+            "backend."
         )
     if found := re.search(r"Opset (\d+) is under.* domain (\S*) is till opset (\d+)", text):
         return ModelError(
@@ -157,6 +158,17 @@ def check_openvino_integers(name: str, feed: Array) -> None:
             f"Input {name!r} holds integers beyond 32 bits, which OpenVINO would wrap around. "
             "Use the 'cpu' backend."
         )
+
+
+def saturates(runtime: str, arrays: Iterable[Array]) -> bool:
+    """Whether these hold the huge integers that mean "to the end", which OpenVINO narrows.
+
+    That is harmless within a model, where only Slice reads them, but shows on a node alone.
+    """
+    return runtime == "OpenVINO" and any(
+        x.dtype == np.int64 and x.size <= 16 and (np.abs(x.astype(float)) > 9.2e18).any()
+        for x in arrays
+    )
 
 
 def split_ragged_recurrences(model: ir.Model) -> bool:

@@ -40,6 +40,13 @@ def find_backend(name: str) -> Backend:
     raise BackendError(f"There is no backend {name!r}. {suggestion(name, backend_names())}")
 
 
+def is_onnxruntime(name: str) -> bool:
+    """Whether a name can only mean one of onnxruntime's providers. This imports no runtime."""
+    if name in _BUILT_IN:
+        return name == "cpu"
+    return not entry_points(group=ENTRY_POINT_GROUP, name=name)
+
+
 def backend_names() -> list[str]:
     """The backends worth trying on this machine. Not all of them need work."""
     try:

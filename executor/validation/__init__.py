@@ -1,3 +1,7 @@
 """Checks that runtimes agree, and names the node at fault."""
 
-__all__: list[str] = []
+from executor.validation.comparison import compare
+from executor.validation.inputs import generate_feeds
+from executor.validation.report import Fault, Report
+
+__all__ = ["Fault", "Report", "compare", "generate_feeds"]

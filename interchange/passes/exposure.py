@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from interchange.graphs import dependencies, named_values
+from interchange.graphs import named_values
+from interchange.passes.extraction import ancestors, entries
 
 
 def expose(model: ir.Model, names: Iterable[str]) -> None:
     """Makes the named tensors of the main graph its only outputs, in place.
 
-    Nodes and weights that they do not need are dropped. The inputs stay, so that the same feeds fit.
+    Nodes and weights that they do not need are dropped. Inputs stay, so the same feeds fit.
     """
     graph = model.graph
     values = named_values(graph)
@@ -18,13 +19,8 @@ def expose(model: ir.Model, names: Iterable[str]) -> None:
     graph.outputs.clear()
     graph.outputs.extend(wanted)
 
-    needed = {*graph.inputs, *wanted}
-    unneeded = []
-    for node in reversed(graph):
-        if needed.isdisjoint(node.outputs):
-            unneeded.append(node)
-        else:
-            needed.update(dependencies(node))
-    graph.remove(unneeded)
+    kept = ancestors(list(graph), wanted)
+    graph.remove(set(graph).difference(kept))
+    needed = {*graph.inputs, *wanted, *entries(kept)}
     for name in [name for name, value in graph.initializers.items() if value not in needed]:
         del graph.initializers[name]

@@ -13,7 +13,7 @@ import executor as ex
 import interchange as ix
 from executor.runtimes.base import Settings
 from executor.runtimes.registry import find_backend
-from interchange.files import as_model
+from interchange.files import as_model, writing
 from interchange.limits import time_limit
 from tests.support.graphs import parse, recurrent_model
 from tests.support.nodes import assert_same, node_model, run_onnxruntime
@@ -127,6 +127,16 @@ for op_type in ("LSTM", "GRU", "RNN"):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@backends
+def test_weights_in_external_data_reach_the_runtime(backend, tmp_path, monkeypatch):
+    weight = np.arange(3000, dtype=np.float32).reshape(3, -1)
+    model, feeds = node_model("MatMul", X, weight, constants=[1])
+    monkeypatch.setattr(writing, "MOST_EMBEDDED_BYTES", 1000)  # Stands in for 2 GiB.
+    assert_same(ex.Session(model, backend).run(feeds)["y0"], X @ weight)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    assert_same(ex.Session(tmp_path / "m.onnx", backend).run(feeds)["y0"], X @ weight)
+
+
 def test_too_new_a_model_is_explained():
     model, _ = node_model("Relu", X, opset=onnx.defs.onnx_opset_version())
     with pytest.raises(ix.ModelError, match=r"uses opset \d+ of ai.onnx, and onnxruntime"):
@@ -151,7 +161,8 @@ def test_an_unused_import_does_not_get_the_model_refused():
 
 def test_the_optimization_level_reaches_onnxruntime():
     # Its optimiser merges two quantisations, which changes the result.
-    model = parse("""g (float[3] x) => (float[3] y) <float s = {1}, float t = {0.01}, int8 z = {0}> {
+    model = parse("""g (float[3] x) => (float[3] y) <float s = {1}, float t = {0.01},
+        int8 z = {0}> {
         a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z)
         c = QuantizeLinear(b, t, z) y = DequantizeLinear(c, t, z) }""")
     feeds = {"x": np.float32([0.3, 0.6, -0.4])}

@@ -1,0 +1,153 @@
+"""`onnxloom compare`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from executor.cli.options import (
+    BackendSettingsOption,
+    BackendsOption,
+    InputsOption,
+    JsonOption,
+    PrecisionOption,
+    SeedOption,
+    ThreadsOption,
+    parse_pairs,
+)
+from executor.cli.printing import echo, note, print_json, progress
+from executor.cli.process import Status
+from interchange.errors import InputError
+
+if TYPE_CHECKING:
+    from executor.validation import Report
+
+
+def _option(name: str, metavar: str, text: str, panel: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def command(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A model, or a folder in the test-data layout.")
+    ],
+    other: Annotated[
+        str | None, typer.Argument(metavar="[OTHER]", help="A model that should equal the first.")
+    ] = None,
+    inputs: InputsOption = None,
+    backends: BackendsOption = None,
+    expected: Annotated[
+        Path | None, _option("--expected", "FILE", "Saved outputs for the given inputs.", "Inputs")
+    ] = None,
+    sizes: Annotated[
+        list[str] | None,
+        _option("--size", "NAME=N", "A dimension (batch=4) or a shape (x=1,576).", "Inputs"),
+    ] = None,
+    ranges: Annotated[
+        list[str] | None, _option("--range", "NAME=LOW:HIGH", "The values of an input.", "Inputs")
+    ] = None,
+    rtol: Annotated[
+        float | None, _option("--rtol", "X", "A fixed relative tolerance.", "Verdict")
+    ] = None,
+    atol: Annotated[
+        float | None, _option("--atol", "X", "A fixed absolute tolerance.", "Verdict")
+    ] = None,
+    html: Annotated[
+        Path | None, _option("--html", "FILE", "Write the whole report as a page.", "Verdict")
+    ] = None,
+    repro: Annotated[
+        Path | None, _option("--repro", "DIR", "Write the smallest failing model.", "Verdict")
+    ] = None,
+    seed: SeedOption = None,
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
+    settings: BackendSettingsOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Check backends, or a second model, against the float64 reference, and name the faulty node.
+
+    Inputs that are not given are derived from the graph. -i also takes a folder of samples.
+    """
+    from executor.validation import compare
+    from interchange.files.storage import check_writable
+
+    if html is not None:
+        check_writable(html)
+    if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
+        raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
+    arguments: dict[str, Any] = {
+        "backends": backends or ["cpu"],
+        "expected": expected,
+        "sizes": {k: _numbers(v, int, "--size") for k, v in parse_pairs(sizes, "--size").items()},
+        "ranges": {
+            k: _numbers(v, float, "--range") for k, v in parse_pairs(ranges, "--range").items()
+        },
+        "seed": seed or 0,
+        "rtol": rtol,
+        "atol": atol,
+        "precision": precision,
+        "threads": threads,
+        "options": parse_pairs(settings, "--option"),
+    }
+    with progress("Reading") as advance:
+        shown = 0
+
+        def show(stage: str, done: int, total: int) -> None:
+            nonlocal shown
+            advance(done - shown, stage, total)
+            shown = done
+
+        report = compare(model, other, feeds=_feeds(model, inputs), progress=show, **arguments)
+    _deliver(report, html, repro, as_json)
+    return Status.SUCCESS if report.ok else Status.DISAGREEMENT
+
+
+def _numbers(text: str, kind: type, option: str) -> tuple[Any, ...]:
+    try:
+        return tuple(map(kind, re.split(r"[,:x]|\.\.", text.strip("[]()"))))
+    except ValueError:
+        raise InputError(f"{option} takes numbers, as its --help shows, not {text!r}.") from None
+
+
+def _feeds(model: str, arguments: list[str] | None) -> Any:
+    """The samples that the -i arguments give. Each NAME=VALUE holds for every one of them."""
+    from executor.data.reading import read_feeds
+    from executor.signature import Port
+    from executor.validation.samples import model_file, read_samples
+    from interchange.files import load
+
+    if not arguments:
+        return None
+    graph = load(model_file(model)).graph
+    inputs, outputs = ([Port.of(value) for value in side] for side in (graph.inputs, graph.outputs))
+    named = [a for a in arguments if "=" in a and not _exists(a)]
+    paths = [argument for argument in arguments if argument not in named]
+    shared = read_feeds(named, inputs)
+    if not paths:
+        return shared
+    if len(paths) == 1 and not Path(paths[0]).is_dir():
+        return read_feeds(arguments, inputs)
+    return (sample.with_feeds(shared) for sample in read_samples(paths, inputs, outputs))
+
+
+def _exists(text: str) -> bool:
+    try:
+        return Path(text).exists()
+    except (OSError, ValueError):  # A long literal is no path.
+        return False
+
+
+def _deliver(report: "Report", html: Path | None, repro: Path | None, as_json: bool) -> None:
+    from executor.validation.terminal import verdict
+
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        for line in verdict(report):
+            echo(*line)
+    if html is not None:
+        report.write_html(html)
+        note(f"Wrote {html}")
+    if repro is not None:
+        note(f"Wrote {repro}" if report.write_repro(repro) else "There is no fault to reproduce.")

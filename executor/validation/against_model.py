@@ -1,0 +1,246 @@
+"""Compares a second model with the first: where they part, and what each layer adds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.program import Hook
+from executor.validation.alignment import Alignment
+from executor.validation.findings import Findings
+from executor.validation.judge import Expectation, Feeds
+from executor.validation.lockstep import in_step, upstream
+from executor.validation.pieces import Example, cut_out
+from executor.validation.subject import Subject
+from executor.validation.tolerance import Deviation, Tolerance, is_float, measure, worst_of
+from interchange.errors import ExecutionError, listing
+from interchange.passes.extraction import entries
+
+SIDE = "other"
+# Both sides compute in float64, so a node that keeps its place can be held far more tightly than
+# a runtime: only its stored float32 numbers may have been rounded otherwise.
+_SAME_NODE_STRICTNESS = 30
+
+
+@dataclass
+class _Pass:
+    """One run of both models side by side."""
+
+    deviations: dict[ir.Value, Deviation] = field(default_factory=dict)
+    first: dict[str, Any] = field(default_factory=dict)
+    second: dict[str, Any] = field(default_factory=dict)
+    failure: str | None = None
+
+
+class ModelCheck:
+    def __init__(
+        self,
+        first: Subject,
+        second: Subject,
+        tolerance: Tolerance,
+        findings: Findings,
+        advance: Callable[[], None],
+    ) -> None:
+        self._first, self._second = first, second
+        self._findings = findings
+        self._advance = advance
+        self._alignment = Alignment(first, second)
+        self._one_to_one = self._alignment.is_one_to_one()
+        # Float64 would hide just what a conversion to a half type does, overflow above all.
+        self._halved = next(iter(_half_types(second) - _half_types(first)), None)
+        self._tolerance = tolerance.computed_in(self._halved or "float32")
+        if self._halved:
+            self._tolerance = replace(self._tolerance, strictness=0.25)
+        paired = {*self._alignment.outputs, *self._alignment.outputs.values()}
+        outputs = (*first.model.graph.outputs, *second.model.graph.outputs)
+        if spare := [value.name or "" for value in outputs if value not in paired]:
+            findings.note("unchecked", f"Only one of the models has the outputs {listing(spare)}")
+
+    def feeds_for_second(self, feeds: Feeds) -> dict[str, Any]:
+        pairs = self._alignment.inputs.items()
+        renamed = {mine.name or "": feeds[theirs.name or ""] for mine, theirs in pairs}
+        defaults = {port.name for port in self._second.inputs if port.has_default}
+        return self._second.checked(renamed | {k: v for k, v in feeds.items() if k in defaults})
+
+    def check(self, feeds: Feeds) -> bool:
+        """Returns whether the second model ran at all."""
+        pairs = self._alignment.computed()
+        free = self._run(feeds, pairs, substitute=False)
+        wrong = {} if free.failure else self._wrong_outputs(feeds, free)
+        differing = {value for value, deviation in free.deviations.items() if not deviation.agrees}
+        # A true difference carries on to an output. One that does not comes from a name that means
+        # something else, or from a rewrite that a later node makes up for.
+        agreeing = free.deviations.keys() - differing
+        reached = (
+            differing if free.failure else upstream(wrong, agreeing) & (differing | set(wrong))
+        )
+        is_identical = not any(deviation.error for deviation in free.deviations.values())
+        local = free
+        if (reached or self._one_to_one) and not is_identical:
+            trusted = (
+                pairs.keys()
+                if self._one_to_one
+                else agreeing
+                | {
+                    value
+                    for value in reached
+                    if self._is_plausible(value, free.deviations.get(value))
+                }
+            )
+            local = self._run(feeds, {v: pairs[v] for v in pairs if v in trusted}, substitute=True)
+        culprits = [
+            value
+            for value, deviation in local.deviations.items()
+            if not deviation.agrees and (self._one_to_one or value in reached)
+        ]
+        if not wrong and not free.failure and len({value.producer() for value in culprits}) > 1:
+            names = listing((value.name or "" for value in culprits), 4)
+            message = f"The models differ at {names}, but their outputs agree"
+            self._findings.note("equivalent", message, backend=SIDE)
+            culprits = []
+        self._record(feeds, free, local, culprits)
+        if not culprits:
+            self._blame_outputs(free, wrong)
+        return free.failure is None
+
+    def _is_plausible(self, value: ir.Value, deviation: Deviation | None) -> bool:
+        if deviation is None or value.is_graph_output() or self._alignment.is_wired_alike(value):
+            return True
+        twin = self._alignment.pairs[value].producer()
+        node = value.producer()
+        same_node = bool(node and twin and node.name == twin.name and "/" in (node.name or ""))
+        return same_node or deviation.cosine > 0.5
+
+    def _run(self, feeds: Feeds, pairs: Mapping[ir.Value, ir.Value], *, substitute: bool) -> _Pass:
+        """With `substitute`, each layer of the second model reads the first model's tensors."""
+        result = _Pass()
+
+        def visit(value: ir.Value, mine: Any, theirs: Any) -> Any:
+            self._advance()
+            tolerance = self._tolerance
+            if substitute and not self._halved and self._alignment.is_wired_alike(value):
+                tolerance = replace(tolerance, strictness=_SAME_NODE_STRICTNESS)
+            theirs = theirs if is_float(mine) else _like(theirs, mine)
+            deviation = measure(mine, theirs, tolerance=tolerance)
+            result.deviations[value] = worst_of(
+                [result.deviations.get(value, deviation), deviation]
+            )
+            return _like(theirs, mine) if substitute else None
+
+        def lead(hook: Hook) -> None:
+            result.first = self._first.reference.exact(feeds, hook)
+
+        def follow(hook: Hook) -> None:
+            try:
+                result.second = self._run_second(feeds, hook)
+            except ExecutionError as error:
+                result.failure = str(error)
+
+        in_step(lead, follow, pairs, visit, finish=not substitute)
+        return result
+
+    def _run_second(self, feeds: Feeds, hook: Hook) -> dict[str, Any]:
+        reference = self._second.reference
+        run = reference.native if self._halved else reference.exact
+        return run(self.feeds_for_second(feeds), hook)
+
+    def _wrong_outputs(self, feeds: Feeds, free: _Pass) -> dict[ir.Value, Deviation]:
+        wrong = {}
+        expectation = None
+        for mine, theirs in self._alignment.outputs.items():
+            name = theirs.name or ""
+            actual = _like(free.second[mine.name or ""], free.first[name])
+            deviation = measure(actual, free.first[name], tolerance=self._tolerance)
+            if not deviation.agrees and not self._one_to_one:
+                expectation = expectation or Expectation(self._first.reference, feeds)
+                actual = _like(actual, expectation.native[name])
+                deviation = expectation.judge(name, actual, self._tolerance)
+            self._findings.measured(self._second, mine, SIDE, deviation, whole=True)
+            if deviation.ill_conditioned:
+                message = (
+                    f"{name!r} differs by up to {deviation.error:.3g}, as rounding can make it"
+                )
+                self._findings.note("ill-conditioned", message, name, SIDE)
+            if not deviation.agrees:
+                wrong[mine] = deviation
+        return wrong
+
+    def _record(self, feeds: Feeds, free: _Pass, local: _Pass, culprits: list[ir.Value]) -> None:
+        for value, deviation in local.deviations.items():
+            if value in culprits or deviation.agrees:
+                total = free.deviations.get(value, deviation).snr_db
+                self._findings.measured(self._second, value, SIDE, deviation, total_snr_db=total)
+        for value in culprits:
+            changes = "; ".join(self._alignment.changes(value))
+            message = f"On the first model's tensors, it {local.deviations[value].problem}"
+            message += f". Against the first model, {changes}" if changes else ""
+            example = partial(self._example, feeds, value, set(local.deviations))
+            self._findings.fault(self._second, value, SIDE, "model", message, example=example)
+
+    def _blame_outputs(self, free: _Pass, wrong: Mapping[ir.Value, Deviation]) -> None:
+        """For a difference that no single layer accounts for."""
+        if free.failure:
+            node = self._second.node_named_in(free.failure)
+            output = node.outputs[0] if node else self._second.model.graph.outputs[0]
+            message = f"It fails on feeds that the first model takes: {free.failure}"
+            self._findings.fault(self._second, output, SIDE, "model", message)
+        for value, deviation in wrong.items():
+            message = f"No layer adds much error, but in all {value.name!r} {deviation.problem}"
+            self._findings.fault(self._second, value, SIDE, "rounding", message)
+
+    def _example(self, feeds: Feeds, value: ir.Value, paired: set[ir.Value]) -> Example:
+        """The second model's nodes since the last paired tensors, with the first model's values."""
+        between = upstream([value], paired | set(value.graph.inputs if value.graph else ()))
+        nodes = [node for node in value.graph or () if not between.isdisjoint(node.outputs)]
+        sources = {v: self._alignment.pairs.get(v) for v in (*entries(nodes), value)}
+        theirs = _recorded(partial(self._first.reference.native, feeds), set(sources.values()))
+        own = self.feeds_for_second(feeds)
+        mine = _recorded(partial(self._second.reference.native, own), set(sources))
+        values = own | {
+            v.name or "": _like(theirs.get(twin, mine.get(v)), mine.get(v))
+            for v, twin in sources.items()
+            if v in mine or twin in theirs
+        }
+        constants = {constant.name or "" for constant in self._second.constants} - own.keys()
+        example = cut_out(self._second.model, nodes, [value], values, constants)
+        example.expected = {value.name or "": values[value.name or ""]}
+        return example
+
+
+def _recorded(run: Callable[[Hook], object], wanted: set[ir.Value | None]) -> dict[Any, Any]:
+    """What some values first held in a run, as far as the run got."""
+    found: dict[Any, Any] = {}
+
+    def record(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        met = (*zip(node.inputs, inputs, strict=False), *zip(node.outputs, outputs, strict=False))
+        for value, array in met:
+            if value is not None and value in wanted:
+                found.setdefault(value, array)
+
+    with suppress(ExecutionError):
+        run(record)
+    return found
+
+
+def _like(value: Any, model: Any) -> Any:
+    """A value in the type of another, where both are floats or both are integers."""
+    if not isinstance(value, np.ndarray) or not isinstance(model, np.ndarray):
+        return value
+    both_integers = value.dtype.kind in "iu" and model.dtype.kind in "iu"
+    if (is_float(value) and is_float(model)) or both_integers:
+        with np.errstate(all="ignore"):
+            return value.astype(model.dtype, copy=False)
+    return value
+
+
+def _half_types(subject: Subject) -> set[str]:
+    graph = subject.model.graph
+    types: set[Any] = {value.dtype for value in (*graph.inputs, *graph.initializers.values())}
+    types.update(node.attributes["to"].value for node in subject.scopes if node.op_type == "Cast")
+    return {
+        code.numpy().name for code in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if code in types
+    }

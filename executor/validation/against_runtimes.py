@@ -1,0 +1,215 @@
+"""Judges backends on one model: node by node, and then as a whole."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.validation.findings import Findings
+from executor.validation.isolation import PATIENCE_SECONDS, Contender, RuntimeFailure
+from executor.validation.judge import Expectation, Feeds, Reference
+from executor.validation.narrowing import Narrower, Symptom
+from executor.validation.observation import Observer
+from executor.validation.pieces import Case, Example
+from executor.validation.replay import Outcome, Replay
+from executor.validation.subject import Subject, descendants
+from executor.validation.tolerance import Deviation, Tolerance, is_float
+from executor.validation.weak_spots import weakest_spot
+from interchange.errors import listing
+
+# A group that is about to be blamed is small, so it can afford many disturbed runs.
+_FINAL_TRIALS = 24
+
+
+class RuntimeCheck:
+    def __init__(
+        self,
+        subject: Subject,
+        contenders: Sequence[Contender],
+        tolerance: Tolerance,
+        findings: Findings,
+        advance: Callable[[], None],
+    ) -> None:
+        self._subject = subject
+        self._tolerance = tolerance
+        self._findings = findings
+        self._advance = advance
+        self._contenders = list(filter(self._accepts_versions, contenders))
+        self._observer = Observer(subject)
+        unpinned = {node for node in subject.scopes if node.name in subject.unpinned}
+        self._unpinned = unpinned
+
+    def _accepts_versions(self, contender: Contender) -> bool:
+        """Tries a model of one node, so that too new an opset is one finding and not hundreds."""
+        model = self._subject.model
+        x, y = (ir.val(name, ir.DataType.FLOAT, [1]) for name in "xy")
+        opsets = {"": model.opset_imports.get("", 18)}
+        graph = ir.Graph([x], [y], nodes=[ir.node("Neg", [x], outputs=[y])], opset_imports=opsets)
+        graph.name = "trial"
+        trial = ir.Model(graph, ir_version=model.ir_version)
+        try:
+            contender.run(trial, {"x": np.ones(1, np.float32)}, whole=True)
+        except RuntimeFailure as failure:
+            first = next((node.outputs[0] for node in model.graph), model.graph.outputs[0])
+            self._findings.fault(self._subject, first, contender.name, failure.cause, str(failure))
+            return False
+        return True
+
+    def check(self, feeds: Feeds, *, thorough: bool = True) -> Expectation:
+        """Unless `thorough`, nodes are replayed only if the whole model is off."""
+        subject = self._subject
+        contenders = self._contenders if thorough else []
+        replay = Replay(subject, contenders, self._tolerance, self._findings, self._advance)
+
+        def hook(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+            self._observer(node, inputs, outputs)
+            if node not in self._unpinned:
+                replay(node, inputs, outputs)
+
+        native = subject.reference.native(feeds, hook)
+        replay.flush()
+        start = time.monotonic()
+        expectation = Expectation(subject.reference, feeds, native)
+        patience = PATIENCE_SECONDS + 50 * (time.monotonic() - start)
+        for contender in self._contenders:
+            contender.patience = patience
+            self._check_whole(contender, feeds, expectation, replay)
+        self._observer.close_sample(feeds, native, self._findings)
+        return expectation
+
+    def conclude(self) -> None:
+        self._observer.conclude(self._findings)
+        for contender in self._contenders:
+            if left := contender.description.cpu_nodes:
+                message = f"{len(left)} nodes ran on the CPU: {listing(left, 4)}"
+                self._findings.note("placement", message, backend=contender.name)
+
+    def _outcome(self, contender: Contender, feeds: Feeds, replay: Replay) -> Outcome:
+        if contender not in replay.outcomes:
+            replay = Replay(
+                self._subject, [contender], self._tolerance, self._findings, lambda: None
+            )
+            self._subject.reference.native(feeds, replay)
+            replay.flush()
+        return replay.outcomes[contender]
+
+    def _check_whole(
+        self, contender: Contender, feeds: Feeds, expectation: Expectation, replay: Replay
+    ) -> None:
+        subject, findings = self._subject, self._findings
+        whole = Example(subject.model, dict(feeds), expectation.expected())
+        try:
+            results = contender.run(subject.untouched, feeds, whole=True)
+        except RuntimeFailure as failure:
+            failures = self._outcome(contender, feeds, replay).failures
+            for case, own in failures:
+                self._blame_failure(contender, case, own, replay)
+            if not failures:
+                self._narrow(
+                    contender,
+                    Symptom(whole, subject.reference.outputs[-1], str(failure), failure.cause),
+                )
+            return
+        for case, own in replay.outcomes.get(contender, Outcome()).failures:
+            message = f"checked only as part of the model, since it fails alone: {own}"
+            findings.note("unchecked", message, case.node, contender.name)
+
+        tolerance = self._tolerance.computed_in(contender.description.precision)
+        graph = subject.model.graph
+        random = descendants(graph, self._unpinned) if self._unpinned else set()
+        wrong: dict[ir.Value, Deviation] = {}
+        for value in (value for value in graph.outputs if value not in random):
+            name = value.name or ""
+            if self._overflows(contender, value, results[name], expectation):
+                continue
+            deviation = expectation.judge(name, results[name], tolerance)
+            findings.measured(subject, value, contender.name, deviation, whole=True)
+            if deviation.ill_conditioned:
+                self._note_weak_spot(contender, feeds, value, deviation)
+            elif not deviation.agrees:
+                wrong[value] = deviation
+        if wrong:
+            explained = descendants(graph, self._outcome(contender, feeds, replay).deviant)
+            for value in [value for value in wrong if value not in explained][:1]:
+                self._narrow(contender, Symptom(whole, value.name or "", wrong[value].problem))
+
+    def _blame_failure(
+        self, contender: Contender, case: Case, failure: RuntimeFailure, replay: Replay
+    ) -> None:
+        def example() -> Example:
+            alone, _ = replay.assemble([case])
+            alone.expected = Expectation(Reference(alone.model), alone.feeds).expected()
+            return alone
+
+        output = next(value for value in case.node.outputs if value.name)
+        fault = partial(self._findings.fault, self._subject, output, contender.name, failure.cause)
+        fault(str(failure), inputs=case.inputs, example=example)
+
+    def _overflows(
+        self, contender: Contender, output: ir.Value, actual: Any, expectation: Expectation
+    ) -> bool:
+        """Blames the model's types where they, and not the runtime, lose a finite result."""
+        native = expectation.native[output.name or ""]
+        if not is_float(actual) or not is_float(native) or actual.shape != native.shape:
+            return False
+        expected = expectation.expected()[output.name or ""]
+        lost = np.isfinite(expected) & ~np.isfinite(native) & ~np.isfinite(actual)
+        if not lost.any() or not (origin := self._observer.origin_of(output)):
+            return False
+        message = (
+            f"{origin.what} first appears here, in the model's own types on the reference too. It "
+            f"spoils {int(lost.sum()):,} values of {output.name!r} that are finite in float64"
+        )
+        self._findings.fault(self._subject, origin.value, contender.name, "precision", message)
+        return True
+
+    def _note_weak_spot(
+        self, contender: Contender, feeds: Feeds, output: ir.Value, deviation: Deviation
+    ) -> None:
+        tolerance = self._tolerance.computed_in(contender.description.precision)
+        spot = weakest_spot(self._subject, feeds, tolerance, output)
+        message = (
+            f"{'magnifies rounding, so that ' if spot else ''}{output.name!r} differs by up to "
+            f"{deviation.error:.3g}, as it does between runs of the reference that round differently"
+        )
+        self._findings.note("ill-conditioned", message, spot or output.name or "", contender.name)
+
+    def _narrow(self, contender: Contender, symptom: Symptom) -> None:
+        tolerance = self._tolerance.computed_in(contender.description.precision)
+        narrower = Narrower(contender, tolerance, symptom.failure)
+        symptom = narrower.narrow(symptom)
+        example = symptom.example
+        group = [node for node in example.model.graph if node.op_type != "Constant"]
+        values = [value for node in self._subject.scopes for value in node.outputs]
+        named = [
+            value
+            for value in (*values, *self._subject.model.graph.outputs)
+            if value.name == symptom.output
+        ]
+        # Two branches may use one name for their tensors.
+        labels = {node.name for node in group}
+        output = max(named, key=lambda v: bool((node := v.producer()) and node.name in labels))
+        is_whole = example.model is self._subject.model
+        if not is_whole and not narrower.examine(example, trials=_FINAL_TRIALS):
+            message = f"{symptom.problem}, as rounding can make it"
+            self._findings.note("ill-conditioned", message, output.producer() or "", contender.name)
+            return
+        cause, opening = symptom.failure or "kernel", "Within the model, it "
+        if contender.can_switch_optimizer_off and not narrower.examine(example, optimize=False):
+            cause, opening = "optimizer", "Only with optimisation on, it "
+        elif len(group) > 1 and not symptom.failure:
+            cause = "rounding" if tolerance.is_explicit else "optimizer"
+            opening = f"Each node is right alone, but in this group of {len(group)} it "
+        message = symptom.problem if symptom.failure else opening + symptom.problem
+        self._findings.fault(
+            self._subject,
+            output,
+            contender.name,
+            cause,
+            message,
+            group=group,
+            example=lambda: example,
+        )

@@ -1,0 +1,239 @@
+"""`compare`: puts samples, models and backends through every check."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from copy import copy
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from executor.runtimes.base import Description, Settings
+from executor.signature import Port
+from executor.validation.against_model import ModelCheck
+from executor.validation.against_runtimes import RuntimeCheck
+from executor.validation.findings import Findings
+from executor.validation.inputs import Generator
+from executor.validation.inputs.values import describe_feed
+from executor.validation.isolation import Contender
+from executor.validation.judge import Expectation
+from executor.validation.padding import PaddingCheck
+from executor.validation.pieces import Example
+from executor.validation.report import Report, Sample
+from executor.validation.samples import (
+    Given,
+    call,
+    comparable,
+    model_file,
+    read_expected,
+    read_samples,
+)
+from executor.validation.subject import Subject
+from executor.validation.tolerance import Tolerance
+from interchange.errors import InputError, listing
+from interchange.files import ModelLike
+
+Progress = Callable[[str, int, int], None]
+_ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors")
+
+
+def compare(
+    model: ModelLike,
+    other: Any = None,
+    *,
+    feeds: Any = None,
+    backends: Sequence[str] = ("cpu",),
+    expected: Any = None,
+    sizes: Mapping[str, int | Sequence[int]] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    seed: int = 0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    precision: str | None = None,
+    threads: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Checks backends, or a second model, against the float64 reference, and names faulty nodes.
+
+    Args:
+        model: A model, or a folder in the ONNX test-data layout.
+        other: A second model that should equal the first, or a function that should, such as the
+            PyTorch module that was exported.
+        feeds: A mapping, a file, a folder of samples, or a list of those. Inputs that are left
+            out are derived from the graph.
+        backends: The backends to judge. With a second model, they run that one.
+        expected: The outputs for one sample, as a mapping or a file.
+        sizes: For derived inputs, the size of a named dimension or the shape of an input.
+        ranges: For derived inputs, the least and the greatest value.
+        seed: Fixes derived inputs and the draws of random operators.
+        rtol: With `atol`, replaces the tolerances that follow from each tensor's precision.
+        atol: See `rtol`.
+        precision: As for `Session`, for every backend, and so are `threads` and `options`.
+        progress: Called with what is going on, the nodes done and their number.
+    """
+    tolerance = Tolerance(rtol, atol)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"A seed is a whole number of 0 or more, not {seed!r}.")
+    folder, model = model, model_file(model)
+    if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
+        feeds = folder
+    if callable(other) or _holds_outputs(other):
+        other, expected = None, other
+    settings = Settings(None, precision, threads, None, options or {})
+    names = dict.fromkeys([backends] if isinstance(backends, str) else backends)
+    with ExitStack() as stack:
+        # First, so that their processes start while the models are read.
+        contenders = [stack.enter_context(Contender(name, settings)) for name in names]
+        first = Subject(model, seed)
+        second = None if other is None else Subject(model_file(other), seed)
+        comparison = _Comparison(first, second, contenders, tolerance, seed, progress)
+        for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
+            comparison.check(sample)
+        return comparison.finish()
+
+
+def _holds_outputs(other: Any) -> bool:
+    if isinstance(other, str | os.PathLike):
+        return Path(other).suffix.lower() in _ARRAY_SUFFIXES
+    return other is not None and not isinstance(other, onnx.ModelProto | ir.Model)
+
+
+class _Comparison:
+    def __init__(
+        self,
+        first: Subject,
+        second: Subject | None,
+        contenders: Sequence[Contender],
+        tolerance: Tolerance,
+        seed: int,
+        progress: Progress | None,
+    ) -> None:
+        self._first, self._second = first, second
+        self._contenders = contenders
+        self._tolerance = tolerance
+        self._progress = progress or (lambda stage, done, total: None)
+        self._stage, self._done = "", 0
+        self._report = Report(first.name, second.name if second else None, seed)
+        findings = self._findings = Findings(self._report)
+        tested = self._tested = second or first
+        self._runtimes = RuntimeCheck(tested, contenders, tolerance, findings, self._advance)
+        self._models = second and ModelCheck(first, second, tolerance, findings, self._advance)
+        # Whether two models are the same does not depend on how either treats padding.
+        self._padding = None if second else PaddingCheck(first, tolerance, findings)
+        if tested.pinned:
+            message = f"Every side gets the same draws from {listing(tested.pinned, 3)}"
+            findings.note("random", message)
+        if tested.unpinned:
+            message = f"The draws of {listing(tested.unpinned, 3)} cannot be fixed before opset 11"
+            findings.note("unchecked", f"{message}, so outputs that depend on them are left out")
+
+    def _begin(self, stage: str) -> None:
+        self._stage, self._done = stage, -1
+        self._advance()
+
+    def _advance(self) -> None:
+        total = len(self._tested.scopes)
+        self._done = min(self._done + 1, total)
+        self._progress(self._stage, self._done, total)
+
+    def samples(
+        self,
+        feeds: Any,
+        sizes: Mapping[str, Any],
+        ranges: Mapping[str, tuple[float, float]],
+        expected: Any,
+    ) -> Iterator[Given]:
+        """Complete samples, each with whatever is expected of it."""
+        subject = self._first
+        outputs = [Port.of(value) for value in subject.model.graph.outputs]
+        required = {port.name for port in subject.inputs if port.is_required}
+        for number, given in enumerate(read_samples(feeds, subject.inputs, outputs)):
+            is_saved = expected is not None and not callable(expected)
+            if (is_saved or given.expected) and (missing := required - given.feeds.keys()):
+                raise InputError(
+                    f"Saved outputs need their feeds: give {listing(sorted(missing))}."
+                )
+            if is_saved and number:
+                raise InputError(
+                    "Saved outputs go with one sample. For more, use test-data folders."
+                )
+            variants: Sequence[Mapping[str, Any]] = [given.feeds]
+            if sizes or ranges or not required <= given.feeds.keys():
+                self._begin("Deriving inputs")
+                fixed = {**self._sizes_of_second(), **sizes}
+                generator = Generator(subject, given.feeds, fixed, ranges, self._report.seed)
+                variants = generator.several()
+            for variant in map(subject.checked, variants):
+                ordered = {p.name: variant[p.name] for p in subject.inputs if p.name in variant}
+                results = call(expected, ordered) if callable(expected) else expected
+                saved = given.expected if expected is None else read_expected(results, outputs)
+                count = str(len(self._report.samples) + 1)
+                yield Given(given.name or count, ordered, saved)
+
+    def _sizes_of_second(self) -> dict[str, int]:
+        """The sizes that are dynamic in the first model and fixed in the second."""
+        theirs = {port.name: port.shape for port in (self._second or self._first).inputs}
+        return {
+            dim or f"{port.name}[{axis}]": size
+            for port in self._first.inputs
+            if port.is_required
+            for axis, (dim, size) in enumerate(
+                zip(port.shape or (), theirs.get(port.name) or (), strict=False)
+            )
+            if not isinstance(dim, int) and isinstance(size, int)
+        }
+
+    def check(self, sample: Given) -> None:
+        feeds = sample.feeds
+        self._findings.sample = sample.name
+        described = {name: describe_feed(feed) for name, feed in feeds.items()}
+        self._report.samples.append(Sample(sample.name, described))
+        expectation = None
+        if self._models:
+            self._begin(f"Sample {sample.name}: model against model")
+            if self._models.check(feeds):
+                self._begin(f"Sample {sample.name}: backends")
+                self._runtimes.check(self._models.feeds_for_second(feeds), thorough=False)
+        else:
+            self._begin(f"Sample {sample.name}: node by node")
+            expectation = self._runtimes.check(feeds)
+        if self._padding:
+            self._padding.check(feeds)
+        if sample.expected:
+            self._check_expected(sample, expectation or Expectation(self._first.reference, feeds))
+
+    def _check_expected(self, sample: Given, expectation: Expectation) -> None:
+        subject = self._first
+        # Saved values tell nothing of how they were computed, and float32 is the usual way.
+        tolerance = self._tolerance.computed_in("float32")
+        for value in subject.model.graph.outputs:
+            if (name := value.name or "") not in sample.expected:
+                continue
+            theirs = comparable(sample.expected[name], expectation.native[name], name)
+            deviation = expectation.judge(name, theirs, tolerance)
+            self._findings.measured(subject, value, "expected", deviation, whole=True)
+            if not deviation.agrees:
+                example = Example(
+                    subject.model, dict(sample.feeds), expectation.expected() | {name: theirs}
+                )
+                message = (
+                    f"Against the model on the reference, the expected side {deviation.problem}"
+                )
+                self._findings.fault(
+                    subject, value, "expected", "model", message, example=partial(copy, example)
+                )
+
+    def finish(self) -> Report:
+        if not self._report.samples:
+            raise InputError("The list of feeds is empty, so nothing was compared.")
+        self._runtimes.conclude()
+        judge = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")
+        described = {contender.name: contender.description for contender in self._contenders}
+        self._report.backends = {"judge": judge, **described}
+        return self._findings.finish()

@@ -1,0 +1,116 @@
+"""Collects what the checks find into a report, saying each thing once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.validation.pieces import Example
+from executor.validation.report import Fault, Measurement, Note, Report
+from executor.validation.subject import Subject
+from executor.validation.tolerance import Deviation
+from interchange.graphs import node_label
+from interchange.tensors import describe_tensor
+
+# An example holds its tensors, so only the first few faults keep theirs.
+_EXAMPLES_KEPT = 4
+
+
+class Findings:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.sample = ""
+        self._faults: dict[tuple[str, str, int], Fault] = {}
+        self._notes: dict[tuple[str, str, str], Note] = {}
+        self._nodes: dict[tuple[str, int], Measurement] = {}
+        self._outputs: dict[tuple[str, str], Measurement] = {}
+
+    def fault(
+        self,
+        subject: Subject,
+        output: ir.Value,
+        backend: str,
+        cause: str,
+        message: str,
+        *,
+        inputs: Sequence[Any] = (),
+        group: Sequence[ir.Node] = (),
+        example: Callable[[], Example] | None = None,
+    ) -> None:
+        """Blames the node that computes `output`."""
+        node = output.producer()
+        fault = Fault(
+            *_identity(output),
+            backend,
+            cause,
+            message.rstrip(".") + ".",
+            scope=subject.scopes[node] if node else "",
+            position=subject.positions[node] if node else -1,
+            sample=self.sample,
+            nodes=tuple(f"{node_label(n)} ({n.op_type})" for n in group) if len(group) > 1 else (),
+            inputs=_inputs(node, inputs) if node else (),
+            attributes=_attributes(node) if node else (),
+            example=example,
+        )
+        self._faults.setdefault((backend, cause, fault.position), fault)
+        holders = [item for item in self._faults.items() if item[1].example]
+        for key, late in sorted(holders, key=lambda item: item[1].position)[_EXAMPLES_KEPT:]:
+            self._faults[key] = replace(late, example=None)
+
+    def note(self, kind: str, message: str, node: ir.Node | str = "", backend: str = "") -> None:
+        label = node if isinstance(node, str) else node_label(node)
+        if isinstance(node, ir.Node):
+            message = f"{label} ({node.op_type}): {message}"
+        note = Note(kind, message.rstrip(".") + ".", label, backend)
+        self._notes.setdefault((kind, label or message, backend), note)
+
+    def measured(
+        self,
+        subject: Subject,
+        output: ir.Value,
+        backend: str,
+        deviation: Deviation,
+        *,
+        whole: bool = False,
+        total_snr_db: float | None = None,
+    ) -> None:
+        """Keeps the worst measurement of each node, or with `whole` of each output."""
+        node = output.producer()
+        position = subject.positions[node] if node else -1
+        table: dict[Any, Measurement] = self._outputs if whole else self._nodes
+        key = (backend, output.name if whole else position)
+        old = table.get(key)
+        if old is None or (deviation.excess, deviation.error) > (old.excess, old.error):
+            numbers = (deviation.error, deviation.excess, deviation.snr_db, deviation.cosine)
+            table[key] = Measurement(*_identity(output), backend, position, *numbers, total_snr_db)
+
+    def finish(self) -> Report:
+        report = self.report
+        report.faults = sorted(self._faults.values(), key=lambda fault: fault.position)
+        report.notes = list(self._notes.values())
+        report.nodes = sorted(self._nodes.values(), key=lambda row: row.position)
+        report.outputs = list(self._outputs.values())
+        return report
+
+
+def _identity(output: ir.Value) -> tuple[str, str, str]:
+    node, name = output.producer(), output.name or ""
+    return (node_label(node), name, node.op_type) if node else (name, name, "input")
+
+
+def _inputs(node: ir.Node, arrays: Sequence[Any]) -> tuple[str, ...]:
+    described = [
+        f": {describe_tensor(x.dtype, x.shape)}" if isinstance(x, np.ndarray) else ""
+        for x in arrays
+    ]
+    described += [""] * len(node.inputs)
+    pairs = zip(node.inputs, described, strict=False)
+    return tuple(f"{value.name}{description}" for value, description in pairs if value is not None)
+
+
+def _attributes(node: ir.Node) -> tuple[str, ...]:
+    bulky = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
+    attributes = node.attributes.items()
+    return tuple(f"{name} = {a.value}"[:200] for name, a in attributes if a.type not in bulky)

@@ -1,0 +1,156 @@
+"""The reference executor as the judge: what a model should give, and how firmly."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.precision import widen
+from executor.reference.program import Hook
+from executor.reference.runtime import ReferenceRuntime
+from executor.runtimes.base import Settings
+from executor.validation.rounding import Jitter
+from executor.validation.tolerance import (
+    NOISE_MARGIN,
+    Deviation,
+    Tolerance,
+    difference,
+    is_float,
+    measure,
+)
+from interchange.errors import ExecutionError
+from interchange.tensors import Array
+
+Feeds = Mapping[str, Any]
+_HALF_CODES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+# Below this signal-to-noise ratio, a difference that rounding explains is worth a remark.
+_REMARKABLE_DB = 60
+
+
+class Reference:
+    """One model on the reference executor, in its declared types and in float64."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.outputs = tuple(value.name or "" for value in model.graph.outputs)
+        self._rounding_casts = {
+            node: ir.DataType(code).numpy()
+            for node in model.graph.all_nodes()
+            if node.op_type == "Cast" and (code := node.attributes["to"].value) in _HALF_CODES
+        }
+
+    @cached_property
+    def _native(self) -> ReferenceRuntime:
+        return ReferenceRuntime(self.model, Settings(seed=0))
+
+    @cached_property
+    def _exact(self) -> ReferenceRuntime:
+        return ReferenceRuntime(self.model, Settings(precision="float64", seed=0))
+
+    def native(
+        self, feeds: Feeds, hook: Hook | None = None, outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        names = self.outputs if outputs is None else tuple(outputs)
+        return dict(zip(names, self._native.run(feeds, names, hook), strict=True))
+
+    def exact(self, feeds: Feeds, hook: Hook | None = None) -> dict[str, Any]:
+        """Runs in float64. A Cast to a half type still rounds, since the model asks for that."""
+
+        def rounding(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+            if node in self._rounding_casts:
+                outputs[0] = outputs[0].astype(self._rounding_casts[node]).astype(np.float64)
+            if hook is not None:
+                hook(node, inputs, outputs)
+
+        wide = {name: widen(feed) for name, feed in feeds.items()}
+        results = self._exact.run(wide, self.outputs, rounding if self._rounding_casts else hook)
+        return dict(zip(self.outputs, results, strict=True))
+
+
+class Expectation:
+    """What a model should give for one set of feeds."""
+
+    def __init__(
+        self, reference: Reference, feeds: Feeds, native: dict[str, Any] | None = None
+    ) -> None:
+        self._reference = reference
+        self._feeds = feeds
+        self.native = reference.native(feeds) if native is None else native
+        try:
+            exact = reference.exact(feeds)
+        except ExecutionError:
+            exact = {}
+        # Where rounding decides a shape, float64 is no judge of the values.
+        self.exact = {
+            name: exact[name] if name in exact and _alike(exact[name], value) else widen(value)
+            for name, value in self.native.items()
+        }
+        self._trials: dict[tuple[Tolerance, int], dict[str, Any]] = {}
+
+    def expected(self) -> dict[str, Any]:
+        """The float64 results, in the declared types."""
+        with np.errstate(all="ignore"):
+            return {
+                name: self.exact[name].astype(value.dtype) if is_float(value) else value
+                for name, value in self.native.items()
+            }
+
+    def judge(
+        self, name: str, actual: Any, tolerance: Tolerance, *, floor: float = 0, trials: int = 4
+    ) -> Deviation:
+        """Measures an output. One that is off gets a second hearing, against disturbed runs."""
+        exact = self.exact[name]
+        deviation = measure(actual, exact, self.native[name], tolerance=tolerance, floor=floor)
+        if not deviation.agrees and not tolerance.is_explicit:
+            disturbed = (self._trial(tolerance, trial).get(name) for trial in range(trials))
+            if any(_reaches(trial, actual, exact) for trial in disturbed):
+                deviation = replace(deviation, excess=1.0)
+        remarkable = deviation.snr_db < _REMARKABLE_DB and deviation.error > 1e-5
+        explained = deviation.agrees and not tolerance.is_explicit
+        coarse = is_float(actual) and tolerance.spacing(actual.dtype) > 1e-4
+        return replace(deviation, ill_conditioned=explained and remarkable and not coarse)
+
+    def _trial(self, tolerance: Tolerance, trial: int) -> dict[str, Any]:
+        if (tolerance, trial) not in self._trials:
+            jitter = Jitter(tolerance, trial)
+            feeds = {name: jitter.disturbed(feed) for name, feed in self._feeds.items()}
+            try:
+                self._trials[tolerance, trial] = self._reference.native(feeds, jitter)
+            except ExecutionError:
+                self._trials[tolerance, trial] = {}
+        return self._trials[tolerance, trial]
+
+
+def _alike(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.shape == second.shape
+    return type(first) is type(second)
+
+
+@np.errstate(all="ignore")
+def _reaches(trial: Any, actual: Any, exact: Any) -> bool:
+    """Whether a disturbed run strays about as far as `actual`, both at most and in all."""
+    arrays = [x for x in (trial, actual, exact) if isinstance(x, np.ndarray)]
+    if len(arrays) < 3 or trial.dtype != actual.dtype or trial.dtype.kind in "Oc":
+        return False
+    if trial.shape != exact.shape or actual.shape != exact.shape:
+        return bool(trial.shape != exact.shape and trial.ndim == actual.ndim)
+    noise, error = difference(trial, exact), difference(actual, exact)
+    if np.isinf(error).any() and not np.isinf(noise[np.isinf(error)]).any():
+        return False
+    if not noise.any():
+        return False
+    noise, error = (np.where(x < inf, x, 0) for x in (noise, error))
+    return _within(error.max(), noise.max()) and _within(_norm(error), _norm(noise))
+
+
+def _within(error: Any, noise: Any) -> bool:
+    return bool(error <= NOISE_MARGIN * noise)
+
+
+def _norm(values: Array) -> Any:
+    return np.linalg.norm(values.reshape(-1))

@@ -1,0 +1,174 @@
+"""Checks that a row gives the same alone as in a padded batch."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.validation.findings import Findings
+from executor.validation.inputs.dimensions import Dimensions, Shape
+from executor.validation.inputs.layout import Axes, sequence_axes
+from executor.validation.inputs.roles import Kind, find_roles
+from executor.validation.inputs.values import marks_padding
+from executor.validation.judge import Feeds
+from executor.validation.lockstep import in_step, upstream
+from executor.validation.pieces import Example
+from executor.validation.subject import Subject
+from executor.validation.tolerance import Deviation, Tolerance, is_float, measure
+from interchange.errors import ExecutionError
+from interchange.tensors import Array
+
+# These take their scale from the whole batch, by design.
+_BATCH_WIDE = ("DynamicQuantize", "MatMulIntegerToFloat")
+
+
+@dataclass
+class _Trial:
+    batch: dict[str, Any]
+    """The shortest row comes first, so that what it gives alone is a corner of each tensor."""
+    alone: dict[str, Any]
+    rows: int
+    steps: int
+    length: int
+
+
+class PaddingCheck:
+    """Runs once, on the first sample that has rows of different lengths."""
+
+    def __init__(self, subject: Subject, tolerance: Tolerance, findings: Findings) -> None:
+        self._subject = subject
+        self._tolerance = tolerance.computed_in("float32")
+        self._findings = findings
+        self._roles = find_roles(subject.model.graph)
+        self._declared = Dimensions(subject.inputs, {}, {}).shapes
+        # A gradient or a random draw belongs to the whole batch, and so does a dynamic scale.
+        self._done = bool(subject.pinned or subject.unpinned) or any(
+            node.op_type.startswith(_BATCH_WIDE) for node in subject.scopes
+        )
+        self._outputs = [
+            value
+            for value in subject.model.graph.outputs
+            if not re.search(r"_(grad|tangent|jacobian|hessian)", value.name or "")
+        ]
+
+    def check(self, feeds: Feeds) -> None:
+        if self._done or not (trial := self._trial(feeds)):
+            return
+        self._done = True
+        reference = self._subject.reference
+        try:
+            alone = reference.exact(trial.alone)
+        except ExecutionError as error:
+            self._findings.note("unchecked", f"A row cannot be run without its padding: {error}")
+            return
+        batch = reference.exact(trial.batch)
+        for value in self._outputs:
+            deviation = self._measure(alone[value.name or ""], batch[value.name or ""], trial)
+            if deviation and not deviation.agrees:
+                self._blame(value, deviation, trial)
+
+    def _trial(self, feeds: Feeds) -> _Trial | None:
+        arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
+        found = self._lengths(arrays)
+        if found is None:
+            return None
+        lengths, axes = found
+        rows, steps = (arrays[axes.name].shape[axis] for axis in axes[1:])
+        declared = self._declared[axes.name]
+        row, length = int(lengths.argmin()), int(lengths.min())
+        if declared is None or not 0 < length < steps or rows < 2 or rows == steps:
+            return None
+        keys = declared[axes.rows], declared[axes.steps]
+        if not all(isinstance(key, str) for key in keys):
+            return None
+        trial = _Trial(dict(feeds), dict(feeds), rows, steps, length)
+        timed = 0
+        for name, array in arrays.items():
+            shape = self._declared[name] or ()
+            along_rows = _axes_of(shape, array, keys[0], rows)[:1]
+            along_steps = _axes_of(shape, array, keys[1], steps)
+            timed += bool(along_steps)
+            for axis in along_rows:
+                array = np.roll(array, -row, axis)
+            corner = [slice(None)] * array.ndim
+            for axis in along_rows:
+                corner[axis] = slice(1)
+            padded = np.zeros(array.shape, bool)
+            padded[tuple(corner)] = self._roles[name].kind is not Kind.MASK and bool(along_rows)
+            for axis in along_steps:
+                corner[axis] = slice(length)
+            padded[tuple(corner)] = False
+            trial.batch[name] = np.where(padded, np.zeros((), array.dtype), array)
+            trial.alone[name] = np.array(array[tuple(corner)])
+        # A mask whose axis no other input has is a decoder's, which covers its cache too.
+        return None if timed == 1 and self._roles[axes.name].kind is Kind.MASK else trial
+
+    def _lengths(self, arrays: Mapping[str, Array]) -> tuple[Array, Axes] | None:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        for name, array in arrays.items():
+            kind = self._roles[name].kind
+            if kind is Kind.LENGTHS and array.ndim == 1 and array.size:
+                if axes := sequence_axes(name, self._declared, shapes):
+                    return array, axes
+            elif kind is Kind.MASK and array.ndim == 2 and array.size:
+                valid = (array != 0) != marks_padding(name)
+                lengths = valid.sum(1)
+                if (valid == (np.arange(valid.shape[1]) < lengths[:, None])).all():
+                    return lengths, Axes(name, 0, 1)
+        return None
+
+    def _measure(self, alone: Any, batch: Any, trial: _Trial) -> Deviation | None:
+        """None for a tensor that has no axis of rows, or whose other axes cannot be matched."""
+        arrays = isinstance(alone, np.ndarray) and isinstance(batch, np.ndarray)
+        if not arrays or alone.ndim != batch.ndim:
+            return None
+        changed = [
+            pair for pair in zip(alone.shape, batch.shape, strict=True) if pair[0] != pair[1]
+        ]
+        if (1, trial.rows) not in changed or {*changed} - {
+            (1, trial.rows),
+            (trial.length, trial.steps),
+        }:
+            return None
+        corner = batch[tuple(map(slice, alone.shape))]
+        return measure(corner, alone, tolerance=self._tolerance)
+
+    def _blame(self, output: ir.Value, deviation: Deviation, trial: _Trial) -> None:
+        reference = self._subject.reference
+        agrees: dict[ir.Value, bool] = {}
+
+        def visit(value: ir.Value, batch: Any, alone: Any) -> None:
+            if is_float(batch) and (found := self._measure(alone, batch, trial)):
+                agrees.setdefault(value, found.agrees)
+
+        values = upstream([output], ()) - self._subject.constants
+        runs = (partial(reference.exact, feeds) for feeds in (trial.alone, trial.batch))
+        in_step(next(runs), next(runs), {value: value for value in values}, visit)
+        reached = upstream([output], {value for value in agrees if agrees[value]})
+        first = next((value for value in agrees if value in reached), output)
+        message = (
+            f"From here on, a row of {trial.length} steps depends on its padding or on the other "
+            f"rows. Padded to {trial.steps}, {output.name!r} {deviation.problem}"
+        )
+
+        def example() -> Example:
+            expected, alone = reference.native(trial.batch), reference.native(trial.alone)
+            name = output.name or ""
+            expected[name][tuple(map(slice, alone[name].shape))] = alone[name]
+            return Example(self._subject.model, trial.batch, expected)
+
+        self._findings.fault(self._subject, first, "reference", "padding", message, example=example)
+
+
+def _axes_of(declared: Shape, array: Array, key: int | str, size: int) -> list[int]:
+    """The axes that are one dimension: by its name, or where they have none by their size."""
+    pairs = enumerate(zip(declared, array.shape, strict=False))
+    return [
+        axis
+        for axis, (dim, actual) in pairs
+        if dim == key or (isinstance(dim, str) and actual == size)
+    ]

@@ -1,0 +1,138 @@
+"""A report as one self-contained HTML page."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from math import inf
+
+from executor.validation.markup import Markup, tag
+from executor.validation.plot import plot
+from executor.validation.report import Fault, Measurement, Report
+from executor.validation.terminal import decibels, headline
+from interchange.files import atomic
+from interchange.files.storage import PathLike
+
+_OPEN_FAULTS = 3
+_CAUSES = {
+    "kernel": "The runtime computes this operator wrongly.",
+    "optimizer": "The runtime's graph optimiser changes the result.",
+    "refusal": "The runtime will not run this node.",
+    "crash": "The runtime crashed or hung.",
+    "model": "The two sides compute different things.",
+    "padding": "The model lets padding or other rows into a row's result.",
+    "precision": "The model's element types cannot hold the result.",
+    "rounding": "Small errors add up to more than the tolerance.",
+}
+
+
+def write_page(report: Report, path: PathLike) -> None:
+    with atomic(path) as file:
+        file.write(render(report).encode())
+
+
+def render(report: Report) -> str:
+    assets = resources.files(__package__)
+    style, script = (assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    subject = f"{report.model} against {report.other}" if report.other else report.model
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("title", f"onnxloom compare: {subject}"),
+        tag("style", Markup(style)),
+    )
+    header = tag(
+        "header",
+        tag("p", f"onnxloom compare · {subject}", class_="muted"),
+        tag("h1", headline(report)),
+        class_="ok" if report.ok else "failed",
+    )
+    sections = {
+        "Error along the graph": plot(report) if report.nodes else None,
+        "Faults": _faults(report.faults),
+        "Notes": _table(
+            ["Kind", "Side", "Note"], ([n.kind, n.backend, n.message] for n in report.notes)
+        ),
+        "Outputs of the whole model": _measurements(report.outputs, "outputs"),
+        "What ran": _table(["Side", "Runtime"], ([k, str(v)] for k, v in report.backends.items())),
+        f"Inputs (seed {report.seed})": _table(
+            ["Sample", "Input", "Value"],
+            ([sample.name, *feed] for sample in report.samples for feed in sample.inputs.items()),
+        ),
+        "Nodes": _nodes(report),
+    }
+    parts = [tag("section", tag("h2", title), part) for title, part in sections.items() if part]
+    body = tag("body", header, *parts, tag("script", Markup(script)))
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _faults(faults: Sequence[Fault]) -> Markup:
+    return Markup("".join(_fault(fault, number) for number, fault in enumerate(faults)))
+
+
+def _fault(fault: Fault, number: int) -> Markup:
+    facts = {
+        "Cause": _CAUSES[fault.cause],
+        "Tensor": fault.output,
+        "Inside": fault.scope,
+        "Group": ", ".join(fault.nodes),
+        "Inputs": ", ".join(fault.inputs),
+        "Attributes": "; ".join(fault.attributes),
+        "Sample": fault.sample,
+    }
+    summary = tag(
+        "summary",
+        tag("code", fault.node),
+        f" {fault.op_type} ",
+        tag("span", f"{fault.cause} · {fault.backend}", class_="badge"),
+    )
+    rows = (part for k, v in facts.items() if v for part in (tag("dt", k), tag("dd", v)))
+    content = summary, tag("p", fault.message), tag("dl", *rows)
+    return tag("details", *content, id=f"fault-{number}", open=number < _OPEN_FAULTS)
+
+
+def _nodes(report: Report) -> Markup | None:
+    table = _measurements(report.nodes, "nodes")
+    hint = "Filter by node, operator or side"
+    return table and Markup(
+        tag("input", id="filter", type="search", placeholder=hint, aria_label=hint) + table
+    )
+
+
+def _measurements(rows: Sequence[Measurement], name: str) -> Markup | None:
+    if not rows:
+        return None
+    has_totals = any(row.total_snr_db is not None for row in rows)
+    titles = ["#", "Node" if name == "nodes" else "Output", "Operator", "Side", "Largest error"]
+    titles += ["Of tolerance", "SNR", "Cosine", *["SNR so far"] * has_totals]
+    head = tag("tr", *(tag("th", tag("button", title), scope="col") for title in titles))
+    lines = []
+    for row in rows:
+        texts = (row.node if name == "nodes" else row.output, row.op_type, row.backend)
+        total = inf if row.total_snr_db is None else row.total_snr_db
+        cells = [
+            _number(row.position, str(row.position)),
+            *(tag("td", text) for text in texts),
+            _number(row.error, f"{row.error:.2g}"),
+            _number(row.excess, f"{row.excess:.2g} \N{MULTIPLICATION SIGN}"),
+            _number(row.snr_db, decibels(row.snr_db)),
+            _number(row.cosine, f"{row.cosine:.6f}"),
+            *[_number(total, decibels(row.total_snr_db))] * has_totals,
+        ]
+        lines.append(tag("tr", *cells, class_="wrong" if row.excess > 1 else None))
+    table = tag("table", tag("thead", head), tag("tbody", *lines), id=name, class_="sortable")
+    return tag("div", table, class_="scroll")
+
+
+def _number(value: float, text: str) -> Markup:
+    return tag("td", text, data_value=f"{max(-1e300, min(value, 1e300)):.9g}")
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Markup | None:
+    lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in rows]
+    head = tag("tr", *(tag("th", title, scope="col") for title in titles))
+    return tag("table", tag("thead", head), tag("tbody", *lines)) if lines else None

@@ -1,0 +1,212 @@
+"""Runs each node on the reference's inputs, to tell the error it adds from error it inherits."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.precision import widen
+from executor.runtimes import quirks
+from executor.validation.findings import Findings
+from executor.validation.isolation import Contender, RuntimeFailure
+from executor.validation.judge import Expectation, Reference
+from executor.validation.pieces import Case, Example, side_by_side
+from executor.validation.rounding import APPROXIMATED, APPROXIMATION_SPACINGS
+from executor.validation.subject import Subject, bodies, descendants, is_used
+from executor.validation.tolerance import Deviation, Tolerance, is_float, measure
+from executor.validation.unspecified import excuse, is_rounding_tie
+from interchange.errors import ExecutionError
+from interchange.graphs import declared_shape
+
+# Opening a model costs far more than running a node, so nodes are replayed in batches. These
+# bound a batch, and with it the memory that a comparison takes.
+_BATCH_NODES = 200
+_BATCH_BYTES = 16 * 2**20
+
+
+@dataclass
+class Outcome:
+    """What replaying one sample showed of one backend."""
+
+    deviant: set[ir.Node] = field(default_factory=set)
+    """Nodes that differ, rightly or not, and so explain a difference after them."""
+    failures: list[tuple[Case, RuntimeFailure]] = field(default_factory=list)
+    """Nodes that gave no result. That may be down to being run alone."""
+
+
+class Replay:
+    """A hook for a run of the reference. Call `flush` after the run."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        contenders: Sequence[Contender],
+        tolerance: Tolerance,
+        findings: Findings,
+        advance: Callable[[], None],
+    ) -> None:
+        self._subject = subject
+        self._tolerance = tolerance
+        self._findings = findings
+        self._advance = advance
+        self._dynamic = _dynamic_values(subject.model.graph)
+        self._visits: Counter[ir.Node] = Counter()
+        self._batch: list[Case] = []
+        self._bytes = 0
+        self.outcomes = {contender: Outcome() for contender in contenders}
+
+    def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        self._visits[node] += 1
+        visits = self._visits[node]
+        if visits == 1:
+            self._advance()
+        arrays = [value for value in (*inputs, *outputs) if value is not None]
+        # In a loop, trips 1, 2, 4, 8... Nodes with bodies are judged by their nodes and as part
+        # of the whole model, as are nodes of sequences and maps.
+        if visits & (visits - 1) or node.op_type == "Constant" or bodies(node):
+            return
+        if node.op_type.startswith("Optional") or not all(type(x) is np.ndarray for x in arrays):
+            return
+        x = node.inputs[0] if node.inputs else None
+        dynamic = (
+            x is not None
+            and not _is_static(x)
+            and (x in self._dynamic or bool(self._dynamic and self._subject.scopes[node]))
+        )
+        self._batch.append(Case(node, inputs, list(outputs), dynamic))
+        self._bytes += sum(array.nbytes for array in arrays)
+        if len(self._batch) >= _BATCH_NODES or self._bytes >= _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        cases, self._batch, self._bytes = self._batch, [], 0
+        if not cases or not self.outcomes:
+            return
+        example, names = self.assemble(cases)
+        try:
+            results = Reference(example.model).exact(example.feeds)
+        except ExecutionError:
+            results = {}
+        exact = {
+            case: [results.get(name, widen(x)) for name, x in zip(own, case.outputs, strict=True)]
+            for case, own in zip(cases, names, strict=True)
+        }
+        for contender in self.outcomes:
+            self._screen(contender, cases, exact, (example, names))
+
+    def assemble(self, cases: Sequence[Case]) -> tuple[Example, list[list[str]]]:
+        return side_by_side(self._subject.model, cases, self._subject.constants)
+
+    def _screen(
+        self,
+        contender: Contender,
+        cases: Sequence[Case],
+        exact: dict[Case, list[Any]],
+        assembled: tuple[Example, list[list[str]]] | None = None,
+    ) -> None:
+        """Passes the nodes that plainly agree. A batch that fails is halved until the cause is alone."""
+        example, names = assembled or self.assemble(cases)
+        try:
+            results = contender.run(example.model, example.feeds, optimize=False)
+        except RuntimeFailure as failure:
+            if len(cases) == 1:
+                self.outcomes[contender].failures.append((cases[0], failure))
+            else:
+                self._screen(contender, cases[: len(cases) // 2], exact)
+                self._screen(contender, cases[len(cases) // 2 :], exact)
+            return
+        for case, own in zip(cases, names, strict=True):
+            compare = partial(measure, tolerance=self._bounds(contender, case), floor=_floor(case))
+            deviations = {
+                value: compare(results[name], *expected)
+                for value, name, *expected in zip(
+                    case.node.outputs, own, exact[case], case.outputs, strict=False
+                )
+                if is_used(value)
+            }
+            if all(deviation.agrees for deviation in deviations.values()):
+                for value, deviation in deviations.items():
+                    self._findings.measured(self._subject, value, contender.name, deviation)
+            else:
+                self._examine(contender, case)
+
+    def _bounds(self, contender: Contender, case: Case) -> Tolerance:
+        tolerance = self._tolerance.computed_in(contender.description.precision)
+        for array in filter(is_float, case.inputs):
+            tolerance = tolerance.computed_in(array.dtype.name)
+        return tolerance
+
+    def _examine(self, contender: Contender, case: Case) -> None:
+        """Runs a suspect quite alone, and hears every excuse before blaming it."""
+        arrays = [x for x in (*case.inputs, *case.outputs) if x is not None]
+        if quirks.saturates(contender.description.runtime, arrays):
+            return
+        example, (names,) = self.assemble([case])
+        try:
+            results = contender.run(example.model, example.feeds, optimize=False)
+        except RuntimeFailure as failure:
+            self.outcomes[contender].failures.append((case, failure))
+            return
+        expectation = Expectation(Reference(example.model), example.feeds)
+        example.expected = expectation.expected()
+        for index, (value, name) in enumerate(zip(case.node.outputs, names, strict=False)):
+            if is_used(value):
+                bounds = self._bounds(contender, case)
+                judge = partial(expectation.judge, name, tolerance=bounds, floor=_floor(case))
+                deviation = self._rule(contender, case, index, results[name], judge, example)
+                self._findings.measured(self._subject, value, contender.name, deviation)
+
+    def _rule(
+        self,
+        contender: Contender,
+        case: Case,
+        index: int,
+        actual: Any,
+        judge: Callable[[Any], Deviation],
+        example: Example,
+    ) -> Deviation:
+        deviation = judge(actual)
+        node, note = case.node, partial(self._findings.note, node=case.node, backend=contender.name)
+        if deviation.agrees or (
+            not self._tolerance.is_explicit and is_rounding_tie(case, index, actual)
+        ):
+            if deviation.ill_conditioned or not deviation.agrees:
+                note(
+                    "ill-conditioned", f"differs by {deviation.error:.3g}, as rounding can make it"
+                )
+            return replace(deviation, excess=min(deviation.excess, 1.0))
+        self.outcomes[contender].deviant.add(node)
+        opset = self._subject.model.opset_imports.get("", 1)
+        if reason := excuse(case, index, actual, opset, lambda mended: judge(mended).agrees):
+            note("unspecified", f"differs in {reason}, which the specification leaves open")
+            return replace(deviation, excess=1.0)
+        known = quirks.known_fault(contender.description.runtime, node)
+        self._findings.fault(
+            self._subject,
+            node.outputs[index],
+            contender.name,
+            "kernel",
+            f"Run alone, it {deviation.problem}. {known or ''}".strip(),
+            inputs=case.inputs,
+            example=lambda: example,
+        )
+        return deviation
+
+
+def _floor(case: Case) -> float:
+    return APPROXIMATION_SPACINGS if case.node.op_type in APPROXIMATED else 0
+
+
+def _is_static(value: ir.Value) -> bool:
+    shape = declared_shape(value)
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+def _dynamic_values(graph: ir.Graph) -> set[ir.Value]:
+    """The inputs that have a dynamic shape, and what is computed from them."""
+    inputs = {value for value in graph.inputs if not _is_static(value)}
+    return inputs | descendants(graph, {use.node for value in inputs for use in value.uses()})

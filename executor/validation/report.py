@@ -1,0 +1,145 @@
+"""What a comparison found."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from executor.runtimes.base import Description
+from interchange.files.storage import PathLike
+
+if TYPE_CHECKING:
+    from executor.validation.pieces import Example
+
+REPORT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A node that is to blame for a disagreement."""
+
+    node: str
+    """The node's name, or that of its first output if it has none."""
+    output: str
+    """The tensor that is wrong."""
+    op_type: str
+    backend: str
+    """The side at fault: a backend, `other` for a second model, `expected` for saved or computed
+    outputs, or `reference` where the model itself is at fault."""
+    cause: str
+    """`kernel`, `optimizer`, `refusal`, `crash`, `model`, `padding`, `precision` or `rounding`."""
+    message: str
+    scope: str = ""
+    """The If, Loop and Scan bodies around the node."""
+    position: int = 0
+    """The node's place in the graph."""
+    sample: str = ""
+    nodes: tuple[str, ...] = ()
+    """The smallest group that shows the fault, where one node alone does not."""
+    inputs: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
+    example: "Callable[[], Example] | None" = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.node} ({self.op_type}), {self.cause} fault of {self.backend}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something worth knowing that is not a fault."""
+
+    kind: str
+    """`ill-conditioned`, `unspecified`, `nonfinite`, `branch`, `constant`, `saturated`,
+    `unchecked`, `placement`, `random` or `equivalent`."""
+    message: str
+    node: str = ""
+    backend: str = ""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The error that one node adds on one side, or for an output the error of the whole model."""
+
+    node: str
+    output: str
+    op_type: str
+    backend: str
+    position: int
+    error: float
+    """The largest absolute difference."""
+    excess: float
+    """The error as a multiple of what is allowed."""
+    snr_db: float
+    cosine: float
+    total_snr_db: float | None = None
+    """Between two models, the signal-to-noise ratio with inherited error included."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A set of feeds that was tried, with each input in words."""
+
+    name: str
+    inputs: dict[str, str]
+
+
+@dataclass(repr=False)
+class Report:
+    """The result of `compare`. Printing it gives the verdict."""
+
+    model: str
+    other: str | None = None
+    seed: int = 0
+    backends: dict[str, Description] = field(default_factory=dict)
+    samples: list[Sample] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    """In graph order."""
+    notes: list[Note] = field(default_factory=list)
+    nodes: list[Measurement] = field(default_factory=list)
+    outputs: list[Measurement] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+    def ranking(self) -> list[Measurement]:
+        """The layers of a second model that add error, the worst first."""
+        layers = (row for row in self.nodes if row.backend == "other" and row.excess > 1)
+        return sorted(layers, key=lambda row: row.snr_db)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain values. This is what `--json` prints."""
+        return {
+            "version": REPORT_VERSION,
+            "ok": self.ok,
+            "model": self.model,
+            "other": self.other,
+            "seed": self.seed,
+            "backends": {name: asdict(entry) for name, entry in self.backends.items()},
+            "samples": [asdict(sample) for sample in self.samples],
+            "faults": [{k: v for k, v in vars(f).items() if k != "example"} for f in self.faults],
+            "notes": [asdict(note) for note in self.notes],
+            "outputs": [dict(vars(row)) for row in self.outputs],
+            "nodes": [dict(vars(row)) for row in self.nodes],
+        }
+
+    def write_html(self, path: PathLike) -> None:
+        """Writes one self-contained page."""
+        from executor.validation.page import write_page
+
+        write_page(self, path)
+
+    def write_repro(self, folder: PathLike) -> Fault | None:
+        """Writes the smallest model that shows the first fault, in the ONNX test-data layout.
+
+        Returns that fault, or None where there is nothing to write.
+        """
+        from executor.validation.repro import write_repro
+
+        return write_repro(self, folder)
+
+    def __str__(self) -> str:
+        from executor.validation.terminal import verdict
+
+        return "\n".join(line.text for line in verdict(self))
+
+    __repr__ = __str__

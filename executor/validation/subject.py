@@ -1,0 +1,86 @@
+"""A model, made ready to be looked into."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from executor.feeds import FeedChecker
+from executor.signature import Port
+from executor.validation.draws import pin_draws
+from executor.validation.judge import Feeds, Reference
+from interchange.files import ModelLike, as_model
+from interchange.files.copying import copy_model
+from interchange.graphs import dependencies, node_label, subgraphs
+
+
+class Subject:
+    """A model with its functions inlined and its random draws fixed, and facts about its nodes."""
+
+    def __init__(self, source: ModelLike, seed: int = 0) -> None:
+        original = as_model(source)
+        self.model = original
+        if original.functions:
+            self.model = InlinePass()(copy_model(original)).model
+        self.pinned, self.unpinned = pin_draws(self.model, seed)
+        is_path = isinstance(source, str | os.PathLike)
+        self.name = os.fspath(source) if is_path else original.graph.name or "model"  # type: ignore[arg-type]
+        self.untouched: ir.Model | str = (
+            self.model if self.pinned else self.name if is_path else original
+        )
+        """What a runtime is given to run as a whole."""
+        self.inputs = [Port.of(value) for value in self.model.graph.inputs]
+        self.reference = Reference(self.model)
+
+        self.scopes: dict[ir.Node, str] = dict(_scoped_nodes(self.model.graph, ""))
+        """The path of bodies around each node. A node comes after the nodes of its bodies."""
+        self.positions = {node: position for position, node in enumerate(self.scopes)}
+        self.constants = constant_values(self.model.graph)
+
+    def checked(self, feeds: Feeds) -> dict[str, Any]:
+        return FeedChecker(self.inputs, match_dimensions=False)(feeds)
+
+    def node_named_in(self, message: str) -> ir.Node | None:
+        """The node that an error's message starts with."""
+        named = (node for node in self.scopes if message.startswith(f"{node_label(node)} ("))
+        return next(named, None)
+
+
+def _scoped_nodes(graph: ir.Graph, scope: str) -> Iterator[tuple[ir.Node, str]]:
+    for node in graph:
+        for name, body in bodies(node).items():
+            yield from _scoped_nodes(body, f"{scope}{node_label(node)}.{name}/")
+        yield node, scope.removesuffix("/")
+
+
+def bodies(node: ir.Node) -> dict[str, ir.Graph]:
+    attributes = node.attributes.items()
+    return {name: a.value for name, a in attributes if a.type == ir.AttributeType.GRAPH}
+
+
+def constant_values(graph: ir.Graph, found: set[ir.Value] | None = None) -> set[ir.Value]:
+    """The weights of a graph and its bodies, and whatever is computed from weights alone."""
+    found = set() if found is None else found
+    found.update(graph.initializers.values())
+    for node in graph:
+        for body in subgraphs(node):
+            constant_values(body, found)
+        if found.issuperset(dependencies(node)):
+            found.update(node.outputs)
+    return found
+
+
+def descendants(graph: ir.Graph, nodes: set[ir.Node]) -> set[ir.Value]:
+    """The values of a graph that depend on any of `nodes`, which may lie in its bodies."""
+    found: set[ir.Value] = set()
+    for node in graph:
+        inner = (inside for body in subgraphs(node) for inside in body.all_nodes())
+        if node in nodes or not found.isdisjoint(dependencies(node)) or not nodes.isdisjoint(inner):
+            found.update(node.outputs)
+    return found
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.name) and (bool(value.uses()) or value.is_graph_output())

@@ -1,0 +1,127 @@
+"""A report as one screen of text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from executor.cli.printing import inert
+from executor.validation.report import Fault, Measurement, Report
+
+_FAULTS, _LAYERS, _NOTES, _SAMPLES = 3, 5, 4, 4
+_LONGEST_LINE = 400
+_NOTE_ORDER = ("nonfinite", "branch", "constant", "saturated", "unchecked")
+
+
+class Line(NamedTuple):
+    text: str
+    style: str = ""
+
+
+def headline(report: Report) -> str:
+    sides = [name for name in report.backends if name != "judge"]
+    if report.other:
+        sides.insert(0, "the second model")
+    if any(row.backend == "expected" for row in report.outputs):
+        sides.append("the expected outputs")
+    if report.ok:
+        nodes = len({row.position for row in report.nodes})
+        samples = counted(len(report.samples), "sample")
+        who = " and ".join(filter(None, [", ".join(sides[:-1]), *sides[-1:]])) or "the model"
+        return f"OK: no fault in {who}, over {counted(nodes, 'node')} and {samples}."
+    first = report.faults[0]
+    lead = (
+        "1 fault, at" if len(report.faults) == 1 else f"{len(report.faults)} faults, the first at"
+    )
+    return f"FAILED: {lead} {first.node} ({first.op_type})."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def decibels(snr_db: float | None) -> str:
+    return "" if snr_db is None else "exact" if snr_db == inf else f"{snr_db:.1f} dB"
+
+
+def verdict(report: Report) -> list[Line]:
+    """The lines to print. Names from the model hold no control characters."""
+    lines = [Line(headline(report), "bold green" if report.ok else "bold red")]
+    for section in (_faults(report), _layers(report), _notes(report), _setting(report)):
+        if body := list(section):
+            lines += [Line(""), *body]
+    return [Line(_shortened(inert(line.text)), line.style) for line in lines]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 3]}..."
+
+
+def _faults(report: Report) -> Iterator[Line]:
+    # The ranking tells more of a second model than its second and third faults would.
+    shown = report.faults[: 1 if len(report.ranking()) > 1 else _FAULTS]
+    for fault in shown:
+        yield from _fault(fault)
+    if rest := Counter((f.op_type, f.backend) for f in report.faults[len(shown) :]):
+        kinds = ", ".join(f"{n} {op_type} ({side})" for (op_type, side), n in rest.most_common(4))
+        yield Line(f"More faults: {kinds}{', ...' * (len(rest) > 4)}. --html shows all.", "dim")
+
+
+def _fault(fault: Fault) -> Iterator[Line]:
+    place = f" in {fault.scope}" if fault.scope else ""
+    yield Line(f"{fault.node} ({fault.op_type}){place}: {fault.cause}, {fault.backend}", "bold")
+    yield Line(f"  {fault.message}")
+    group = f"; group {', '.join(fault.nodes)}" if fault.nodes else ""
+    sample = f"; sample {fault.sample}" if fault.sample else ""
+    yield Line(f"  Tensor {fault.output}{sample}{group}", "dim")
+
+
+def _layers(report: Report) -> Iterator[Line]:
+    if len(ranking := report.ranking()) > 1:
+        yield Line(f"{'Adds error':>10} {'So far':>9} {'Cosine':>9}  Layer", "bold")
+        for row in ranking[:_LAYERS]:
+            numbers = (
+                f"{decibels(row.snr_db):>10} {decibels(row.total_snr_db):>9} {row.cosine:9.6f}"
+            )
+            yield Line(f"{numbers}  {row.node} ({row.op_type})")
+
+
+def _notes(report: Report) -> Iterator[Line]:
+    order = {kind: place for place, kind in enumerate(_NOTE_ORDER)}
+    notes = sorted(report.notes, key=lambda note: order.get(note.kind, len(order)))
+    # One of each kind comes before a second of any.
+    firsts = list({note.kind: note for note in reversed(notes)}.values())
+    notes.sort(key=lambda note: note not in firsts)
+    for note in notes[:_NOTES]:
+        side = f" ({note.backend})" if note.backend else ""
+        yield Line(f"{note.kind.capitalize()}{side}: {note.message}", "yellow")
+    if rest := Counter(note.kind for note in notes[_NOTES:]):
+        kinds = ", ".join(f"{count} {kind}" for kind, count in rest.items())
+        yield Line(f"More notes: {kinds}. --html shows all.", "dim")
+
+
+def _setting(report: Report) -> Iterator[Line]:
+    sides = {name: str(description) for name, description in report.backends.items()}
+    sides |= {"other": report.other} if report.other else {}
+    sides |= {row.backend: "given" for row in report.outputs if row.backend == "expected"}
+    width = max(map(len, ["inputs", *sides]))
+    for name, text in sides.items():
+        worst = _worst([row for row in report.outputs if row.backend == name])
+        yield Line(f"{name:<{width}}  {text}{worst}")
+    for number, sample in enumerate(report.samples[:_SAMPLES]):
+        feeds = [f"{name} {text}" for name, text in sample.inputs.items()]
+        more = f"; and {len(feeds) - 3} more" if len(feeds) > 3 else ""
+        label = "" if number else "inputs"
+        yield Line(
+            f"{label:<{width}}  {sample.name}: {'; '.join(feeds[:3]) or 'none'}{more}", "dim"
+        )
+    rest = len(report.samples) - _SAMPLES
+    more = f", and {counted(rest, 'more sample')}" if rest > 0 else ""
+    yield Line(f"{'':<{width}}  seed {report.seed}{more}", "dim")
+
+
+def _worst(rows: Sequence[Measurement]) -> str:
+    if not rows:
+        return ""
+    error, snr_db = max(row.error for row in rows), min(row.snr_db for row in rows)
+    return "; outputs exact" if not error else f"; outputs off by {error:.2g} ({decibels(snr_db)})"

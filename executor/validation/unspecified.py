@@ -1,0 +1,132 @@
+"""Differences that the specification allows, or on which it is silent."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from executor.runtimes.quirks import RECURRENT
+from executor.validation.pieces import Case
+from executor.validation.tolerance import difference, is_float
+from interchange.tensors import Array
+
+# What is left open, and in which elements of the output.
+Licence = tuple[str, Any]
+
+_NAN_IS_OPEN = [
+    "ArgMax",
+    "ArgMin",
+    "Clip",
+    "GlobalMaxPool",
+    "Hardmax",
+    "Max",
+    "MaxPool",
+    "Min",
+    "ReduceMax",
+    "ReduceMin",
+    "Relu",
+    "Sign",
+    "TopK",
+]
+_TAKES_ALPHA = {"affine", "elu", "hardsigmoid", "leakyrelu", "scaledtanh", "thresholdedrelu"}
+
+
+def excuse(
+    case: Case, index: int, actual: Any, opset: int, agrees: Callable[[Array], bool]
+) -> str | None:
+    """What the specification leaves open, if output `index` is wrong nowhere else.
+
+    `agrees` judges a tensor that stands in for `actual`.
+    """
+    expected = case.outputs[index]
+    if not isinstance(actual, np.ndarray) or actual.shape != expected.shape:
+        return None
+    with np.errstate(all="ignore"):
+        for reason, where in _licences(case, index, actual, opset):
+            if np.any(where) and agrees(np.where(where, expected, actual)):
+                return reason
+    return None
+
+
+def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Licence]:
+    op_type = case.node.op_type
+    attributes = {name: attribute.value for name, attribute in case.node.attributes.items()}
+    expected = case.outputs[index]
+    x, second = (*case.inputs, None, None)[:2]
+    if op_type in RECURRENT:
+        yield from _recurrent(case, index, attributes)
+    elif op_type in _NAN_IS_OPEN and any(is_float(v) and np.isnan(v).any() for v in case.inputs):
+        floats = is_float(expected) and op_type not in ("Hardmax", "TopK")
+        yield "what NaN does here", np.isnan(expected) if floats else True
+    elif op_type == "ReduceMean" and not is_float(x):
+        yield "how an integer mean is rounded", difference(actual, expected) <= 1
+    elif op_type == "Pow" and not is_float(x):
+        yield "an integer to a negative power", second < 0
+    elif op_type in ("Div", "Mod") and not is_float(x):
+        yield "integer division by zero", second == 0
+    elif op_type in ("Cast", "CastLike") and is_float(x) and "int" in expected.dtype.name:
+        limits, wide = ml_dtypes.iinfo(expected.dtype), x.astype(np.float64)
+        yield "a cast out of range", ~((wide > limits.min - 1.0) & (wide < limits.max + 1.0))
+    elif op_type in ("Resize", "Upsample") and opset < 11:
+        yield "the coordinates of a resize before opset 11", True
+    elif op_type == "TopK" and attributes.get("sorted") == 0:
+        axis = attributes.get("axis", -1)
+        yield "the order of an unsorted TopK", np.sort(actual, axis) == np.sort(expected, axis)
+    elif (
+        op_type == "AveragePool"
+        and attributes.get("ceil_mode")
+        and attributes.get("count_include_pad")
+    ):
+        inner = np.ones(expected.shape, bool)
+        inner[(..., *[slice(-1)] * (expected.ndim - 2))] = False
+        yield "whether a window's overhang counts in its average", inner
+    elif op_type.startswith("Scatter") and attributes.get("reduction", "none") == "none":
+        yield (
+            "which update to a repeated index wins",
+            _repeats(case, attributes) & np.isin(actual, case.inputs[2]),
+        )
+
+
+def _recurrent(case: Case, index: int, attributes: dict[str, Any]) -> Iterator[Licence]:
+    lengths = case.inputs[4] if len(case.inputs) > 4 else None
+    batch_first = attributes.get("layout", 0)
+    if lengths is not None and index == 0:
+        past = np.arange(case.inputs[0].shape[batch_first])[:, None] >= lengths
+        yield (
+            "Y past a row's length",
+            past.T[..., None, None] if batch_first else past[:, None, :, None],
+        )
+    elif lengths is not None:
+        empty = (lengths == 0)[:, None]
+        yield "the final state of a row of length 0", empty[:, None] if batch_first else empty
+    if lengths is not None and (lengths != case.inputs[0].shape[batch_first]).any():
+        return  # The licences below cover every element, and would hide lengths that are ignored.
+    if case.node.op_type == "LSTM" and "clip" in attributes:
+        yield "whether clip bounds the cell state", True
+    if attributes.get("input_forget"):
+        yield "how input_forget couples the gates", True
+    names = [name.lower() for name in attributes.get("activations", ())]
+    if "activation_alpha" in attributes and not _TAKES_ALPHA.issuperset(names):
+        yield "which activation each alpha and beta belongs to", True
+
+
+def _repeats(case: Case, attributes: dict[str, Any]) -> bool:
+    data, indices = case.inputs[:2]
+    if case.node.op_type == "ScatterND":
+        rows = indices.reshape(-1, indices.shape[-1]) % data.shape[: indices.shape[-1]]
+        return len(np.unique(rows, axis=0)) < len(rows)
+    axis = attributes.get("axis", 0)
+    return bool((np.diff(np.sort(indices % data.shape[axis], axis), axis=axis) == 0).any())
+
+
+def is_rounding_tie(case: Case, index: int, actual: Any) -> bool:
+    """Whether a quantised result is one step off, as where a quotient lies next to a tie."""
+    op_type, expected = case.node.op_type, case.outputs[index]
+    requantizes = op_type.startswith(("QLinear", "QGemm"))
+    if not (requantizes or op_type.endswith("QuantizeLinear")) or is_float(expected):
+        return False
+    if not isinstance(actual, np.ndarray) or actual.shape != expected.shape:
+        return False
+    steps = difference(actual, expected)
+    return bool(steps.max() <= 1 and steps.mean() <= (0.2 if requantizes else 0.01))

@@ -1,0 +1,51 @@
+"""Finds the node at which rounding error stops being small."""
+
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+
+from executor.validation.judge import Feeds
+from executor.validation.lockstep import in_step, upstream
+from executor.validation.rounding import Jitter
+from executor.validation.subject import Subject
+from executor.validation.tolerance import Tolerance, measure
+from interchange.errors import ExecutionError
+
+# No run is closer to another than float32 allows, and a jump from there is what counts.
+_BEST_DB = 140.0
+_JUMP_DB = 30.0
+
+
+def weakest_spot(
+    subject: Subject, feeds: Feeds, tolerance: Tolerance, output: ir.Value
+) -> ir.Node | None:
+    """The node before `output` where a disturbed run loses most against an undisturbed one."""
+    snr: dict[ir.Value | None, float] = {}
+    losses: dict[ir.Node, float] = {}
+
+    def visit(value: ir.Value, disturbed: Any, plain: Any) -> None:
+        node = value.producer()
+        assert node is not None
+        snr[value] = max(-20, min(measure(disturbed, plain, tolerance=tolerance).snr_db, _BEST_DB))
+        inherited = min((snr.get(source, _BEST_DB) for source in node.inputs), default=_BEST_DB)
+        if snr[value] < 80:
+            losses[node] = max(losses.get(node, 0), inherited - snr[value])
+
+    def disturbed_run(hook: Any) -> None:
+        jitter = Jitter(tolerance, 0)
+
+        def both(*arguments: Any) -> None:
+            jitter(*arguments)
+            hook(*arguments)
+
+        subject.reference.native({name: jitter.disturbed(x) for name, x in feeds.items()}, both)
+
+    values = upstream([output], ()) - subject.constants
+    try:
+        in_step(
+            partial(subject.reference.native, feeds), disturbed_run, {v: v for v in values}, visit
+        )
+    except ExecutionError:
+        return None
+    return next((node for node, loss in losses.items() if loss >= _JUMP_DB), None)

@@ -1,0 +1,75 @@
+"""The child process in which a runtime may crash without harm. See `isolation` for the parent."""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+from typing import Any, BinaryIO, NamedTuple
+
+import onnx
+
+from executor.runtimes.base import Runtime, Settings, describe_runtime
+from executor.runtimes.registry import find_backend
+from interchange.errors import Error, ExecutionError
+from interchange.files import as_model
+from interchange.limits import set_limits
+
+
+class Request(NamedTuple):
+    source: bytes | str | None
+    """A serialised model or its path, or None for the model that was kept."""
+    keep: bool
+    backend: str
+    settings: Settings
+    limits: dict[str, int]
+    feeds: dict[str, Any] | None
+    """None only to let go of the model that was kept."""
+
+
+def serve() -> None:
+    """Answers each request with a description and the outputs, or with an error."""
+    # Runtimes print, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    kept: list[tuple[Runtime, tuple[str, ...]]] = []
+    while True:
+        answer: Any
+        try:
+            answer = _answer(requests.get(), kept)
+        except Error as error:
+            answer = type(error)(str(error))
+        except Exception as error:
+            answer = ExecutionError(f"{type(error).__name__}: {error}")
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+        del answer
+
+
+def _listen(pipe: BinaryIO, requests: "queue.SimpleQueue[Request]") -> None:
+    """Ends the process as soon as the parent is gone, even in the middle of a run."""
+    try:
+        while True:
+            requests.put(pickle.load(pipe))  # Only the parent writes to this pipe.
+    finally:
+        os._exit(0)
+
+
+def _answer(request: Request, kept: list[tuple[Runtime, tuple[str, ...]]]) -> Any:
+    if request.feeds is None:
+        return kept.clear()
+    set_limits(**request.limits)
+    name = request.backend.partition(":")[0]
+    if request.source is None:
+        runtime, outputs = kept[0]
+    else:
+        source = request.source
+        model = as_model(source if isinstance(source, str) else onnx.ModelProto.FromString(source))
+        outputs = tuple(value.name or "" for value in model.graph.outputs)
+        runtime = find_backend(name)(model, request.settings)
+        if request.keep:
+            kept[:] = [(runtime, outputs)]
+    results = runtime.run(request.feeds, outputs)
+    return describe_runtime(runtime, name), dict(zip(outputs, results, strict=True))
