@@ -28,7 +28,7 @@ def register_kernel(domain: str, op_type: str, *, since: int = 1) -> Callable[[F
     """
     if not (isinstance(domain, str) and isinstance(op_type, str) and op_type):
         raise InputError('Name the operator: @register_kernel("com.example", "MyOperator").')
-    if domain in ("", "ai.onnx") or domain.startswith("ai.onnx.") and domain != "ai.onnx.contrib":
+    if domain in ("", "ai.onnx", "ai.onnx.ml") or domain.startswith("ai.onnx.preview"):
         raise InputError(
             f"The domain {domain!r} is ONNX's, and its kernels cannot be replaced. Put "
             f"{op_type} in a domain of your own, such as 'com.example'."

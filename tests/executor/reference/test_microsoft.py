@@ -85,7 +85,8 @@ FLOAT_CASES = [
     case("SkipLayerNormalization", X, f(2, 3, 8), f(8), f(8), f(8), epsilon=0.1, outputs=4),
     case("SkipLayerNormalization", X, f(3, 8), f(8)),
     case("SkipSimplifiedLayerNormalization", X, f(2, 3, 8), f(8), f(8), epsilon=0.1, outputs=4),
-    case("EmbedLayerNormalization", IDS, MASK, f(5, 8), f(4, 8), f(2, 8), f(8), f(8), MASK, outputs=3),
+    case("EmbedLayerNormalization", IDS, MASK, f(5, 8), f(4, 8), f(2, 8), f(8), f(8), MASK,
+         outputs=3),
     case("EmbedLayerNormalization", IDS, None, f(5, 8), f(4, 8), None, f(8), f(8), None,
          i32([[3, 1, 0]]), outputs=2),
     case("FusedMatMul", X, f(2, 3, 5), transA=1, alpha=0.5),
@@ -93,8 +94,10 @@ FLOAT_CASES = [
     case("FusedMatMul", f(8), f(5, 8), transA=1, transB=1),
     case("TransposeMatMul", X, f(5, 8), transB=1),
     case("FusedGemm", f(4, 3), f(4, 5), f(5), transA=1, beta=0.5, activation="Relu"),
-    case("FusedGemm", f(3, 4), f(4, 5), activation="Selu", activation_alpha=1.5, activation_gamma=2.0),
-    case("FusedGemm", f(3, 4), f(4, 5), activation="ScaledTanh", activation_alpha=1.5, activation_beta=0.5),
+    case("FusedGemm", f(3, 4), f(4, 5), activation="Selu", activation_alpha=1.5,
+         activation_gamma=2.0),
+    case("FusedGemm", f(3, 4), f(4, 5), activation="ScaledTanh", activation_alpha=1.5,
+         activation_beta=0.5),
     *(
         case("FusedConv", f(2, 4, 5, 5), f(6, 2, 3, 3), f(6), f(2, 6, 3, 3), group=2, pads=[1] * 4,
              strides=[2, 2], activation=name, **({"activation_params": values} if values else {}))
@@ -126,13 +129,14 @@ OTHER_CASES = [
     case("DynamicQuantizeMatMul", X, s7(8, 5), scales(5), None, f(5)),
     case("DynamicQuantizeMatMul", X, u8(8, 5), scales(), u8()),
     case("MatMulIntegerToFloat", u8(2, 3, 8), u8(8, 5), scales(), scales(5), u8(), u8(5), f(5)),
-    case("QAttention", u8(2, 3, 8), s7(8, 24), f(24), scales(), scales(24), MASK, u8(), num_heads=2),
+    case("QAttention", u8(2, 3, 8), s7(8, 24), f(24), scales(), scales(24), MASK, u8(),
+         num_heads=2),
     case("QEmbedLayerNormalization", IDS, MASK, u8(5, 8), u8(4, 8), u8(2, 8), u8(8), u8(8), MASK,
          *scales(5), *u8(5), outputs=2),
     lstm(1, (), None),
     lstm(1, (16,), None, direction="reverse", clip=1.0),
     lstm(2, (16,), None, direction="bidirectional"),
-    lstm(2, (), i32([5, 2, 3]), direction="bidirectional"),
+    lstm(2, (), i32([3, 3, 3]), direction="bidirectional"),
     case("QGemm", *q(4, 3), *q(5, 4), i32(range(5)) * 99, transA=1, transB=1, alpha=0.5),
     case("DequantizeLinear", *q(2, 3)),
     case("MatMulNBits", f(2, 3, 40), u8(5, 3, 8), scales(5, 3), K=40, N=5, block_size=16),
@@ -147,7 +151,8 @@ OTHER_CASES = [
         case("MatMulBnb4", f(3, 24), u8(60), scales(8), K=24, N=5, block_size=16, quant_type=kind)
         for kind in (0, 1)
     ),
-    case("GatherBlockQuantized", u8(4, 24), i32([[3, -1], [0, 9]]), scales(4, 3), u8(4, 2), block_size=16),
+    case("GatherBlockQuantized", u8(4, 24), i32([[3, -1], [0, 9]]), scales(4, 3), u8(4, 2),
+         block_size=16),
     case("GatherBlockQuantized", u8(4, 32), IDS % 4, scales(4, 2), block_size=16, bits=8),
     case("GatherBlockQuantized", (s7(20, 6) // 8).astype(ml_dtypes.int4), IDS, scales(2, 6),
          (s7(2, 6) // 8).astype(ml_dtypes.int4), block_size=16, gather_axis=1, quantize_axis=0,
@@ -166,7 +171,8 @@ REQUANTIZING_CASES = [
     case("QLinearLeakyRelu", *q(9, 8), *OUT, alpha=0.3),
     case("QLinearSoftmax", *q(4, 3, 8), np.float32(1 / 256), np.uint8(0), axis=1, opset_=13),
     case("QLinearSoftmax", *q(4, 3, 8), np.float32(1 / 256), np.uint8(0), axis=1, opset_=11),
-    case("QLinearAveragePool", *q(2, 5, 5, 3), *OUT, kernel_shape=[3, 2], pads=[1] * 4, channels_last=1),
+    case("QLinearAveragePool", *q(2, 5, 5, 3), *OUT, kernel_shape=[3, 2], pads=[1] * 4,
+         channels_last=1),
     case("QLinearGlobalAveragePool", *q(4, 9, 3, 3), *OUT),
     case("QLinearConcat", *OUT, *q(3, 8), *q(5, 8), axis=0),
     case("QLinearWhere", X > 0, *q(3, 8), *q(8), *OUT),
@@ -201,6 +207,16 @@ def test_float64_precision_reaches_fused_operators(op_type, inputs, attributes):
     wide = run_reference(model, feeds, precision="float64")[0]
     assert_same(wide, run_reference(model, feeds)[0].astype(np.float64))
     assert (wide != wide.astype(np.float32)).any()
+
+
+def test_quantized_lstm_with_ragged_rows_agrees_to_a_level_of_its_state():
+    # onnxruntime lets rows that have ended widen the range in which the others are quantised.
+    op_type, inputs, attributes = lstm(2, (), i32([5, 2, 3]), direction="bidirectional").values
+    model, feeds = microsoft_model(op_type, *inputs, **attributes)
+    for ours, theirs in zip(
+        run_reference(model, feeds), run_onnxruntime(model, feeds), strict=True
+    ):
+        assert_same(ours, theirs, atol=2 / 255)
 
 
 def test_operators_that_only_gpus_run_equal_their_formulas():

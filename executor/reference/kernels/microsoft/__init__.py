@@ -37,7 +37,8 @@ def _bound(
     op_type: str, opset: int, input_count: int, attributes: tuple[tuple[str, Any], ...]
 ) -> Callable[..., Any]:
     schema, found = find_schema("", op_type, opset), find_kernel("", op_type, opset)
-    assert schema and found
+    assert schema
+    assert found
     offered = {"output_count": len(schema.outputs), "float_type": np.dtype(np.float32)}
     return bind(
         found, {**default_attributes(schema), **dict(attributes)}, offered, [None] * input_count

@@ -110,10 +110,7 @@ def multi_head_attention(
     **attributes: Any,
 ) -> tuple[Array, ...]:
     refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
-    if k is None:
-        qkv = _unpacked(q)
-    else:
-        qkv = [q, *_unpacked(k)] if v is None else [q, k, v]
+    qkv = [part for x in (q, k, v) if x is not None for part in _unpacked(x)]
     width = qkv[0].shape[2]
     biases = [None] * 3 if bias is None else np.split(bias, [width, 2 * width])
     # Keys and values of rank 4 come from a cross-attention cache, and already hold their bias.
@@ -126,7 +123,9 @@ def multi_head_attention(
 
 
 def _unpacked(x: Array) -> list[Array]:
-    """The parts of [batch, time, heads, parts, head size]."""
+    """The parts of an input that is packed as [batch, time, heads, parts, head size]."""
+    if x.ndim != 5:
+        return [x]
     batch, time, heads, parts, size = x.shape
     return [x[:, :, :, part].reshape(batch, time, heads * size) for part in range(parts)]
 

@@ -125,4 +125,4 @@ def gather_block_quantized(
     real *= per_element(scales)
     real.swapaxes(0, along)[~in_range.ravel()] = 0
     shape = (*real.shape[:along], *indices.shape, *real.shape[along + 1 :])
-    return real.reshape(shape).astype(scales.dtype, copy=False)
+    return np.asarray(real.reshape(shape), scales.dtype)

@@ -130,7 +130,7 @@ def dict_vectorizer(
     words = one_of(int64_vocabulary=int64_vocabulary, string_vocabulary=string_vocabulary)
     # A dict has no element type but that of its values. Python's float stands for float32.
     sample = next(iter(x.values()), 0.0)
-    dtype = {str: object, int: np.int64, float: float_type}.get(type(sample), type(sample))
+    dtype: Any = {str: object, int: np.int64, float: float_type}.get(type(sample), type(sample))
     return np.array([[x.get(word, "" if dtype is object else 0) for word in words.tolist()]], dtype)
 
 

@@ -79,7 +79,7 @@ class Branches:
         return outcomes
 
 
-def _pairs(nodes: Array, values: Array) -> Array:
+def _pairs(nodes: Array | np.intp, values: Array) -> Array:
     """Pairs as complex numbers, which NumPy can look up."""
     pairs = np.empty(len(values), np.complex128)
     pairs.real, pairs.imag = nodes, values

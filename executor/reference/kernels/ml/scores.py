@@ -1,6 +1,6 @@
 """What the classifiers and regressors share: rows of features in, transformed scores out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,7 +39,7 @@ def chosen(attribute: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
 def transformed(scores: Array, post_transform: str) -> Array:
     from scipy import special
 
-    transforms = {
+    transforms: dict[str, Callable[[Array], Array]] = {
         "NONE": lambda scores: scores,
         "LOGISTIC": special.expit,
         "PROBIT": special.ndtri,

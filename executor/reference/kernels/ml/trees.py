@@ -160,7 +160,9 @@ def _listed_trees(
     """Decodes the older encoding, which lists leaves among the nodes and names each by two ids."""
     modes = _ints([chosen("nodes_modes", mode, _LISTED_MODES) for mode in nodes_modes])
     inner, trees = modes >= 0, _ints(nodes_treeids)
-    numbers = np.where(inner, np.cumsum(inner) - 1, -np.cumsum(~inner))
+    numbers = np.where(
+        inner, np.cumsum(inner, dtype=np.int64) - 1, -np.cumsum(~inner, dtype=np.int64)
+    )
     number_of = dict(zip(zip(nodes_treeids, nodes_nodeids, strict=True), numbers, strict=True))
 
     def numbered(trees: Array, nodes: Array) -> Array:
