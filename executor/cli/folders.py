@@ -1,0 +1,113 @@
+"""The options and the report of commands that take a folder of samples."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from executor.cli.printing import echo, note, print_json, progress
+from executor.cli.process import Status
+from interchange.errors import InputError
+
+if TYPE_CHECKING:
+    from executor.jobs import Task
+
+JobsOption = Annotated[
+    int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Processes for a folder of samples.")
+]
+ClusterOption = Annotated[
+    str | None,
+    typer.Option("--cluster", metavar="ADDRESS", help="A Dask scheduler for a folder of samples."),
+]
+
+
+class Samples(NamedTuple):
+    """The `-i` argument that names a folder, and the other ones."""
+
+    folder: Path
+    prefix: str
+    """`NAME=`, or nothing. Put it before a sample's path to get an `-i` argument."""
+    others: list[str]
+
+
+def find_samples(arguments: Sequence[str] | None, jobs: int, cluster: str | None) -> Samples | None:
+    """The folder of samples among the `-i` arguments, if there is one."""
+    found = []
+    for argument in arguments or ():
+        name, equals, value = argument.partition("=")
+        prefix, text = ("", argument) if os.path.isdir(argument) else (name + equals, value)  # noqa: PTH112
+        folder = Path(os.path.expanduser(text))  # noqa: PTH111
+        if text and os.path.isdir(folder) and not (folder / "input_0.pb").exists():  # noqa: PTH112
+            found.append(Samples(folder, prefix, [a for a in arguments or () if a != argument]))
+    if len(found) > 1:
+        raise InputError("Give one folder of samples. Put each sample's inputs in one .npz file.")
+    if not found and (jobs > 1 or cluster):
+        raise InputError(
+            "--jobs and --cluster need a folder of samples: -i FOLDER or -i NAME=FOLDER."
+        )
+    return found[0] if found else None
+
+
+def shared_feeds(model: str, samples: Samples) -> dict[str, Any]:
+    """What the other `-i` arguments give. It is read here, since workers may lack the files."""
+    from executor.data.reading import read_feeds
+    from executor.feeds import unknown_input
+    from executor.signature import Port
+    from interchange.files import load
+
+    ports = list(map(Port.of, load(model).graph.inputs))
+    if samples.prefix and samples.prefix[:-1] not in (names := [port.name for port in ports]):
+        raise unknown_input(samples.prefix[:-1], names)
+    return read_feeds(samples.others, ports)
+
+
+def refuse_with_folder(options: Mapping[str, object]) -> None:
+    """Raises if any of these options, which suit only one sample, was given."""
+    for option, value in options.items():
+        if value:
+            raise InputError(f"{option} is for one sample, so it cannot go with a folder of them.")
+
+
+def run_folder(
+    task: "Task",
+    models: Collection[str],
+    samples: Samples,
+    results: Path | None,
+    suffix: str,
+    *,
+    jobs: int,
+    cluster: str | None,
+    threads: int | None,
+    as_json: bool,
+    finding: Callable[[Mapping[str, Any]], str | None] = lambda summary: None,
+) -> int:
+    """Runs the job and reports it. `finding` reads a disagreement, if any, from a summary."""
+    from executor.jobs import Job, run_job
+    from interchange.examples import model_path
+
+    if results is None:
+        raise InputError("A folder of samples needs a folder for the results: add -o FOLDER.")
+    job = Job(task, list(map(model_path, models)), samples.folder, results, suffix, threads)
+    count, running = run_job(job, processes=jobs, cluster=cluster)
+    outcomes, disagreements = [], 0
+    with closing(running), progress("Samples", count) as advance:
+        for outcome in running:
+            outcomes.append(outcome)
+            if outcome.error is not None:
+                note(f"{outcome.sample}: {outcome.error}", "red")
+            elif found := finding(outcome.summary):
+                disagreements += 1
+                note(f"{outcome.sample}: {found}", "yellow")
+            advance()
+    failed = sum(outcome.error is not None for outcome in outcomes)
+    if as_json:
+        print_json({"samples": sorted(outcomes, key=lambda outcome: outcome.sample)})
+    else:
+        resumed = sum(outcome.resumed for outcome in outcomes)
+        counts = {"by an earlier run": resumed, "in disagreement": disagreements, "failed": failed}
+        details = "".join(f", {number} {label}" for label, number in counts.items() if number)
+        echo(f"{count - failed} of {count} samples done{details}. The results are in {results}.")
+    return Status.BAD_INPUT if failed else Status.DISAGREEMENT if disagreements else Status.SUCCESS

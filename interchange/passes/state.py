@@ -1,0 +1,186 @@
+"""Exposes the state that a model's recurrent layers keep to themselves."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from interchange.errors import ModelError
+from interchange.files import ModelLike, as_model
+from interchange.graphs import dependencies, named_values, node_label
+from interchange.passes.insertion import Inserter, all_nodes
+from interchange.streaming import Declaration, read_declaration
+
+# For each cell, the letter, input position and output position of each part of its state.
+STATE_SLOTS = {
+    "RNN": (("h", 5, 1),),
+    "GRU": (("h", 5, 1),),
+    "LSTM": (("h", 5, 1), ("c", 6, 2)),
+}
+# The result of these holds nothing but elements of their first input.
+REARRANGING = frozenset(
+    {"Cast", "Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
+    | {"Transpose", "Unsqueeze"}
+)
+
+
+def is_cell(node: ir.Node) -> bool:
+    return not node.domain and node.op_type in STATE_SLOTS
+
+
+def expose_state(model: ModelLike) -> ir.Model:
+    """The model with the state of its forward LSTM, GRU and RNN nodes as inputs and outputs.
+
+    Layer k gets the inputs `h_k` and `c_k`, which start at zero, and the outputs `h_k_next` and
+    `c_k_next`. The pairs are stored in the metadata. `Stream` checks at its first step that no
+    other node looks across time.
+    """
+    result = as_model(model)
+    if result.functions:
+        InlinePass()(result)
+    cells = [node for node in all_nodes(result) if is_cell(node)]
+    if not cells:
+        raise ModelError("The model has no LSTM, GRU or RNN node, so no state to expose.")
+    for cell in cells:
+        _check_streamable(cell, result.graph)
+    exposer = _Exposer(result.graph)
+    for number, cell in enumerate(cells):
+        for letter, source, target in STATE_SLOTS[cell.op_type]:
+            exposer.expose(cell, f"{letter}_{number}", source, target)
+    declared = read_declaration(result) or Declaration()
+    declared = replace(declared, state={**declared.state, **exposer.pairs}, rewritten=True)
+    result.metadata_props.update(declared.metadata())
+    return result
+
+
+def _refusal(cell: ir.Node, reason: str) -> ModelError:
+    return ModelError(
+        f"The model cannot be streamed: its {cell.op_type} {node_label(cell)!r} {reason}. Run "
+        "whole sequences, or treat each frame alone with --no-state (state={})."
+    )
+
+
+def _check_streamable(cell: ir.Node, graph: ir.Graph) -> None:
+    direction = cell.attributes.get_string("direction", "forward")
+    if direction != "forward":
+        raise _refusal(cell, f"is {direction}, so each result depends on later samples")
+    if cell.graph is not graph:
+        raise _refusal(cell, "lies inside an If, Loop or Scan, whose state cannot be reached")
+
+
+def sources(value: ir.Value, *, through: frozenset[str] | None = None) -> Iterator[ir.Value]:
+    """Where a value's elements come from: inputs and constants, or results of other operators.
+
+    The walk passes the operators in `through`, or by default all. Reading a shape does not count.
+    """
+    pending, seen = [value], {value}
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        if node is None or not node.inputs or (through and node.op_type not in through):
+            yield value
+        elif node.op_type not in ("Shape", "Size"):
+            read = node.inputs[:1] if node.op_type in REARRANGING else dependencies(node)
+            fresh = [source for source in read if source is not None and source not in seen]
+            seen.update(fresh)
+            pending += fresh
+
+
+def _is_zero(value: ir.Value) -> bool:
+    def holds_zeros(source: ir.Value) -> bool:
+        node = source.producer()
+        if node is not None and node.op_type == "ConstantOfShape":
+            fill = node.attributes.get_tensor("value")
+            return fill is None or not fill.numpy().any()
+        tensor = ir.convenience.get_const_tensor(source)
+        return tensor is not None and not tensor.numpy().any()
+
+    return all(map(holds_zeros, sources(value, through=REARRANGING | {"Concat"})))
+
+
+class _Exposer:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._taken = set(named_values(graph))
+        self._taken.update(v.name or "" for node in graph.all_nodes() for v in node.outputs)
+        self.pairs: dict[str, str] = {}
+
+    def expose(self, cell: ir.Node, stem: str, source: int, target: int) -> None:
+        cell.resize_inputs(max(len(cell.inputs), source + 1))
+        cell.resize_outputs(max(len(cell.outputs), target + 1))
+        initial, final = cell.inputs[source], cell.outputs[target]
+        final.name = final.name or self._fresh(f"{stem}_final")
+        if initial is not None and any(map(_is_fed, sources(initial))):
+            self._return_fed_state(cell, initial, final)
+            return
+        state = self._carried(cell, stem)
+        self._return(cell, state, "Identity", final)
+        if initial is not None and not _is_zero(initial):
+            # A learned first state applies until a flag, which starts at zero, has become one.
+            started, insert = self._carried(cell, f"{stem}_started"), Inserter(cell, stem)
+            one = insert.constant(np.ones((), _element_type(cell).numpy()))
+            self._return(cell, started, "Pow", one, started)
+            state = insert("Add", state, insert("Mul", initial, insert("Sub", one, started)))
+        cell.replace_input_with(source, state)
+
+    def _return_fed_state(self, cell: ir.Node, initial: ir.Value, final: ir.Value) -> None:
+        """The model already takes this state. It may or may not give it back."""
+        moving = REARRANGING | {"Concat"}
+        if not all(map(_is_fed, sources(initial, through=moving))):
+            raise _refusal(cell, "computes its first state from the inputs, at every run")
+        if any(final in sources(output, through=moving) for output in self._graph.outputs):
+            return
+        if not initial.is_graph_input():
+            raise _refusal(cell, "takes its state as part of an input, but does not return it")
+        self._return(cell, initial, "Identity", final)
+
+    def _carried(self, cell: ir.Node, stem: str) -> ir.Value:
+        recurrence, x = cell.inputs[2], cell.inputs[0]
+        size = cell.attributes.get_int("hidden_size")
+        if size is None and recurrence is not None and recurrence.shape:
+            size = recurrence.shape[2]  # type: ignore[assignment]
+        batch_first = cell.attributes.get_int("layout", 0)
+        batch = x.shape[0 if batch_first else 1] if x is not None and x.shape else None
+        rows = batch if isinstance(batch, int) and batch > 0 else None
+        shape = ir.Shape([rows, 1, size] if batch_first else [1, rows, size])
+        value = ir.Value(
+            name=self._fresh(stem), type=ir.TensorType(_element_type(cell)), shape=shape
+        )
+        self._graph.inputs.append(value)
+        return value
+
+    def _return(self, cell: ir.Node, state: ir.Value, op_type: str, *inputs: ir.Value) -> None:
+        name = self._fresh(f"{state.name}_next")
+        output = ir.Value(name=name, type=state.type, shape=state.shape and state.shape.copy())
+        cell.append(ir.node(op_type, inputs, outputs=[output], name=name))
+        self._graph.outputs.append(output)
+        self.pairs[state.name or ""] = name
+
+    def _fresh(self, stem: str) -> str:
+        names = (stem + (f"_{number}" if number else "") for number in count())
+        name = next(name for name in names if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def _is_fed(value: ir.Value) -> bool:
+    return value.is_graph_input() and not value.is_initializer()
+
+
+def _element_type(cell: ir.Node) -> ir.DataType:
+    """That of the cell's weights, which may be rearranged or cast on their way to it."""
+    assert cell.inputs[1] is not None
+    uncast = (REARRANGING | {"Concat"}) - {"Cast"}
+    for value in (cell.inputs[0], cell.inputs[1], *sources(cell.inputs[1], through=uncast)):
+        if value is None:
+            continue
+        node = value.producer()
+        if node is not None and node.op_type == "Cast":
+            return ir.DataType(node.attributes["to"].as_int())
+        tensor = ir.convenience.get_const_tensor(value)
+        if dtype := tensor.dtype if tensor is not None else value.dtype:
+            return dtype
+    return ir.DataType.FLOAT

@@ -1,0 +1,105 @@
+"""How a model wants to be streamed, as a file's metadata declares it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+from interchange.errors import BuildError, ModelError
+
+KEY = "onnxloom.streaming"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The fields are the arguments of `streaming_metadata`."""
+
+    input: str | None = None
+    window: int | None = None
+    context: int = 0
+    rate: int | None = None
+    rate_input: str | None = None
+    time_axis: int | None = None
+    stacked: bool = False
+    state: Mapping[str, str] = field(default_factory=dict)
+    alphabet: str | None = None
+    rewritten: bool = False
+    """Set by `expose_state`: nobody has vouched yet that streaming equals a whole run."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("window", 1), ("context", 0), ("rate", 1), ("time_axis", 0)):
+            value = getattr(self, name)
+            if (value is not None or name == "context") and (
+                type(value) is not int or value < least
+            ):
+                raise ValueError(f"{name} must be an int of at least {least}, not {value!r}")
+        for name in ("input", "rate_input", "alphabet"):
+            if not isinstance(getattr(self, name), str | None):
+                raise ValueError(f"{name} must be a string")
+        if not isinstance(self.state, dict) or not all(
+            isinstance(name, str) for pair in self.state.items() for name in pair
+        ):
+            raise ValueError("state must be a dict from input names to output names")
+
+    def metadata(self) -> dict[str, str]:
+        defaults = asdict(Declaration())
+        given = {name: value for name, value in asdict(self).items() if value != defaults[name]}
+        return {KEY: json.dumps({"version": VERSION, **given})}
+
+
+def streaming_metadata(
+    *,
+    input: str | None = None,
+    window: int | None = None,
+    context: int = 0,
+    rate: int | None = None,
+    rate_input: str | None = None,
+    time_axis: int | None = None,
+    stacked: bool = False,
+    state: Mapping[str, str] | None = None,
+    alphabet: str | None = None,
+) -> dict[str, str]:
+    """The `metadata` for `build` with which a model can be streamed without any option.
+
+    Args:
+        input: The input that takes the series.
+        window: How many new samples one frame holds.
+        context: How many earlier samples come before them.
+        rate: The samples a second to which audio is resampled.
+        rate_input: An input that is fed the rate.
+        time_axis: The axis of `input` along which a frame's samples lie.
+        stacked: Whether the first axis of `input` takes consecutive frames, not a batch.
+        state: For each state input, the output that feeds it at the next step.
+        alphabet: For a character model, the character of each token.
+    """
+    pairs = dict(state) if isinstance(state, Mapping) else state or {}
+    try:
+        return Declaration(
+            input, window, context, rate, rate_input, time_axis, stacked, pairs, alphabet
+        ).metadata()
+    except ValueError as error:
+        raise BuildError(f"The streaming metadata is not valid: {error}.") from None
+
+
+def read_declaration(model: ir.Model) -> Declaration | None:
+    """What the model declares, if anything."""
+    if KEY not in model.metadata_props:
+        return None
+    try:
+        fields: dict[str, Any] = json.loads(model.metadata_props[KEY])
+        if (version := fields.pop("version", None)) != VERSION:
+            raise ValueError(f"it has version {version!r}, and this onnxloom reads {VERSION}")
+        declaration = Declaration(**fields)
+        inputs = {value.name for value in model.graph.inputs}
+        for name in (declaration.input, declaration.rate_input):
+            if name is not None and name not in inputs:
+                raise ValueError(f"the model has no input {name!r}")
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelError(
+            f"The model's metadata {KEY!r} cannot be used: {error}. Remove that entry, or write "
+            "it again with interchange.streaming_metadata."
+        ) from None
+    return declaration
