@@ -11,6 +11,10 @@ from interchange.files.arrays import widened
 from interchange.limits import check_tensor_size
 from interchange.tensors import FLOAT_TYPES, Array, DType
 
+# They know NumPy's types as well as their own, but carry no annotations.
+_iinfo: Any = ml_dtypes.iinfo
+_finfo: Any = ml_dtypes.finfo
+
 
 def as_array(given: Any, dtype: DType | None, subject: str) -> Array:
     """A contiguous array of `dtype`, or of its own type. `subject` starts each message."""
@@ -97,7 +101,7 @@ def _integers(array: Array, dtype: DType, subject: str) -> Array:
     if array.dtype.kind == "f":
         broken = ~np.isfinite(array) | (array != np.trunc(array))
         _refuse_any(broken, array, subject, ", which is not a whole number. Round it first")
-    info = None if dtype.kind == "b" else ml_dtypes.iinfo(dtype)
+    info = None if dtype.kind == "b" else _iinfo(dtype)
     lowest, highest = (int(info.min), int(info.max)) if info else (0, 1)
     for extreme in (int(array.min()), int(array.max())):
         if not lowest <= extreme <= highest:
@@ -111,9 +115,7 @@ def _floats(array: Array, dtype: DType, subject: str) -> Array:
         lost = np.isfinite(array) & ~np.isfinite(converted)
     else:  # The narrow types saturate, or have no infinity, no NaN or no sign.
         back = converted.astype(np.float64)
-        beyond = (np.abs(array.astype(np.float64)) > float(ml_dtypes.finfo(dtype).max)) & (
-            back != array
-        )
+        beyond = (np.abs(array.astype(np.float64)) > float(_finfo(dtype).max)) & (back != array)
         lost = beyond | (np.isnan(back) != np.isnan(array))
     _refuse_any(lost, array, subject, ", which overflows that type")
     return converted

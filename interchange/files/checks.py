@@ -137,7 +137,7 @@ def _form(domain: str, op_type: str, opset: int) -> _Form | None:
         tuple(
             (i, formal.name) for i, formal in enumerate(schema.inputs) if formal.option == single
         ),
-        {name: formal.type.value for name, formal in schema.attributes.items()},
+        {name: int(formal.type) for name, formal in schema.attributes.items()},
         frozenset(name for name, formal in schema.attributes.items() if formal.required),
     )
 

@@ -23,7 +23,7 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
         raise ModelError("The model has no graph. It is empty, truncated or not an ONNX model.")
     check_ir_version(proto.ir_version)
     parts = Parts(proto)
-    for body in (*parts.graphs, *parts.functions):
+    for body in parts.bodies:
         _check_unique(body)
     if parts.need_rewriting():
         original, proto = proto, onnx.ModelProto()

@@ -25,8 +25,10 @@ class Parts:
         self.graphs: list[onnx.GraphProto] = []
         self.functions = list(model.functions)
         self.attributes = [a for function in self.functions for a in function.attribute_proto]
-        for body in (model.graph, *self.functions):
-            self._gather(body, 0)
+        self._gather(model.graph, 0)
+        for function in self.functions:
+            self._gather(function, 0)
+        self.bodies: list[Body] = [*self.graphs, *self.functions]
 
     def _gather(self, body: Body, depth: int) -> None:
         check_nesting(depth)
@@ -43,7 +45,7 @@ class Parts:
 
     def innermost_types(self) -> Iterator[onnx.TypeProto]:
         """Every declared type, without the sequences and optionals around it."""
-        groups = [body.value_info for body in (*self.graphs, *self.functions)]
+        groups = [body.value_info for body in self.bodies]
         groups += [ports for graph in self.graphs for ports in (graph.input, graph.output)]
         types = [info.type for group in groups for info in group]
         types += [a.tp for a in self.attributes if a.type == a.TYPE_PROTO]
