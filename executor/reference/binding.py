@@ -23,8 +23,8 @@ def bind(
     `constants` has an entry for each input: its value, or None if it is not known yet.
     """
     parameters = kernel.signature.parameters
-    takes_any = any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values())
-    if not takes_any and (unknown := attributes.keys() - parameters.keys()):
+    unknown = attributes.keys() - parameters.keys()
+    if unknown and not any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values()):
         raise ValueError(f"this operator has no attribute {listing(sorted(unknown))}")
 
     keywords = dict(attributes)

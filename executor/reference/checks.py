@@ -1,8 +1,9 @@
 """What the interpreter checks around a kernel, and how it words a step's failure."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,22 +65,26 @@ def _formals(schema: OpSchema) -> list[_Formal]:
 
 def check_types(schema: OpSchema, inputs: Sequence[Any], *, float64: bool) -> None:
     """Refuses types that the operator does not take, which NumPy would quietly promote."""
+    types = (value.dtype if isinstance(value, np.ndarray) else type(value) for value in inputs)
+    _check_types(schema, float64, *types)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _check_types(schema: OpSchema, float64: bool, *types: DType | type) -> None:
     formals = _formals(schema)
     bound: dict[str, DType] = {}
-    for position, value in enumerate(inputs):
+    for position, given in enumerate(types):
         formal = formals[min(position, len(formals) - 1)]
-        if isinstance(value, np.ndarray):
-            if formal.types.isdisjoint(_spellings(value.dtype, float64)):
-                raise ValueError(f"the input {formal.name!r} cannot be {_element(value.dtype)}")
-            first = bound.setdefault(formal.variable, value.dtype) if formal.variable else None
-            if first is not None and onnx_type(first) != onnx_type(value.dtype):
-                both = f"{_element(first)} and {_element(value.dtype)}"
-                raise ValueError(f"the inputs must have one element type, not {both}; add a Cast")
-        elif value is not None and all(name.startswith("tensor") for name in formal.types):
-            raise ValueError(f"the input {formal.name!r} must be a tensor")
+        if isinstance(given, type):
+            if given is not NoneType and all(name.startswith("tensor") for name in formal.types):
+                raise ValueError(f"the input {formal.name!r} must be a tensor")
+        elif formal.types.isdisjoint(_spellings(given, float64)):
+            raise ValueError(f"the input {formal.name!r} cannot be {_element(given)}")
+        elif formal.variable and (first := bound.setdefault(formal.variable, given)) != given:
+            both = f"{_element(first)} and {_element(given)}"
+            raise ValueError(f"the inputs must have one element type, not {both}; add a Cast")
 
 
-@cache
 def _spellings(dtype: DType, float64: bool) -> list[str]:
     """The names that a schema may have for a tensor. Widened, a double stands for any float."""
     dtypes = FLOAT_TYPES if float64 and dtype == np.float64 else [dtype]

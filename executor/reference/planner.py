@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from executor.reference.binding import bind
@@ -15,6 +16,7 @@ from executor.reference.program import Body, Program, RunState
 from executor.reference.registry import Kernel, find_kernel
 from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.errors import Error, ModelError
+from interchange.files.conversion import collector_paused
 from interchange.graphs import (
     attribute_value,
     captured_values,
@@ -55,7 +57,8 @@ class Planner:
         """A program for part of the main graph. Unless optimised, each node is one step."""
         planner = _GraphPlanner(self, _Scope(self.model.opset_imports), optimize)
         try:
-            return planner.plan(self.model.graph, inputs, outputs)
+            with collector_paused():
+                return planner.plan(self.model.graph, inputs, outputs)
         except _UnknownOperatorError:
             raise ModelError(_unknown_operators(self.model)) from None
 
@@ -151,9 +154,10 @@ class _GraphPlanner:
 
         operator = f"{node.op_type}-{schema.since_version}" if schema else node.op_type
         targets = tuple(DISCARD if value is None else self._new_slot(value) for value in outputs)
-        step = Step(node, operator, compute, sources, targets, schema, attributes)
-        if step.kind in BROADCASTING and sum(not self._is_one_number(s) for s in sources) > 1:
-            step = step._replace(compute=within_size_limit(step.kind, compute, len(sources)))
+        kind = node.op_type if schema and not node.domain else ""
+        if kind in BROADCASTING and sum(not self._is_one_number(slot) for slot in sources) > 1:
+            compute = within_size_limit(kind, compute, len(sources))
+        step = Step(node, operator, compute, sources, targets, kind, schema, attributes)
         if not (self._optimize and self._fold(step)):
             self._steps.append(step)
 
@@ -262,7 +266,9 @@ class _GraphPlanner:
 
 def _find_kernel(node: ir.Node, opset: int) -> Kernel | None:
     """The node's kernel. A standard operator has none in an opset older than itself."""
-    if node.domain == "" and not find_schema("", node.op_type, opset):
+    # onnxruntime's optimiser writes LayerNormalization into models of any opset.
+    is_standard = not node.domain and node.op_type != "LayerNormalization"
+    if is_standard and not find_schema("", node.op_type, opset) and onnx.defs.has(node.op_type):
         return None
     return find_kernel(node.domain, node.op_type, opset)
 

@@ -16,7 +16,8 @@ from executor.reference.steps import ABSENT, STATE, Step
 from interchange.graphs import node_label
 from interchange.limits import check_deadline
 
-Hook: TypeAlias = Callable[[ir.Node, Sequence[Any], Sequence[Any]], None]
+# Called after a node with its inputs and outputs. Assigning to the list replaces an output.
+Hook: TypeAlias = Callable[[ir.Node, Sequence[Any], list[Any]], None]
 
 
 class Stopwatch:
@@ -141,7 +142,9 @@ def _report(hook: Hook, step: Step, slots: list[Any]) -> None:
     if isinstance(hook, Stopwatch):
         hook.lap(step.node, step.node.op_type if step.schema else step.operator)
     else:
-        hook(step.node, step.inputs(slots), [slots[slot] for slot in step.targets])
+        outputs = [slots[slot] for slot in step.targets]
+        hook(step.node, step.inputs(slots), outputs)
+        step.store(tuple(outputs), slots)
 
 
 def _only(slots: Sequence[int]) -> int | None:

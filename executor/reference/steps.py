@@ -24,14 +24,11 @@ class Step(NamedTuple):
     compute: Callable[..., Any]
     sources: tuple[int, ...]
     targets: tuple[int, ...]
+    kind: str = ""
+    """The name of a standard operator. Empty for functions, fused steps and other domains."""
     schema: onnx.defs.OpSchema | None = None
     attributes: Mapping[str, Any] = {}
     is_fused: bool = False
-
-    @property
-    def kind(self) -> str:
-        """The name of a standard operator. Empty for functions, fused steps and other domains."""
-        return self.node.op_type if self.schema and not self.node.domain else ""
 
     def inputs(self, slots: list[Any]) -> list[Any]:
         return [slots[slot] for slot in takewhile(STATE.__ne__, self.sources)]
