@@ -6,6 +6,8 @@ They are composed of operators that runtimes also have in float64.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from interchange import op
 from interchange.builder.value import Value
 from interchange.errors import BuildError, suggestion
@@ -105,11 +107,15 @@ def parse_activations(
     return [
         Activation(
             formula.name,
-            None if formula.alpha is None else float(next(alpha, formula.alpha)),
-            None if formula.beta is None else float(next(beta, formula.beta)),
+            None if formula.alpha is None else _single(next(alpha, formula.alpha)),
+            None if formula.beta is None else _single(next(beta, formula.beta)),
         )
         for formula in map(_formula, names)
     ]
+
+
+def _single(number: float) -> float:
+    return float(np.float32(number))  # As an attribute holds it, so that both forms agree.
 
 
 def _formula(name: str) -> _Formula:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from interchange import op
-from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activation
 from interchange.recurrent.layer import GRU, LSTM, Layer, chunks, joined, unstacked
@@ -161,19 +160,17 @@ class ResetBeforeGruCell(Cell):
     """ONNX's default GRU: the reset gate scales the state, so a step needs two products."""
 
     def __post_init__(self) -> None:
-        size = size_of(self.r, 1)
-        self._sizes = as_shape([size * 2, size])
-        self._r_gates, self._r_candidate = op.split(self.r, self._sizes, axis=0)
+        self._r_gates, self._r_candidate = _gates_and_candidate(self.r, 0)
         self._transposes = [
             op.transpose(part, perm=[1, 0]) for part in (self._r_gates, self._r_candidate)
         ]
 
     def step(self, projected: Value, states: Values) -> Step:
         (h,), (gate, candidate) = states, self.activations
-        x_gates, x_n = op.split(projected, self._sizes, axis=1)
-        to_z, to_r = chunks(op.gemm(h, self._transposes[0], x_gates), 2, 1)
-        z, z_slope = gate(to_z, self.clip)
-        r, r_slope = gate(to_r, self.clip)
+        x_z, x_r, x_n = chunks(projected, 3, 1)
+        h_z, h_r = chunks(op.gemm(h, self._transposes[0]), 2, 1)
+        z, z_slope = gate(x_z + h_z, self.clip)
+        r, r_slope = gate(x_r + h_r, self.clip)
         reset = r * h
         n, n_slope = candidate(op.gemm(reset, self._transposes[1], x_n), self.clip)
         change = h - n
@@ -189,7 +186,7 @@ class ResetBeforeGruCell(Cell):
         return [earlier], [joined([gates, dn], 1)]
 
     def weight_gradients(self, operands: Values, deltas: Values) -> CellGradients:
-        parts = map(outer_sum, op.split(deltas[0], self._sizes, axis=1), operands)
+        parts = map(outer_sum, _gates_and_candidate(deltas[0], 1), operands)
         return super().weight_gradients(operands, deltas)._replace(r=joined(list(parts), 0))
 
 
@@ -214,6 +211,11 @@ def cells_of(layer: Layer) -> list[Cell]:
 def outer_sum(a: Value, b: Value) -> Value:
     """The sum of the outer products of corresponding rows."""
     return op.gemm(a, b, transA=1)
+
+
+def _gates_and_candidate(x: Value, axis: int) -> tuple[Value, Value]:
+    z, r, candidate = chunks(x, 3, axis)
+    return joined([z, r], axis), candidate
 
 
 def _row_sum(rows: Value) -> Value:

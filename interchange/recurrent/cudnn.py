@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from interchange import op
+from interchange.builder.expression import name_scope
 from interchange.builder.leaves import as_value, constant
 from interchange.builder.sizes import Size, as_shape, filled, shape_of
 from interchange.builder.types import may_be_equal
@@ -234,7 +235,8 @@ class _Stack:
                 f"reserve_space must be the {space.type._replace(dtype=check.x.dtype, shape=(length,))} "
                 f"of cudnn_rnn in training, with the same arguments, but is {space.type}."
             )
-        parts = iter(unstacked(op.reshape(space, as_shape(sizes), allowzero=1), units))
+        with name_scope("reserve_space"):
+            parts = iter(unstacked(op.reshape(space, as_shape(sizes), allowzero=1), units))
         return [
             (
                 joined(_take(parts, count), 2) if index and has_dropout else None,

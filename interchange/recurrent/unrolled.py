@@ -5,9 +5,10 @@ from typing import NamedTuple, TypeAlias
 
 from interchange import op
 from interchange.builder.expression import Call, current_scope
-from interchange.builder.sizes import as_shape, filled
+from interchange.builder.sizes import as_shape, filled, static_shape
 from interchange.builder.value import Value
 from interchange.recurrent.cells import Cell, Values, cells_of, outer_sum
+from interchange.recurrent.closed_scan import closed_scan
 from interchange.recurrent.layer import Layer, stacked, unstacked
 from interchange.recurrent.padding import Padding
 
@@ -71,7 +72,7 @@ class Unrolled:
         ):
             earliest, deltas = self._walk_back(cell, tape.factors, y, states, reverse)
             initial.append(earliest)
-            dx = op.gemm(deltas[0], cell.w, dx)
+            dx = _unprojected(deltas[0], cell.w, dx)
             dws.append(outer_sum(deltas[0], self._x_rows))
             if tape.operands:
                 operands = [self._padding.rows(operand) for operand in tape.operands]
@@ -131,18 +132,15 @@ class Unrolled:
                 after = [op.where(real, new, old) for new, old in zip(after, before, strict=True)]
             return [*after, *emitted]
 
-        results = op.scan(
-            *initial,
-            *scanned,
-            body=body,
-            num_scan_inputs=len(scanned),
-            scan_input_directions=[1] * len(scanned) if reverse else None,
-        )
-        if reverse:  # Only now is it known how many results the body has.
-            call = producer(results[0])
-            directions = (1,) * (len(results) - count)
-            call.attributes = {**call.attributes, "scan_output_directions": directions}
-        return results[:count], results[count:]
+        return closed_scan(body, initial, scanned, reverse=reverse)
+
+
+def _unprojected(delta: Value, w: Value, total: Value | None) -> Value:
+    shape = static_shape(w)
+    if shape and shape[0] == shape[1]:
+        # OpenVINO mistakes a square weight for its transpose, which the projection has used.
+        return op.gemm(delta, op.neg(w), total, alpha=-1.0)
+    return op.gemm(delta, w, total)
 
 
 def supersede(fused: Values, unrolled: Values, tapes: Sequence[Tape]) -> None:

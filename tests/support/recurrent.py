@@ -25,3 +25,21 @@ def assert_computes(outputs, feeds, expected, backends=("reference", "cpu"), **t
 
 def op_types(model):
     return [node.op_type for node in model.graph.all_nodes()]
+
+
+def run_torch(module, x, state=None, lengths=None):
+    """The module's output and states as a flat list, on a packed batch if there are lengths."""
+    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+    if lengths is None:
+        y, final = module(x, state)
+    else:
+        first = module.batch_first
+        y, final = module(pack_padded_sequence(x, lengths, first, enforce_sorted=False), state)
+        y, _ = pad_packed_sequence(y, first, total_length=x.shape[first])
+    return flattened((y, final))
+
+
+def flattened(result):
+    y, final = result
+    return [y, *final] if isinstance(final, tuple) else [y, final]

@@ -8,7 +8,7 @@ import numpy as np
 from interchange import op
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.expression import Call
-from interchange.builder.sizes import size_of
+from interchange.builder.sizes import rank_of, size_of
 from interchange.builder.value import Value
 from interchange.errors import BuildError, suggestion
 from interchange.recurrent.activations import parse_activations
@@ -16,6 +16,7 @@ from interchange.recurrent.layer import GRU, LSTM, REVERSALS, RNN, Kind, Layer
 from interchange.recurrent.unrolled import Unrolled, supersede
 
 _KINDS = {kind.op_type: kind for kind in (LSTM, GRU, RNN)}
+_RANKS = (3, 3, 3, 2, 1, 3, 3, 2)
 _SWAP = [1, 0, 2]
 
 
@@ -34,12 +35,17 @@ def recurrent(
     # R, B and the peepholes are the inputs 2, 3 and 7.
     outputs, tapes = unrolled.forward(factors=True, operands=any((*needed[2:4], *needed[7:])))
     supersede(y, [convert.out(outputs[0], [2, 0, 1, 3]), *map(convert.out, outputs[1:])], tapes)
-    dy, *finals = (*g, None, None)[: 1 + kind.states]
+    dy, *finals = map(_with_rank, (*g, None, None), (4, *[3] * kind.states))
     d = unrolled.backward(tapes, [convert.into(dy, [1, 2, 0, 3]), *map(convert.into, finals)])
     dw, dr, db, dp = (
         w if w is None else convert.out(w, None) for w in (d.w, d.r, d.b, d.peepholes)
     )
     return convert.out(d.x), dw, dr, db, None, *map(convert.out, d.states), dp
+
+
+def _with_rank(x: Value | None, rank: int) -> Value | None:
+    """The same tensor with a known rank, which runtimes need inside a Scan."""
+    return x if x is None or rank_of(x) is not None else op.reshape(x, [0] * rank)
 
 
 class _Conversion:
@@ -84,7 +90,7 @@ def _layer(
     names = activations or defaults
     if len(names) != len(defaults):
         raise BuildError(f"{direction} needs {len(defaults)} activations, not {len(names)}.")
-    x, w, r, b, lengths, h, c, p = (*inputs, *[None] * 5)[:8]
+    x, w, r, b, lengths, h, c, p = map(_with_rank, (*inputs, *[None] * 5), _RANKS)
     x, h, c = map(convert.into, (x, h, c))
     w, r, b, p = (convert.into(weights, None) for weights in (w, r, b, p))
     if x is None or w is None or r is None:

@@ -28,11 +28,6 @@ def lstm(direction="forward", **changes):
     return ix.lstm_sequence(**given | changes)
 
 
-def computed(values):
-    model = ix.build({f"out{index}": value for index, value in enumerate(values)})
-    return list(ex.Session(model, "reference").run({}).values())
-
-
 def by_openvino(cell, arrays, **attributes):
     import openvino
     from openvino import opset5
@@ -101,7 +96,7 @@ def test_numbers_and_single_rows_broadcast_over_a_dynamic_batch():
         B=np.full((2, 4 * H), 0.25),
     )
     assert [value.shape for value in short[:2]] == [("batch", 2, "time", H), ("batch", 2, H)]
-    assert_computes(short, {"x": arrays["X"]}, computed(full))
+    assert_computes(short, {"x": arrays["X"]}, ex.evaluate(full))
 
 
 def test_none_means_zeros_and_full_length():
@@ -109,7 +104,7 @@ def test_none_means_zeros_and_full_length():
     spelt = lstm(
         initial_hidden_state=np.zeros((N, 1, H)), sequence_lengths=T, B=np.zeros((1, 4 * H))
     )
-    assert_computes(absent, {}, computed(spelt))
+    assert_computes(absent, {}, ex.evaluate(spelt))
 
 
 @pytest.mark.parametrize("alphas", [[0.3, 0.1], [0.3, 9.0, 0.1]])
@@ -136,7 +131,7 @@ def test_float64_runs_on_onnxruntime_and_agrees_with_the_fused_operator(cell, ac
     settings = ["bidirectional", [activation] * count, [0.3] * count, [0.4] * count, 0.9]
     function = getattr(ix, f"{cell}_sequence")
     fused = function(*arrays.values(), H, *settings)
-    expected = computed(fused)
+    expected = ex.evaluate(fused)
     assert cell.upper() in op_types(assert_computes(fused, {}, expected))
     wide = function(*(arrays | {"X": arrays["X"].astype(np.float64)}).values(), H, *settings)
     assert_computes(wide, {}, [array.astype(np.float64) for array in expected])
@@ -149,7 +144,7 @@ def test_each_direction_can_have_its_own_activation():
         ix.rnn_sequence(x, h[:, [d]], lengths, *(w[[d]] for w in weights), H, way, [name], [0.3])
         for d, (way, name) in enumerate([("forward", "tanh"), ("reverse", "elu")])
     ]
-    expected = [np.concatenate(pair, 1) for pair in zip(*map(computed, halves), strict=True)]
+    expected = [np.concatenate(pair, 1) for pair in zip(*map(ex.evaluate, halves), strict=True)]
     assert_computes(both, {}, expected)
 
 

@@ -1,0 +1,70 @@
+"""Forward plus backward passes of recurrent layers on plain onnxruntime, beside PyTorch."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import interchange as ix
+from benchmarks.harness import Figure, race
+
+STEPS, BATCH, FEATURES, HIDDEN = 100, 32, 128, 256
+
+
+def gradient_model(module: Any, ragged: bool) -> bytes:
+    """The gradients of the input and of every weight, for any batch and number of steps."""
+    x = ix.input("x", "float32", ["time", "batch", FEATURES])
+    lengths = ix.input("lengths", "int32", ["batch"]) if ragged else None
+    y, _ = ix.torch_rnn(x, module.state_dict(), lengths=lengths)
+    backward = ix.grad(ix.build({"y": y}), wrt=["x", *module.state_dict()])
+    return ix.to_proto(backward).SerializeToString()
+
+
+def contenders(
+    name: str, threads: int, *, ragged: bool = False, steps: int = STEPS
+) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """Our pass and PyTorch's, once they have been seen to agree."""
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    module = getattr(torch.nn, name)(FEATURES, HIDDEN)
+    x = torch.randn(steps, BATCH, FEATURES, requires_grad=True)
+    seed = torch.randn(steps, BATCH, HIDDEN)
+    lengths = torch.linspace(steps // 2, steps, BATCH).int()[torch.randperm(BATCH)]
+    feeds = {"x": x.detach().numpy(), "y_grad": seed.numpy()}
+    feeds |= {"lengths": lengths.numpy()} if ragged else {}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    model = gradient_model(module, ragged)
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def ours() -> Any:
+        return session.run(None, feeds)
+
+    def theirs() -> Any:
+        y, _ = module(pack_padded_sequence(x, lengths, enforce_sorted=False) if ragged else x)
+        y = pad_packed_sequence(y)[0] if ragged else y
+        return y.detach(), *torch.autograd.grad(y, [x, *module.parameters()], seed)
+
+    for actual, expected in zip(ours(), theirs(), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * float(expected.abs().max()))
+    return ours, theirs
+
+
+def measure(threads: int) -> Iterator[Figure]:
+    for name, ragged, target in (
+        ("LSTM", False, 1.1),
+        ("LSTM", True, 0.4),
+        ("GRU", False, None),
+        ("GRU", True, None),
+    ):
+        ours, theirs = race(*contenders(name, threads, ragged=ragged))
+        label = f"{name} forward and backward, T 100, N 32, I 128, H 256"
+        if ragged:
+            yield Figure(f"{label}, lengths 50 to 100", ours, "PyTorch, packed", theirs, target)
+        else:
+            yield Figure(label, ours, "PyTorch", theirs, target)
+    long, short = race(*(contenders("LSTM", threads, steps=n)[0] for n in (4 * STEPS, STEPS)))
+    yield Figure("LSTM forward and backward, T 400", long, "4 times T 100", 4 * short, 1.25)
