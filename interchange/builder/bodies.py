@@ -11,7 +11,7 @@ from interchange.builder.leaves import as_value
 from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError
-from interchange.tensors import onnx_type
+from interchange.tensors import numpy_type, onnx_type
 
 Traced: TypeAlias = tuple[dict[str, Body], Sequence[Type]]
 
@@ -99,6 +99,20 @@ def _sequence_map(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Trac
     return {"body": body}, [sequence_of(term.type) for term in body.results]
 
 
+def _flex_attention(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
+    types = _types(inputs)
+    if any(of.shape is not None and len(of.shape) != 4 for of in types):
+        raise BuildError(f"FlexAttention needs 4 dimensions, not {', '.join(map(str, types))}.")
+    q, k, v = (of.shape or (None,) * 4 for of in types)
+    default = onnx_type(np.promote_types(types[0].dtype, np.float32))
+    scores = Type(numpy_type(attributes.get("softmax_precision", default)), (*q[:3], k[2]))
+    names = (name for name in ("score_mod", "prob_mod") if name in attributes)
+    bodies = {name: trace(attributes[name], [scores]) for name in names}
+    for name, body in bodies.items():
+        _check_alike(f"{name} must keep the type", [scores], _types(body.results), shapes=True)
+    return bodies, [types[0].with_shape((*q[:3], v[3]))]
+
+
 def sequence_of(element: Type) -> Type:
     return Type(element.dtype, None, ir.SequenceType(ir.TensorType(onnx_type(element.dtype))))
 
@@ -133,6 +147,7 @@ def _with_axis(of: Type, axis: int, size: Any) -> Type:
 
 
 TRACERS: dict[str, Callable[[Any, Mapping[str, Any]], Traced]] = {
+    "FlexAttention": _flex_attention,
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

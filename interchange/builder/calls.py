@@ -14,7 +14,7 @@ from interchange.builder.bodies import TRACERS, check_visible
 from interchange.builder.expression import Body, Call, Origin, Term
 from interchange.builder.inference import infer
 from interchange.builder.known_values import propagate
-from interchange.builder.leaves import constant
+from interchange.builder.leaves import as_value
 from interchange.builder.types import Type
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
@@ -49,7 +49,7 @@ def apply(
     if schema is None:
         raise BuildError(f"onnx {onnx.__version__} has no operator {op_type!r}.")
     terms = _as_terms(schema, inputs)
-    settled = normalized(schema, attributes)
+    settled = normalized(schema, attributes) if attributes else {}
     if op_type in TRACERS:
         bodies, types = TRACERS[op_type](terms, settled)
         settled |= bodies
@@ -74,10 +74,10 @@ def record(
 ) -> tuple[Value, ...]:
     """Makes a call whose output types the caller vouches for."""
     check_visible(inputs)
-    bodies = tuple(value for value in attributes.values() if isinstance(value, Body))
+    bodies = tuple([value for value in attributes.values() if isinstance(value, Body)])
     call = Call(op_type, tuple(inputs), attributes, domain, version, bodies=bodies)
     call.outputs = tuple(
-        Term(of.with_symbols(), Origin.CALL, call=call, scope=call.scope) for of in types
+        [Term(of.with_symbols(), Origin.CALL, None, call, call.scope) for of in types]
     )
     propagate(call)
     return tuple(map(Value, call.outputs))
@@ -87,14 +87,12 @@ def _as_terms(schema: OpSchema, inputs: Sequence[Operand | None]) -> tuple[Term 
     count = len(inputs)
     while count and inputs[count - 1] is None:
         count -= 1
-    return tuple(
-        operand.term
-        if isinstance(operand, Value)
-        else None
-        if operand is None
-        else constant(operand, _expected_type(schema, inputs, position)).term
-        for position, operand in enumerate(inputs[:count])
-    )
+    terms: list[Term | None] = []
+    for position, operand in enumerate(inputs[:count]):
+        if operand is not None and not isinstance(operand, Value):
+            operand = as_value(operand, _expected_type(schema, inputs, position))
+        terms.append(None if operand is None else operand.term)
+    return tuple(terms)
 
 
 def _expected_type(schema: OpSchema, inputs: Sequence[Any], position: int) -> DType | None:

@@ -16,10 +16,33 @@ from interchange.builder.known_values import exact_value
 from interchange.builder.shape_rules import refine
 from interchange.builder.types import Type
 from interchange.errors import BuildError
-from interchange.tensors import Array, DType, to_tensor
+from interchange.graphs import Dim
+from interchange.tensors import Array, DType, numpy_type, onnx_type
 
 # Only these operators read a float input to find a shape. Others would just miss the cache.
 _SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize"})
+# And these common ones read no input's value at all.
+_SHAPED_BY_SHAPES = frozenset(
+    [
+        "Add",
+        "Cast",
+        "Concat",
+        "Div",
+        "Equal",
+        "Gather",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "MatMul",
+        "Max",
+        "Min",
+        "Mod",
+        "Mul",
+        "Sub",
+        "Where",
+    ]
+)
 
 
 class _FrozenArray(NamedTuple):
@@ -41,27 +64,50 @@ def infer(
 ) -> Sequence[Type]:
     """The output types, or a BuildError. Without `use_shapes`, only element types are checked."""
     name = schema.name
-    types = tuple(t and (t.type if use_shapes else t.type.with_shape(None)) for t in inputs)
-    values = tuple(
-        _frozen(exact_value(term))
-        if use_shapes and term and (term.type.dtype.kind == "i" or name in _SHAPED_BY_FLOATS)
-        else None
-        for term in inputs
+    symbols: dict[Dim, Dim] = {}
+    types = tuple(
+        [
+            t and _canonical(t.type if use_shapes else t.type.with_shape(None), symbols)
+            for t in inputs
+        ]
     )
-    frozen = tuple((key, _frozen(value)) for key, value in attributes.items())
+    reads_values = use_shapes and name not in _SHAPED_BY_SHAPES
+    values = tuple([_read_value(name, term) for term in inputs]) if reads_values else ()
+    frozen = tuple([(key, _frozen(value)) for key, value in attributes.items()])
     try:
-        first, *rest = _infer(schema, types, values, frozen, output_count)
+        results = _infer(schema, types, values, frozen, output_count)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         given = ", ".join(str(term.type) if term else "None" for term in inputs)
         settings = "".join(f", {key}={value!r}" for key, value in attributes.items())
         cause = re.sub(r"\[\w+Error\] ?", "", str(error)).strip().rstrip(".")
         raise BuildError(f"{name}({given}{settings}): {cause}.") from None
+    first, *rest = _restored(results, symbols) if symbols else results
     return [refine(name, inputs, attributes, first) if use_shapes else first, *rest]
+
+
+def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:
+    """The type with its anonymous symbols renumbered from 0, so that like calls hit the cache."""
+    for size in of.shape or ():
+        if isinstance(size, str) and size[0] == "?" and size not in symbols:
+            symbols[size] = f"?{len(symbols)}"
+    return of.with_shape([symbols.get(s, s) for s in of.shape]) if symbols and of.shape else of
+
+
+def _restored(types: Sequence[Type], symbols: Mapping[Dim, Dim]) -> list[Type]:
+    original = {short: size for size, short in symbols.items()}
+    return [t.with_shape([original.get(s, s) for s in t.shape]) if t.shape else t for t in types]
+
+
+def _read_value(op_type: str, term: Term | None) -> Hashable:
+    if term is None or term.known is None:
+        return None
+    is_read = term.type.dtype.kind == "i" or op_type in _SHAPED_BY_FLOATS
+    return _frozen(exact_value(term)) if is_read else None
 
 
 def _frozen(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
-        return _FrozenArray(value.dtype, value.shape, tuple(value.flat))
+        return _FrozenArray(value.dtype, value.shape, tuple(value.ravel().tolist()))
     if isinstance(value, ir.TypeAndShape):
         return _FrozenType(value.type)
     hashable: Hashable = value
@@ -83,27 +129,38 @@ def _infer(
     attributes: tuple[tuple[str, Any], ...],
     output_count: int,
 ) -> tuple[Type, ...]:
-    thawed = {
-        k: v.thawed() if isinstance(v, _FrozenArray | _FrozenType) else v for k, v in attributes
-    }
-    node = node_proto(schema, types, thawed, output_count)
+    node = _bare_node(schema, tuple(of is not None for of in types), attributes, output_count)
     inferred = onnx.shape_inference.infer_node_outputs(
         schema,
         node,
-        {name: type_proto(t) for name, t in zip(node.input, types, strict=True) if t},
-        {
-            name: ir.serde.serialize_tensor(to_tensor(value.thawed()))
-            for name, value in zip(node.input, values, strict=True)
-            if value
-        },
+        {f"x{index}": type_proto(of) for index, of in enumerate(types) if of},
+        {f"x{index}": _tensor_proto(value) for index, value in enumerate(values) if value},
     )
     # A few operators infer nothing for some outputs, all of which have the first input's type.
     default = types[0].dtype if types and types[0] else np.dtype(np.float32)
     return tuple(_from_proto(inferred.get(name, onnx.TypeProto()), default) for name in node.output)
 
 
+@lru_cache(maxsize=1024)
+def _bare_node(
+    schema: OpSchema,
+    is_given: tuple[bool, ...],
+    attributes: tuple[tuple[str, Any], ...],
+    output_count: int,
+) -> onnx.NodeProto:
+    thawed = {
+        k: v.thawed() if isinstance(v, _FrozenArray | _FrozenType) else v for k, v in attributes
+    }
+    return node_proto(schema, is_given, thawed, output_count)
+
+
+@lru_cache(maxsize=1024)
+def _tensor_proto(value: _FrozenArray) -> onnx.TensorProto:
+    return onnx.numpy_helper.from_array(value.thawed())
+
+
 def node_proto(
-    schema: OpSchema, types: Sequence[Type | None], attributes: Mapping[str, Any], output_count: int
+    schema: OpSchema, types: Sequence[object], attributes: Mapping[str, Any], output_count: int
 ) -> onnx.NodeProto:
     """A node that stands for a call in questions to onnx."""
     return onnx.NodeProto(
@@ -117,6 +174,8 @@ def node_proto(
 
 @lru_cache(maxsize=4096)
 def type_proto(of: Type) -> onnx.TypeProto:
+    if of.container is None:
+        return onnx.helper.make_tensor_type_proto(onnx_type(of.dtype), of.shape)
     return ir.serde.serialize_value(of.to_value("x", symbols=True)).type
 
 
@@ -125,7 +184,7 @@ def _from_proto(proto: onnx.TypeProto, default: DType) -> Type:
         container = ir.serde.deserialize_type_proto_for_type(proto)
         return Type.declared(ir.Value(type=container), default)
     tensor = proto.tensor_type
-    dtype = ir.DataType(tensor.elem_type).numpy() if tensor.elem_type else default
+    dtype = numpy_type(tensor.elem_type) if tensor.elem_type else default
     if not tensor.HasField("shape"):
         return Type(dtype, None)
     sizes = tuple(

@@ -19,6 +19,12 @@ from interchange.tensors import Array, DType, onnx_type, to_array
 PARAMETER_MARK = "onnxloom:1:parameter"
 CONSTANT_MARK = "onnxloom:1:constant"
 
+_USUAL_TYPES: dict[Any, DType] = {
+    spelling: np.dtype(scalar)
+    for scalar in (np.float32, np.float64, np.int32, np.int64)
+    for spelling in (scalar, np.dtype(scalar))
+}
+
 
 def input(
     name: str, dtype: DTypeLike, shape: Sequence[Dim], *, requires_grad: bool = False
@@ -73,6 +79,8 @@ def stored_tensor(tensor: ir.TensorProtocol, origin: Origin, name: str | None) -
 
 def as_dtype(dtype: Any) -> DType:
     """A NumPy type from its name, an ONNX element type, or a PyTorch type."""
+    if isinstance(dtype, np.dtype | type) and dtype in _USUAL_TYPES:
+        return _USUAL_TYPES[dtype]
     try:
         if isinstance(dtype, int):
             return ir.DataType(dtype).numpy()
@@ -92,6 +100,10 @@ def _leaf(array: Array, origin: Origin) -> Term:
 
 def _snapshot(data: Any, dtype: DType | None) -> Array:
     """A private, read-only copy, so that later writes to `data` do not reach the expression."""
+    if dtype is not None and dtype in _USUAL_TYPES and _surely_fits(data, dtype):
+        copy = np.array(data, dtype)
+        copy.flags.writeable = False
+        return copy
     if hasattr(data, "detach") and hasattr(data, "cpu"):
         data = data.detach().cpu().numpy()
     try:
@@ -109,6 +121,13 @@ def _snapshot(data: Any, dtype: DType | None) -> Array:
         raise BuildError(f"{data!r} cannot be held in {dtype}. Cast the other operand instead.")
     copy.flags.writeable = False
     return copy
+
+
+def _surely_fits(data: Any, dtype: DType) -> bool:
+    """Whether `data` is one of the plain numbers or lists of sizes that most constants are."""
+    if type(data) in (list, tuple):
+        return dtype == np.int64 and all(type(x) is int and abs(x) < 2**63 for x in data)
+    return (type(data) is int or (type(data) is float and dtype.kind == "f")) and abs(data) < 2**31
 
 
 def _checked_size(size: Any, name: str) -> Dim:

@@ -13,9 +13,18 @@ from interchange.builder.bodies import check_visible
 from interchange.builder.expression import Body, Call, Origin, Scope, Term, ancestors
 from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK, as_value
 from interchange.builder.naming import Names, snake_case
-from interchange.builder.targets import OLDEST_OPSET, OpsetError, check_opset, ir_version, spell
+from interchange.builder.targets import (
+    OLDEST_OPSET,
+    OpsetError,
+    Spelling,
+    check_opset,
+    domain_opsets,
+    ir_version,
+    spell,
+)
 from interchange.builder.value import Operand
 from interchange.errors import BuildError
+from interchange.files.conversion import collector_paused
 from interchange.graphs import find_schema
 from interchange.tensors import to_tensor
 
@@ -44,8 +53,9 @@ def lower(outputs: Mapping[str, Term], opset: int, inputs: Sequence[Term] = ()) 
     """The model for some terms. `inputs` come first, and are kept even if nothing reads them."""
     check_opset(opset)
     check_visible(outputs.values())
-    graph = _Lowering(outputs, inputs, opset).main_graph()
-    return ir.Model(graph, ir_version=ir_version(opset), producer_name="onnxloom")
+    with collector_paused():
+        graph = _Lowering(outputs, inputs, opset).main_graph()
+    return ir.Model(graph, ir_version=ir_version(graph.opset_imports), producer_name="onnxloom")
 
 
 def lower_for_any_opset(outputs: Mapping[str, Term], inputs: Sequence[Term] = ()) -> ir.Model:
@@ -65,10 +75,12 @@ class _Lowering:
         self._outputs = outputs
         self._opsets = {"": opset}
         self._replaced: dict[Term, Term] = {}
+        self._spellings: dict[Call, Spelling] = {}
         terms, calls = self._live()
         if replaced := _replacements(calls):
             self._replaced = replaced
             terms, calls = self._live()
+        self._opsets |= domain_opsets(calls)
         self._calls: defaultdict[Scope | None, list[Call]] = defaultdict(list)
         for call in calls:
             self._calls[call.scope].append(call)
@@ -88,7 +100,8 @@ class _Lowering:
         """What the outputs need, inside bodies too."""
 
         def follow(call: Call) -> Iterable[Term | None]:
-            read = spell(call, self._opsets[""]).inputs
+            self._spellings[call] = spelling = spell(call, self._opsets[""])
+            read = spelling.inputs
             if call.bodies:
                 read = [*read, *(term for body in call.bodies for term in body.results)]
             return [t and self._replaced.get(t, t) for t in read] if self._replaced else read
@@ -193,9 +206,7 @@ class _Lowering:
         ]
 
     def _node(self, call: Call, nodes: list[ir.Node], literals: dict[Any, ir.Value]) -> ir.Node:
-        node = spell(call, self._opsets[""])
-        if node.domain:
-            self._opsets[node.domain] = max(self._opsets.get(node.domain, 1), call.version or 1)
+        node = self._spellings[call]
         name = self._call_names.get(call) or self._node_names.unique(
             call.prefix + snake_case(call.op_type)
         )

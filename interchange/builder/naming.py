@@ -1,5 +1,6 @@
 """Unique names for tensors and nodes."""
 
+import keyword
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -28,3 +29,9 @@ def snake_case(op_type: str) -> str:
     """`ReduceLogSumExp` as `reduce_log_sum_exp`, and `RMSNormalization` as `rms_normalization`."""
     words = op_type.replace("NaN", "Nan")
     return re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", words).lower()
+
+
+def function_name(op_type: str) -> str:
+    """An operator's name in `interchange.op`."""
+    name = snake_case(op_type)
+    return f"{name}_" if keyword.iskeyword(name) else name

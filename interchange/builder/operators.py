@@ -1,9 +1,13 @@
 """What the generated functions of `interchange.op` cannot take from a schema."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import onnx
+
 from interchange.builder.leaves import as_value, constant
+from interchange.builder.naming import function_name
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.graphs import constant_array
@@ -21,3 +25,23 @@ def split_count(split: Operand | None, num_outputs: int | None) -> int:
     if shape is None or len(shape) != 1 or not isinstance(shape[0], int):
         raise BuildError("Split needs num_outputs, or a list of sizes whose length is known.")
     return shape[0]
+
+
+def update_count(inputs: Sequence[Operand], states: int) -> int:
+    """An optimiser takes weights, gradients and `states` more for each, and returns all but the
+    gradients."""
+    if not inputs or len(inputs) % (2 + states):
+        raise BuildError(f"Expected {2 + states} tensors for each weight, but got {len(inputs)}.")
+    return len(inputs) // (2 + states) * (1 + states)
+
+
+def append_specifications(functions: Mapping[str, Any]) -> None:
+    """Lets `help` show each operator's text, from the onnx that is installed."""
+    for schema in onnx.defs.get_all_schemas():
+        function = functions.get(function_name(schema.name))
+        if function is None or not function.__doc__:
+            continue
+        described = [*schema.inputs, *schema.attributes.values(), *schema.outputs]
+        parts = [inspect.cleandoc(function.__doc__), inspect.cleandoc(schema.doc or "")]
+        parts += [f"{formal.name}: {formal.description}" for formal in described]  # type: ignore[attr-defined]
+        function.__doc__ = "\n\n".join(parts)

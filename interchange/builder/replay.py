@@ -42,6 +42,6 @@ def replay_call(call: Call, replacing: Mapping[Term, Term]) -> Sequence[Value]:
         )
     copy = outputs[0].term.call
     assert copy is not None
-    copy.name = call.name and copy.prefix + call.name
+    copy.name = call.label
     copy.doc_string = call.doc_string
     return outputs

@@ -1,12 +1,14 @@
 """Writes a call, which is kept in its operator's newest version, for an older opset."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
+from interchange.builder import marks
 from interchange.builder.calls import NEWEST_OPSET
 from interchange.builder.expression import Call, Term
 from interchange.builder.known_values import exact_value
@@ -14,7 +16,10 @@ from interchange.errors import BuildError
 from interchange.graphs import find_schema
 from interchange.tensors import DType, onnx_type
 
+_DTypes = tuple[DType | None, ...]
+
 OLDEST_OPSET = 18
+HAMMING_BEFORE_29 = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
 
 
 class Spelling(NamedTuple):
@@ -40,17 +45,34 @@ def check_opset(opset: int) -> None:
         raise BuildError(f"The opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}.")
 
 
-def ir_version(opset: int) -> int:
-    """The oldest IR version that can hold an opset, which most consumers can read."""
-    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+def ir_version(opsets: Mapping[str, int]) -> int:
+    """The oldest IR version that can hold these opsets, which most consumers can read."""
+    imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
+    return onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+
+
+def domain_opsets(calls: Iterable[Call]) -> dict[str, int]:
+    """The opset of each domain besides the default one: the newest that a call asks for."""
+    foreign = [call for call in calls if call.domain not in ("", marks.DOMAIN)]
+    opsets: dict[str, int] = {}
+    for call in foreign:
+        opsets[call.domain] = max(opsets.get(call.domain, 1), call.version or 1)
+    for call in foreign:
+        schema = find_schema(call.domain, call.op_type, opset := opsets[call.domain])
+        if schema and schema.deprecated and call.version != opset:
+            raise BuildError(
+                f"{call.label}: {call.op_type} is gone from opset {opset} of {call.domain}, which "
+                "another node needs. Put the two in separate models."
+            )
+    return opsets
 
 
 def spell(call: Call, opset: int) -> Spelling:
     """The node for a call, or a BuildError that names the opset which it needs."""
     spelling = _adapted(call, opset)
-    if spelling.domain or call.version or _fits(spelling, opset):
+    if spelling.domain or call.version or _fits(spelling, call.outputs, opset):
         return spelling
-    later = (n for n in range(opset, NEWEST_OPSET + 1) if _fits(_adapted(call, n), n))
+    later = (n for n in range(opset, NEWEST_OPSET + 1) if _fits(_adapted(call, n), call.outputs, n))
     needed = next(later, NEWEST_OPSET)
     given = ", ".join([*(str(term.type) for term in call.inputs if term), *call.attributes])
     raise OpsetError(
@@ -66,27 +88,38 @@ def _adapted(call: Call, opset: int) -> Spelling:
     return adapt(plain, opset) if adapt else plain
 
 
-def _fits(node: Spelling, opset: int) -> bool:
-    types = tuple(t.type.dtype if t and not t.type.container else None for t in node.inputs)
-    return _accepts(node.op_type, opset, types, tuple(node.attributes)) and all(
-        node.attributes.get(name) != value or opset >= since
-        for name, value, since in _NEWER_CHOICES.get(node.op_type, ())
-    )
+def _fits(node: Spelling, outputs: Sequence[Term], opset: int) -> bool:
+    if node.op_type in _NEWER_FORMS:
+        since, is_newer = _NEWER_FORMS[node.op_type]
+        if opset < since and is_newer(node):
+            return False
+    attributes = tuple(node.attributes)
+    return _accepts(node.op_type, opset, _dtypes(node.inputs), _dtypes(outputs), attributes)
+
+
+def _dtypes(terms: Sequence[Term | None]) -> _DTypes:
+    return tuple([t.type.dtype if t and not t.type.container else None for t in terms])
 
 
 @cache
 def _accepts(
-    op_type: str, opset: int, types: tuple[DType | None, ...], attributes: tuple[str, ...]
+    op_type: str, opset: int, inputs: _DTypes, outputs: _DTypes, attributes: tuple[str, ...]
 ) -> bool:
     schema: OpSchema | None = find_schema("", op_type, opset)
-    if schema is None or schema.deprecated or len(types) > schema.max_input:
+    if schema is None or schema.deprecated or not set(attributes) <= set(schema.attributes):
         return False
-    formals = schema.inputs
-    return set(attributes) <= set(schema.attributes) and all(
-        f"tensor({onnx_type(dtype).name.lower()})" in formals[min(index, len(formals) - 1)].types
+    if len(inputs) > schema.max_input or len(outputs) > schema.max_output:
+        return False
+    return all(
+        f"tensor({_type_name(dtype)})" in formals[min(index, len(formals) - 1)].types
+        for formals, types in ((schema.inputs, inputs), (schema.outputs, outputs))
         for index, dtype in enumerate(types)
         if dtype is not None
     )
+
+
+def _type_name(dtype: DType) -> str:
+    return onnx_type(dtype).name.lower()
 
 
 def _dft(node: Spelling, opset: int) -> Spelling:
@@ -105,12 +138,44 @@ def _grid_sample(node: Spelling, opset: int) -> Spelling:
     return node
 
 
+def _hamming_window(node: Spelling, opset: int) -> Spelling:
+    if opset >= 29:
+        return node
+    # Older versions have no coefficients to set, and theirs are not today's defaults.
+    given = {"alpha": None, "beta": None, **node.attributes}
+    return node._replace(
+        attributes={k: v for k, v in given.items() if (k, v) not in HAMMING_BEFORE_29.items()}
+    )
+
+
+def _has(attribute: str, value: str) -> Callable[[Spelling], bool]:
+    return lambda node: node.attributes.get(attribute) == value
+
+
+def _rank_is_not(rank: int) -> Callable[[Spelling], bool]:
+    def differs(node: Spelling) -> bool:
+        shape = node.inputs[0].type.shape if node.inputs[0] else None
+        return shape is not None and len(shape) != rank
+
+    return differs
+
+
+def _floors_floats(node: Spelling) -> bool:
+    return "fmod" not in node.attributes and any(t and t.type.is_float for t in node.inputs)
+
+
 _ADAPTERS: dict[tuple[str, str], Callable[[Spelling, int], Spelling]] = {
     ("", "DFT"): _dft,
     ("", "GridSample"): _grid_sample,
+    ("", "HammingWindow"): _hamming_window,
 }
-# Values of an attribute that later opsets added, which no schema records.
-_NEWER_CHOICES = {
-    "Pad": [("mode", "wrap", 19)],
-    "Resize": [("coordinate_transformation_mode", "half_pixel_symmetric", 19)],
+# What later opsets added that only their text records.
+_NEWER_FORMS: dict[str, tuple[int, Callable[[Spelling], bool]]] = {
+    "Gemm": (29, _rank_is_not(2)),
+    "GridSample": (20, _rank_is_not(4)),
+    "Mod": (28, _floors_floats),
+    "Pad": (19, _has("mode", "wrap")),
+    "Resize": (19, _has("coordinate_transformation_mode", "half_pixel_symmetric")),
+    "ScatterElements": (29, _has("reduction", "mean")),
+    "ScatterND": (29, _has("reduction", "mean")),
 }

@@ -36,6 +36,14 @@ def to(input: Operand, dtype: DTypeLike) -> Value:
 def result_type(*operands: Operand) -> DType:
     """The type of a result. Within bools, integers or floats, a tensor with dimensions outranks
     one without, which outranks a Python number."""
+    first = operands[0]
+    if isinstance(first, Value):
+        own = first.term.type.dtype
+        for x in operands[1:]:
+            if not (x.dtype == own if isinstance(x, Value) else _yields_to(x, own)):
+                break
+        else:
+            return own
     tiers: dict[int, DType] = {}
     for tier, dtype in map(_standing, operands):
         tiers[tier] = _promoted(tiers.get(tier, dtype), dtype)
@@ -86,6 +94,10 @@ def carried(function: Callable[..., Value], *values: Value) -> Value:
 
 def to_carrier(x: Value) -> Value:
     return op.cast(x, to=_CARRIERS[x.dtype]) if x.dtype in _CARRIERS else x
+
+
+def _yields_to(operand: Operand, dtype: DType) -> bool:
+    return type(operand) in (int, float) and dtype.kind == "f"
 
 
 def _standing(operand: Operand) -> tuple[int, DType]:
