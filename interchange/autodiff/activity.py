@@ -47,14 +47,17 @@ def active_terms(calls: Sequence[Call], targets: Collection[Term]) -> set[Term]:
 
 def needed_operands(call: Call, active: Collection[Term]) -> tuple[bool, ...]:
     """For each operand of a call, whether its rule must give a gradient for it."""
-    unread, quantized = _UNREAD.get(call.op_type), _QUANTIZED_DATA.get(call.op_type, ())
     return tuple(
-        term is not None
-        and term in active
-        and position != unread
-        and (term.type.is_float or position in quantized)
+        term is not None and term in active and carries_gradient(call, position, term)
         for position, term in enumerate(call.operands)
     )
+
+
+def carries_gradient(call: Call, position: int, term: Term) -> bool:
+    """Whether a gradient can flow from a call into one of its operands."""
+    if term.type.is_float:
+        return position != _UNREAD.get(call.op_type)
+    return is_straight_through() and position in _QUANTIZED_DATA.get(call.op_type, ())
 
 
 def gradient_type(term: Term) -> DType:

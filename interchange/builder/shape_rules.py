@@ -14,6 +14,15 @@ from interchange.graphs import Dim
 Attributes = Mapping[str, Any]
 
 
+def refine_all(
+    op_type: str, inputs: Sequence[Term | None], attributes: Attributes, types: Sequence[Type]
+) -> list[Type]:
+    """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
+    if op_type == "Attention":  # It reads a size that is not known as 0.
+        return [of.with_shape(of.shape and (size or None for size in of.shape)) for of in types]
+    return [refine(op_type, inputs, attributes, types[0]), *types[1:]]
+
+
 def refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes, to: Type) -> Type:
     """The type that ONNX inferred for a first output, with its gaps filled where we can."""
     rule = _RULES.get(op_type)
@@ -120,7 +129,8 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     "Range": _range,
     "Unsqueeze": _unsqueeze,
     "Transpose": lambda a, x: (None,) * len(a["perm"]) if "perm" in a else None,
-    **dict.fromkeys(("Gemm", "Flatten"), lambda *_: (None, None)),
+    "Flatten": lambda *_: (None, None),
+    "Gemm": _same_rank,
     **dict.fromkeys(("Slice", "Pad"), _on_fourth_input),
     **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
     **dict.fromkeys(("Tile", "Resize"), _same_rank),

@@ -68,7 +68,7 @@ def _scatter(
     g: Value, y: Value, x: Value, targets: Value, updates: Value, reduction: str
 ) -> Gradients:
     """The gradients of a scatter, given the position in `x` that each update goes to."""
-    parts = {"none": _overwritten, "mul": _multiplied}.get(reduction, _extreme)
+    parts = _REDUCTIONS[reduction]
     of_x, of_updates = parts(flat(g), flat(y), flat(x), flat(targets), flat(updates))
     return reshape_like(of_x, x), None, reshape_like(of_updates, updates)
 
@@ -97,6 +97,20 @@ def _multiplied(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tupl
     factors = nonzero(updates)
     others = op.gather(g * op.scatter_elements(x, at, factors, reduction="mul"), at) / factors
     return g * op.scatter_elements(ones, at, updates, reduction="mul"), others * rest
+
+
+def _averaged(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
+    share = g / (scatter_flat(filled(shape_of(at), 1, g.dtype), at, x) + 1)
+    return share, op.gather(share, at)
+
+
+_REDUCTIONS = {
+    "none": _overwritten,
+    "max": _extreme,
+    "mean": _averaged,
+    "min": _extreme,
+    "mul": _multiplied,
+}
 
 
 @vjp("TensorScatter")

@@ -48,11 +48,16 @@ def _vectors_as_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value, Va
         if b.ndim == 1:
             g, b = op.unsqueeze(g, [-1]), op.unsqueeze(b, [-1])
         return (op.unsqueeze(g, [-2]), op.unsqueeze(a, [0]), b) if a.ndim == 1 else (g, a, b)
-    ranks = [op.shape(op.shape(x)) for x in (a, b)]
-    batch = op.slice(op.shape(g), [0], op.max(*ranks, 2) - 2)
-    a = op.expand(a, [1, 1])
-    b = reshaped(b, op.slice(as_shape([*sizes_of(b), 1]), [0], op.max(ranks[1], 2)))
+    batch = op.slice(op.shape(g), [0], op.max(*(op.shape(op.shape(x)) for x in (a, b)), 2) - 2)
+    a, b = op.expand(a, [1, 1]), _column_if_vector(b)
     return reshaped(g, batch, size_of(a, -2), size_of(b, -1)), a, b
+
+
+def _column_if_vector(x: Value) -> Value:
+    if rank_of(x) is not None:
+        return op.unsqueeze(x, [1]) if x.ndim == 1 else x
+    rank = op.shape(op.shape(x))
+    return reshaped(x, op.slice(as_shape([op.shape(x), 1]), [0], op.max(rank, 2)))
 
 
 @vjp("Gemm")
@@ -68,6 +73,16 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Gradients:
+    def of_c() -> Value | None:
+        return None if c is None else unbroadcast(g if beta == 1 else g * beta, c, y.type.shape)
+
+    if rank_of(y) != 2:
+        left = swap_last_axes(_column_if_vector(a)) if transA else a
+        rows, scaled = _rows(left), _rows(g) * alpha
+        of_left = reshape_like(op.gemm(scaled, b, transB=int(not transB)), left)
+        of_right = op.gemm(*((scaled, rows) if transB else (rows, scaled)), transA=1)
+        return reshape_like(swap_last_axes(of_left), a) if transA else of_left, of_right, of_c
+
     def of_a() -> Value:
         if transA:
             return op.gemm(b, g, alpha=alpha, transA=transB, transB=1)
@@ -77,9 +92,6 @@ def gemm(
         if transB:
             return op.gemm(g, a, alpha=alpha, transA=1, transB=transA)
         return op.gemm(a, g, alpha=alpha, transA=int(not transA))
-
-    def of_c() -> Value | None:
-        return None if c is None else unbroadcast(g if beta == 1 else g * beta, c, y.type.shape)
 
     return of_a, of_b, of_c
 

@@ -141,10 +141,7 @@ def batch_normalization(
     momentum: float,
     training_mode: int,
 ) -> Gradients:
-    if rank_of(x) == 1:
-        data = op.reshape(_wide(x), [-1, 1, 1])
-    else:
-        data = around(_wide(x), 1)
+    data = op.reshape(_wide(x), [-1, 1, 1]) if rank_of(x) == 1 else around(_wide(x), 1)
     scale, _, mean, variance = (op.reshape(converted(p, data.dtype), [-1, 1]) for p in parameters)
     g = zeros_like(data) if gs[0] is None else reshape_like(_wide(gs[0]), data)
     of_bias = _sum_ends(g, 2)

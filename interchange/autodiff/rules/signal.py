@@ -33,7 +33,7 @@ def dft(
     known = known_integers(along)
 
     def size(v: Value) -> Size:
-        return size_of(v, known[0]) if known else op.gather(op.shape(v), as_shape([along]))
+        return size_of(v, known[0]) if known else op.gather(op.shape(v), op.reshape(along, [1]))
 
     if onesided and not inverse:
         count = size(x) if length is None else converted(op.reshape(length, [1]), along.dtype)
@@ -50,7 +50,9 @@ def dft(
     missing, parts = size(x) - size(back), size_of(x, -1) - 2
     if known:
         return pad_axes(back, {known[0]: (0, missing), -1: (0, parts)})
-    return op.pad(back, as_shape([0, 0, missing, parts]), None, as_shape([along, -1]))
+    return op.pad(
+        back, as_shape([0, 0, missing, parts]), None, as_shape([op.reshape(along, [1]), -1])
+    )
 
 
 @decomposition("STFT")

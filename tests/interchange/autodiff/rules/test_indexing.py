@@ -17,6 +17,16 @@ CASES = [
         for reduction in ("none", "add", "mul", "max", "min")
     ),
     case("ScatterElements", X, AT, floats([2, 0, 3], [0, 2, 0]), axis=1, reduction="mul"),
+    case(
+        "ScatterElements",
+        X,
+        AT,
+        normal(2, 3),
+        axis=1,
+        reduction="mean",
+        opset=29,
+        onnxruntime=False,
+    ),
     case("ScatterND", X, ROWS[:2], normal(2, 4)),
     *(
         case("ScatterND", X, ROWS, normal(3, 4, seed=1), reduction=reduction)

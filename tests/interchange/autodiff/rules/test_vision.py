@@ -11,7 +11,14 @@ CASES = [
     case("RoiAlign", X, BOXES, [1, 0, 1], **BINS),
     case("RoiAlign", X, BOXES, [1, 0, 1], mode="max", **BINS),
     case("RoiAlign", X, BOXES, [0, 0, 1], sampling_ratio=2, spatial_scale=0.8, opset=10, **BINS),
-    case("MaxRoiPool", X, np.c_[floats(1, 0, 1), BOXES], pooled_shape=[2, 3], spatial_scale=0.9),
+    case(
+        "MaxRoiPool",
+        X,
+        np.c_[floats(1, 0, 1), BOXES],
+        fixed=[1],
+        pooled_shape=[2, 3],
+        spatial_scale=0.9,
+    ),
 ]
 
 
