@@ -43,8 +43,8 @@ def layers_in_spox(steps: int) -> onnx.ModelProto:
 
 def per_node(*programs: Callable[[], onnx.ModelProto], rounds: int) -> list[float]:
     counts = [len(program().graph.node) for program in programs]
-    gc.collect()
-    times = race(*programs, rounds=rounds)
+    # Freeing one program's graph must not count against the next program.
+    times = race(*(each for p in programs for each in (gc.collect, p)), rounds=rounds)[1::2]
     return [time / count for time, count in zip(times, counts, strict=True)]
 
 

@@ -18,6 +18,7 @@ from interchange.ops.arguments import Sizes, integer
 from interchange.ops.creation import shape_from, zeros_like
 from interchange.ops.custom_gradients import custom_gradient
 from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, float_type, floats, promote, to
+from interchange.ops.shape import expand
 from interchange.ops.special import digamma
 from interchange.tensors import FLOAT_TYPES, HALF_TYPES
 
@@ -70,7 +71,10 @@ def randn_like(input: Operand, *, seed: int | None = None) -> Value:
 
 def _spread_over(size: Sizes, a: Value, b: Value) -> Value:
     """The shape of the draws: `size` if it is given, else that of the parameters together."""
-    return shape_of(a + b) if size is None else shape_from("A sample", [size])
+    if size is None:
+        return shape_of(a + b)
+    expand(a + b, size)  # Only to check that they fit.
+    return shape_from("A sample", [size])
 
 
 def uniform(

@@ -122,8 +122,8 @@ def expand(input: Operand, *sizes: Sizes, size: Sizes = None) -> Value:
     wanted = sizes_from(spread("expand", sizes, size=size), x)
     if all(isinstance(s, int) or rank_of(s) == 0 for s in wanted) and x.type.shape is not None:
         added = len(wanted) - x.ndim
-        pairs = zip([None] * added + list(x.shape), wanted, strict=False)
-        if added < 0 or not all(_can_expand(old, new) for old, new in pairs):
+        fits = added >= 0 and all(map(_can_expand, x.shape, wanted[added:]))
+        if not fits or any(isinstance(s, int) and s < 0 for s in wanted[:added]):
             shown = [s if isinstance(s, int) else None for s in wanted]
             raise BuildError(f"Cannot expand {x.type} to {shown}.")
     return op.expand(x, as_shape([1 if isinstance(s, int) and s == -1 else s for s in wanted]))

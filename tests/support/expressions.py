@@ -73,8 +73,10 @@ def row(name, function, expected, *arrays):
 
 
 def plain(names, expected, *arrays):
+    """Rows that call functions by name. NumPy's of that name is `expected` by default."""
     for name in names.split():
-        row(name, lambda m, *xs, name=name: getattr(m, name)(*xs), expected, *arrays)
+        oracle = expected or getattr(np, name)
+        row(name, lambda m, *xs, name=name: getattr(m, name)(*xs), oracle, *arrays)
 
 
 def method(source, expected, *arrays):
@@ -104,37 +106,10 @@ def solved(a, b, **keywords):
     return np.stack([linalg.solve_triangular(each, b, **keywords) for each in a])
 
 
-for _name in [
-    "ceil",
-    "cos",
-    "cosh",
-    "deg2rad",
-    "exp",
-    "exp2",
-    "expm1",
-    "floor",
-    "rad2deg",
-    "round",
-    "sign",
-    "sin",
-    "sinc",
-]:
-    plain(_name, getattr(np, _name))
-for _name in ["positive", "reciprocal", "sinh", "square", "tanh"]:
-    plain(_name, getattr(np, _name))
-for _name in ["log", "log10", "log1p", "log2", "sqrt"]:
-    plain(_name, getattr(np, _name), POSITIVE)
-for _name in [
-    "copysign",
-    "hypot",
-    "logaddexp",
-    "logaddexp2",
-    "maximum",
-    "minimum",
-    "remainder",
-    "floor_divide",
-]:
-    plain(_name, getattr(np, _name), X, ROW)
+plain("ceil cos cosh deg2rad exp exp2 expm1 floor positive rad2deg reciprocal round", None)
+plain("sign sin sinc sinh square tanh", None)
+plain("log log10 log1p log2 sqrt", None, POSITIVE)
+plain("copysign floor_divide hypot logaddexp logaddexp2 maximum minimum remainder", None, X, ROW)
 plain("abs absolute", np.abs)
 plain("acos arccos", np.arccos, UNIT)
 plain("acosh arccosh", np.arccosh, POSITIVE + 1)

@@ -69,8 +69,10 @@ def test_values_and_gradients_match_pytorch(row, dtype):
     theirs = row.function(torch, *tensors)
     inputs, feeds = placeholders(arrays)
     ours, expected = [row.function(ix, *inputs)], [theirs.detach().numpy()]
-    # PyTorch has no derivative of floor_divide.
-    if theirs.requires_grad and "NotImplemented" not in theirs.grad_fn.name():
+    # PyTorch has no derivative of floor_divide, and that of digamma is off by 5e-10. Finite
+    # differences and SciPy judge those.
+    made_by = type(theirs.grad_fn).__name__
+    if theirs.requires_grad and not made_by.startswith(("NotImplemented", "Digamma")):
         weights = np.random.default_rng(1).normal(size=theirs.shape).astype(dtype)
         floats = [x for x in tensors if x.requires_grad]
         found = torch.autograd.grad(theirs, floats, torch.tensor(weights), materialize_grads=True)
