@@ -81,6 +81,20 @@ _FORMULAS = {
 }
 
 
+class Activated(NamedTuple):
+    """The value and the slope of an activation."""
+
+    y: Value
+    slope: Value | float
+    name: str | None = None
+
+    def slope_times(self, factor: Value, product: Value) -> Value:
+        """`slope * factor`, given `y * factor`, which spares the usual activations a node."""
+        if self.name in ("Sigmoid", "Tanh"):
+            return (product if self.name == "Sigmoid" else factor) - product * self.y
+        return factor * self.slope
+
+
 class Activation(NamedTuple):
     """An activation under its ONNX name, with None for a parameter that it does not take."""
 
@@ -88,15 +102,15 @@ class Activation(NamedTuple):
     alpha: float | None = None
     beta: float | None = None
 
-    def __call__(self, x: Value, clip: float | None = None) -> tuple[Value, Value | float]:
-        """The value and the slope at `x`, which is first bounded by `clip`."""
+    def __call__(self, x: Value, clip: float | None = None) -> Activated:
+        """Activates `x`, which is first bounded by `clip`."""
         if clip is not None:
-            y, slope = self(op.clip(x, -clip, clip))
-            return y, slope * _indicator(op.abs(x) <= clip, x)
+            y, slope, _ = self(op.clip(x, -clip, clip))
+            return Activated(y, slope * _indicator(op.abs(x) <= clip, x))
         formula = _FORMULAS[self.name.lower()]
         parameters = [number for number in (self.alpha, self.beta) if number is not None]
         y = formula.function(x, *parameters)
-        return y, formula.slope(x, y, *parameters)
+        return Activated(y, formula.slope(x, y, *parameters), self.name)
 
 
 def parse_activations(

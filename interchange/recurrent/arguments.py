@@ -64,7 +64,7 @@ class Arguments:
         if rank_of(value) == 0:
             raise self.error(f"{name} must be [{', '.join(sizes)}], but is {value.type}.")
         if not isinstance(weights[name], Value):
-            # Two modules have the same keys. As a stored tensor, the second is numbered, not refused.
+            # Modules share their keys. A stored tensor whose name is taken gets a number.
             tensor = to_tensor(np.asarray(value.term.stored))
             tensor.doc_string = PARAMETER_MARK
             value = stored_tensor(tensor, Origin.INITIALIZER, current_prefix.get() + name)

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from interchange import op
 from interchange.builder.value import Value
-from interchange.recurrent.activations import Activation
+from interchange.recurrent.activations import Activated, Activation
 from interchange.recurrent.layer import GRU, LSTM, Layer, chunks, joined, unstacked
 
 Values: TypeAlias = Sequence[Value]
@@ -68,7 +68,8 @@ class Cell(ABC):
 
 class RnnCell(Cell):
     def step(self, projected: Value, states: Values) -> Step:
-        h, slope = self.activations[0](op.gemm(states[0], self.r_transposed, projected), self.clip)
+        total = op.gemm(states[0], self.r_transposed, projected)
+        h, slope, _ = self.activations[0](total, self.clip)
         if not isinstance(slope, Value):
             slope = op.expand(op.cast_like(slope, h), op.shape(h))
         return Step([h], [slope], states)
@@ -87,21 +88,23 @@ class LstmCell(Cell):
         h, c = states
         gate, candidate, squash = self.activations
         to_i, to_o, to_f, to_g = chunks(op.gemm(h, self.r_transposed, projected), 4, 1)
-        i, i_slope = gate(self._peep(to_i, 0, c), self.clip)
-        f, f_slope = gate(self._peep(to_f, 2, c), self.clip)
-        g, g_slope = candidate(to_g, self.clip)
+        i, g = gate(self._peep(to_i, 0, c), self.clip), candidate(to_g, self.clip)
+        written = i.y * g.y
         if self.input_forget:
-            f, by_i, by_f = 1 - i, (g - c) * i_slope, 0 * i
+            forget, by_i, by_f = 1 - i.y, (g.y - c) * i.slope, 0 * i.y
+            kept = forget * c
         else:
-            by_i, by_f = g * i_slope, c * f_slope
-        new_c = f * c + i * g
-        o, o_slope = gate(self._peep(to_o, 1, new_c), self.clip)
-        squashed, squash_slope = squash(new_c)
-        by_o = squashed * o_slope
-        h_by_c = self._peep(o * squash_slope, 1, by_o)
-        c_by_c = self._peep(self._peep(f, 0, by_i), 2, by_f)
-        factors = [by_i, by_o, by_f, i * g_slope, h_by_c, c_by_c]
-        return Step([o * squashed, new_c], factors, [h, c, new_c] if self.peepholes else [h])
+            f = gate(self._peep(to_f, 2, c), self.clip)
+            forget, kept = f.y, f.y * c
+            by_i, by_f = i.slope_times(g.y, written), f.slope_times(c, kept)
+        new_c = kept + written
+        o, squashed = gate(self._peep(to_o, 1, new_c), self.clip), squash(new_c)
+        new_h = o.y * squashed.y
+        by_o = o.slope_times(squashed.y, new_h)
+        h_by_c = self._peep(squashed.slope_times(o.y, new_h), 1, by_o)
+        c_by_c = self._peep(self._peep(forget, 0, by_i), 2, by_f)
+        factors = [by_i, by_o, by_f, g.slope_times(i.y, written), h_by_c, c_by_c]
+        return Step([new_h, new_c], factors, [h, c, new_c] if self.peepholes else [h])
 
     def _peep(self, total: Value, gate: int, seen: Value) -> Value:
         return total + self.peepholes[gate] * seen if self.peepholes else total
@@ -137,12 +140,10 @@ class ResetAfterGruCell(Cell):
         (h,), (gate, candidate) = states, self.activations
         x_z, x_r, x_n = chunks(projected, 3, 1)
         h_z, h_r, h_n = chunks(op.gemm(h, self.r_transposed, self._biases[1]), 3, 1)
-        z, z_slope = gate(x_z + h_z, self.clip)
-        r, r_slope = gate(x_r + h_r, self.clip)
-        n, n_slope = candidate(x_n + r * h_n, self.clip)
-        change = h - n
-        factors = [change * z_slope, h_n * r_slope, (1 - z) * n_slope, z, r]
-        return Step([n + z * change], factors, states)
+        z, r = gate(x_z + h_z, self.clip), gate(x_r + h_r, self.clip)
+        reset = r.y * h_n
+        new_h, by_z, by_n = _updated(h, z, candidate(x_n + reset, self.clip))
+        return Step([new_h], [by_z, r.slope_times(h_n, reset), by_n, z.y, r.y], states)
 
     def step_back(self, factors: Values, gradients: Values) -> tuple[Values, Values]:
         (by_z, n_by_r, by_n, z, r), (dh,) = factors, gradients
@@ -169,13 +170,11 @@ class ResetBeforeGruCell(Cell):
         (h,), (gate, candidate) = states, self.activations
         x_z, x_r, x_n = chunks(projected, 3, 1)
         h_z, h_r = chunks(op.gemm(h, self._transposes[0]), 2, 1)
-        z, z_slope = gate(x_z + h_z, self.clip)
-        r, r_slope = gate(x_r + h_r, self.clip)
-        reset = r * h
-        n, n_slope = candidate(op.gemm(reset, self._transposes[1], x_n), self.clip)
-        change = h - n
-        factors = [change * z_slope, h * r_slope, (1 - z) * n_slope, z, r]
-        return Step([n + z * change], factors, [h, reset])
+        z, r = gate(x_z + h_z, self.clip), gate(x_r + h_r, self.clip)
+        reset = r.y * h
+        n = candidate(op.gemm(reset, self._transposes[1], x_n), self.clip)
+        new_h, by_z, by_n = _updated(h, z, n)
+        return Step([new_h], [by_z, r.slope_times(h, reset), by_n, z.y, r.y], [h, reset])
 
     def step_back(self, factors: Values, gradients: Values) -> tuple[Values, Values]:
         (by_z, reset_by_r, by_n, z, r), (dh,) = factors, gradients
@@ -211,6 +210,13 @@ def cells_of(layer: Layer) -> list[Cell]:
 def outer_sum(a: Value, b: Value) -> Value:
     """The sum of the outer products of corresponding rows."""
     return op.gemm(a, b, transA=1)
+
+
+def _updated(h: Value, z: Activated, n: Activated) -> tuple[Value, Value, Value]:
+    """A GRU's new state, and its derivatives by what entered the update gate and the candidate."""
+    change = h - n.y
+    kept = z.y * change
+    return n.y + kept, z.slope_times(change, kept), (1 - z.y) * n.slope
 
 
 def _gates_and_candidate(x: Value, axis: int) -> tuple[Value, Value]:

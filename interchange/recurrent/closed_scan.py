@@ -9,9 +9,10 @@ from interchange.builder.replay import replay, replay_call
 from interchange.builder.value import Value
 
 # Runtimes compute these once, while they load a model, if all their inputs are stored.
-_FOLDED = frozenset(
-    ["Add", "Cast", "Concat", "Gather", "Identity", "MatMul", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"]
-)
+_FOLDED = {
+    *("Add", "Cast", "Concat", "Gather", "Identity", "MatMul", "Pad", "Reshape", "Slice"),
+    *("Split", "Squeeze", "Transpose", "Unsqueeze"),
+}
 
 
 def closed_scan(

@@ -34,6 +34,7 @@ from interchange.recurrent.stacks import (
     torch_key,
 )
 from interchange.recurrent.unrolled import LayerGradients, Tape, Unrolled, supersede
+from interchange.tensors import describe_tensor
 
 
 def cudnn_rnn(
@@ -231,9 +232,10 @@ class _Stack:
         length = prod(fixed) if len(fixed) == len(sizes) else None
         space = as_value(reserve_space, check.x.dtype)
         if space.dtype != check.x.dtype or not may_be_equal(space.type.shape, (length,)):
+            expected = describe_tensor(check.x.dtype, [length])
             raise check.error(
-                f"reserve_space must be the {space.type._replace(dtype=check.x.dtype, shape=(length,))} "
-                f"of cudnn_rnn in training, with the same arguments, but is {space.type}."
+                f"reserve_space must be the {expected} of cudnn_rnn in training, with the same "
+                f"arguments, but is {space.type}."
             )
         with name_scope("reserve_space"):
             parts = iter(unstacked(op.reshape(space, as_shape(sizes), allowzero=1), units))

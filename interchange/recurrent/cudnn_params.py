@@ -91,7 +91,7 @@ def cudnn_unpack_params(
     input_mode: str = "linear_input",
     direction: str = "unidirectional",
 ) -> dict[str, Any]:
-    """A flat buffer or its gradient as a PyTorch state_dict: of arrays, or of values for a value."""
+    """A buffer or its gradient as a PyTorch state_dict: of arrays, or of values for a value."""
     modes = Modes(rnn_mode, input_mode, direction).checked()
     shapes = modes.shapes(num_layers, input_size, hidden_size)
     sizes, flat = [prod(shape) for shape in shapes.values()], as_value(params)

@@ -5,8 +5,8 @@ import numpy as np
 from interchange.builder.calls import apply
 from interchange.builder.expression import name_scope
 from interchange.recurrent.cells import Values
-from interchange.recurrent.layer import RNN, Layer
-from interchange.recurrent.unrolled import Unrolled, producer
+from interchange.recurrent.layer import RNN, Layer, producer
+from interchange.recurrent.unrolled import Unrolled
 
 
 def run(layer: Layer, name: str | None = None) -> Values:

@@ -15,7 +15,7 @@ from interchange.recurrent.activations import Activation
 from interchange.recurrent.arguments import Arguments, named_weights
 from interchange.recurrent.fused import run
 from interchange.recurrent.layer import GRU, LSTM, RNN, Kind, stacked, swapped, unstacked
-from interchange.recurrent.padding import Padding
+from interchange.recurrent.padding import padding_of
 from interchange.recurrent.stacks import Weights, layer_of
 
 _GATE_ORDERS = {LSTM: "ifco", GRU: "zrh", RNN: "h"}
@@ -101,7 +101,7 @@ def keras_rnn(
     ys = unstacked(y, len(keys), 1)
     output = merge(*ys) if len(ys) == 2 else ys[0]
     if layer.lengths is not None:
-        real = Padding(layer.x, layer.lengths).real
+        real = padding_of(layer.x, layer.lengths).real
         if real is not None and direction == "forward" and not zero_output_for_mask:
             output = op.where(real, output, finals[0])
         started = op.unsqueeze(layer.lengths > 0, [1])

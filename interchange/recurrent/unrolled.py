@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from interchange import op
-from interchange.builder.expression import Call, current_scope
+from interchange.builder.expression import current_scope
 from interchange.builder.sizes import as_shape, filled, static_shape
 from interchange.builder.value import Value
 from interchange.recurrent.cells import Cell, Values, cells_of, outer_sum
 from interchange.recurrent.closed_scan import closed_scan
-from interchange.recurrent.layer import Layer, stacked, unstacked
-from interchange.recurrent.padding import Padding
+from interchange.recurrent.layer import Layer, producer, stacked, unstacked
+from interchange.recurrent.padding import padding_of
 
-_Step: TypeAlias = Callable[[Values, Values, Value | None], tuple[Values, Values]]
+_Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]
 
 
 class Tape(NamedTuple):
@@ -39,8 +39,8 @@ class Unrolled:
     def __init__(self, layer: Layer) -> None:
         self._layer = layer
         self._cells = cells_of(layer)
-        self._padding = padding = Padding(layer.x, layer.lengths)
-        self._x_rows = padding.rows(padding.cleared(layer.x))
+        self._padding = padding = padding_of(layer.x, layer.lengths)
+        self._x_rows = padding.rows(layer.x)
         self._zeros = filled(as_shape([padding.batch, layer.hidden_size]), 0, layer.x.dtype)
 
     def forward(
@@ -93,27 +93,26 @@ class Unrolled:
         self, cell: Cell, initial: Values, reverse: bool, factors: bool, operands: bool
     ) -> tuple[Value, Values, Tape]:
         factor_count = self._layer.kind.factors if factors else 0
+        bias = cell.input_bias()  # Adding it is cheapest while a step is in the cache.
 
-        def step(states: Values, inputs: Values, real: Value | None) -> tuple[Values, Values]:
-            result = cell.step(inputs[0], states)
+        def step(states: Values, inputs: Values) -> tuple[Values, Values]:
+            result = cell.step(inputs[0] if bias is None else inputs[0] + bias, states)
             kept = [*result.factors[:factor_count], *(result.operands if operands else ())]
             return result.states, [result.states[0], *kept]
 
-        projected = op.gemm(self._x_rows, cell.w, cell.input_bias(), transB=1)
-        final, (y, *kept) = self._scan(step, initial, [self._padding.padded(projected)], reverse)
+        projected = self._padding.padded(self._x_rows, lambda x: op.gemm(x, cell.w, transB=1))
+        final, (y, *kept) = self._scan(step, initial, [projected], reverse)
         return self._padding.cleared(y), final, Tape(kept[:factor_count], kept[factor_count:])
 
     def _walk_back(
         self, cell: Cell, factors: Values, dy: Value | None, final: Values, reverse: bool
     ) -> tuple[Values, Values]:
-        def step(states: Values, inputs: Values, real: Value | None) -> tuple[Values, Values]:
+        def step(states: Values, inputs: Values) -> tuple[Values, Values]:
             if dy is not None:
                 states = [states[0] + inputs[-1], *states[1:]]
-            if real is not None:
-                states = [op.where(real, state, 0) for state in states]
             return cell.step_back(inputs[: len(factors)], states)
 
-        sequences = factors if dy is None else [*factors, dy]
+        sequences = factors if dy is None else [*factors, self._padding.cleared(dy)]
         earliest, deltas = self._scan(step, final, sequences, not reverse)
         return earliest, [self._padding.rows(delta) for delta in deltas]
 
@@ -126,9 +125,9 @@ class Unrolled:
 
         def body(*arguments: Value) -> Values:
             before, inputs = arguments[:count], arguments[count : count + len(sequences)]
-            real = None if mask is None else arguments[-1]
-            after, emitted = step(before, inputs, real)
-            if real is not None:
+            after, emitted = step(before, inputs)
+            if mask is not None:
+                real = arguments[-1]
                 after = [op.where(real, new, old) for new, old in zip(after, before, strict=True)]
             return [*after, *emitted]
 
@@ -148,8 +147,3 @@ def supersede(fused: Values, unrolled: Values, tapes: Sequence[Tape]) -> None:
     if fused[0].term.scope is current_scope.get():
         pairs = zip(fused, unrolled, strict=False)
         producer(tapes[0].factors[0]).supersedes = {old.term: new.term for old, new in pairs}
-
-
-def producer(value: Value) -> Call:
-    assert value.term.call is not None
-    return value.term.call

@@ -208,6 +208,9 @@ def test_runs_on_plain_openvino(cell, attributes, omit):
     backward, feeds = gradient_case(*case(cell, omit=omit, direction="bidirectional", **attributes))
     core = openvino.Core()
     model = core.read_model(ix.to_proto(backward).SerializeToString())
-    actual = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feeds)
-    for name, expected in ex.Session(backward, "reference").run(feeds).items():
-        assert_same(actual[name], expected)
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    others = [] if omit else [{"sequence_lens": np.full(N, n, np.int32)} for n in (0, T)]
+    for changes in ({}, *others):
+        actual = compiled(feeds | changes)
+        for name, expected in ex.Session(backward, "reference").run(feeds | changes).items():
+            assert_same(actual[name], expected)
