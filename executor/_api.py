@@ -1,6 +1,7 @@
 """The public names of `executor`. Whatever is listed here is supported for good."""
 
 from executor.evaluation import *  # noqa: F403
+from executor.gradient_check import *  # noqa: F403
 from executor.reference import *  # noqa: F403
 from executor.runtimes import *  # noqa: F403
 from executor.sequences import *  # noqa: F403
