@@ -59,6 +59,13 @@ class Session:
         )
         self._output_names = tuple(port.name for port in self.outputs)
         self._tensor_names = named_values(self.model.graph).keys()
+        self._arguments: dict[str, Any] = {
+            "precision": precision,
+            "threads": threads,
+            "seed": seed,
+            "options": options,
+            "match_dimensions": match_dimensions,
+        }
         self._preflight = Preflight(self.model.graph)
         settings = Settings(device or None, precision, threads, seed, options or {})
         self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
@@ -88,6 +95,10 @@ class Session:
             with time_limit(timeout):
                 results = within_deadline(lambda: self._run_with(hook, checked, names))
         return dict(zip(names, results, strict=True))
+
+    def with_model(self, model: ModelLike) -> "Session":
+        """A session for another model, on the same backend and with the same settings."""
+        return Session(model, self.backend, **self._arguments)
 
     def describe(self) -> Description:
         """The runtime, version, provider and precision that really run the model."""

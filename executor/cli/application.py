@@ -104,8 +104,10 @@ def _status_of(work: Callable[[], int | None]) -> int:
 
 
 def _report(error: Exception) -> Status:
-    if isinstance(error, Error | OSError):
+    if isinstance(error, Error):
         print_error(str(error))
+    elif isinstance(error, OSError):
+        print_error(f"{error.filename or 'Input or output'}: {error.strerror or error}.")
     elif isinstance(error, MemoryError):
         print_error("Out of memory. Use smaller inputs, or a machine with more memory.")
     else:

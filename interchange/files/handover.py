@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import onnx
@@ -15,7 +14,7 @@ from interchange.files.conversion import serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DataWriter, MappedTensor, reference_to
 from interchange.files.reading import map_external_data
-from interchange.files.storage import atomic
+from interchange.files.storage import atomic, scratch_folder
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 
 
@@ -47,10 +46,10 @@ def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Parcel]:
         yield Parcel(serialize(copy), folder)
         return
     map_external_data(copy)
-    with TemporaryDirectory(prefix="onnxloom-", ignore_cleanup_errors=True) as scratch:
-        with atomic(Path(scratch, "weights.data")) as file:
+    with scratch_folder() as scratch:
+        with atomic(scratch / "weights.data") as file:
             replace_tensors(copy, DataWriter(file, "weights.data"))
-        yield Parcel(serialize(copy), Path(scratch))
+        yield Parcel(serialize(copy), scratch)
 
 
 def _folder_in_use(tensors: list[ir.TensorProtocol]) -> Path | None:

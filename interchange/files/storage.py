@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
@@ -95,6 +96,15 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
             if target.exists():
                 target.rmdir()
             draft.replace(target)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that `discard_drafts` knows about."""
+    with _draft(Path(tempfile.gettempdir(), "onnxloom")) as folder:
+        with _write_errors(folder):
+            folder.mkdir(mode=0o700)
+        yield folder
 
 
 def check_writable(path: PathLike) -> Path:

@@ -96,7 +96,8 @@ def test_feeds_that_do_not_suit_the_model(feeds, message):
 
 def test_dimension_names_can_be_ignored():
     session = ex.Session(PAIR, match_dimensions=False)
-    assert_same(session.run({"values": GRID, "lengths": [1]})["y"], -GRID)
+    for either in (session, session.with_model(PAIR)):
+        assert_same(either.run({"values": GRID, "lengths": [1]})["y"], -GRID)
 
 
 def test_a_remembered_layout_lets_nothing_else_through():

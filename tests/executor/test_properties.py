@@ -72,7 +72,7 @@ def test_the_reference_agrees_with_onnxruntime(seed):
 
 def test_a_damaged_model_gives_a_result_or_an_error(tmp_path):
     outcomes = {damage.try_damaged_model(seed, tmp_path) for seed in range(100)}
-    assert {0, 4} <= outcomes, "the damage must be fatal in some files and harmless in others"
+    assert {0, 5} <= outcomes, "the damage must be fatal in some files and harmless in others"
 
 
 def test_a_damaged_input_gives_a_result_or_an_error(tmp_path):

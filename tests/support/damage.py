@@ -88,7 +88,11 @@ def try_damaged_model(seed, folder, backends=("reference", "cpu")):
     """Puts a damaged model through everything. Returns how many of the steps gave a result."""
     rng = np.random.default_rng(seed)
     model, feeds = random_model(seed % 500, steps=5)
-    forms = [".onnx"] * 4 + [".onnx.gz", ".onnxtxt", ".json", ".textproto"]
+    if seed % 8 == 0:
+        model = onnx.load(ix.example_path("tagger"))
+        feeds = {"x": rng.normal(size=(2, 3, 8)), "lengths": [3, 2]}
+    result = model.graph.output[0].name
+    forms = [".onnx"] * 6 + [".onnx.gz", ".onnxtxt", ".json", ".textproto"]
     path = folder / f"model{rng.choice(forms)}"
     ix.save(model, path, external_data=bool(rng.random() < 0.2))
     if path.suffix == ".onnx" and rng.random() < 0.7:
@@ -98,6 +102,7 @@ def try_damaged_model(seed, folder, backends=("reference", "cpu")):
     else:
         path.write_bytes(damage_bytes(path.read_bytes(), rng))
     steps = [lambda: summarize(ix.load(path)), lambda: ix.save(path, folder / "copy.onnx")]
+    steps.append(lambda: ix.grad(path, of=result, wrt=next(iter(feeds))))
     steps += [lambda b=b: ex.Session(path, b, threads=1).run(feeds) for b in backends]
     with set_limits(tensor_bytes=2**26, loop_trips=1000):
         return sum(map(_gives_result, steps))

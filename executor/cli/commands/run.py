@@ -1,11 +1,13 @@
 """`onnxloom run`."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from executor.cli import folders
 from executor.cli.options import (
     BackendSettingsOption,
     InputsOption,
@@ -61,24 +63,39 @@ def command(
     threads: ThreadsOption = None,
     seed: SeedOption = None,
     settings: BackendSettingsOption = None,
+    jobs: folders.JobsOption = 1,
+    cluster: folders.ClusterOption = None,
     as_json: JsonOption = False,
-) -> None:
-    """Run a model, and show its outputs or write them (.npz, .npy, .pb, .json, .csv)."""
+) -> int | None:
+    """Run a model, and show its outputs or write them (.npz, .npy, .pb, .json, .csv).
+
+    With a folder of samples for -i, each sample's outputs go to the folder that -o names.
+    """
     from executor.data.writing import check_results_path, write_results
     from executor.reference import profiling
     from executor.session import Session
 
+    setup: dict[str, Any] = {
+        "backend": backend or ("reference" if profile else "cpu"),
+        "precision": precision,
+        "seed": seed,
+        "options": parse_pairs(settings, "--option"),
+        "match_dimensions": not ignore_names,
+    }
+    if samples := folders.find_samples(inputs, jobs, cluster):
+        from executor.jobs.running import open_runner
+
+        folders.refuse_with_folder({"--random": random, "--profile": profile})
+        shared = folders.shared_feeds(model, samples)
+        task = partial(
+            open_runner, prefix=samples.prefix, shared=shared, tensors=tensors or None, **setup
+        )
+        how: dict[str, Any] = {"jobs": jobs, "cluster": cluster, "threads": threads}
+        return folders.run_folder(task, [model], samples, output, ".npz", as_json=as_json, **how)
+
     if output is not None:
         check_results_path(output)
-    session = Session(
-        model,
-        backend or ("reference" if profile else "cpu"),
-        precision=precision,
-        threads=threads,
-        seed=seed,
-        options=parse_pairs(settings, "--option"),
-        match_dimensions=not ignore_names,
-    )
+    session = Session(model, threads=threads, **setup)
     feeds = _feeds(session, inputs, random, seed)
     timings = profiling.profile(session, feeds) if profile else None
     results = session.run(feeds, tensors or None)
@@ -88,6 +105,7 @@ def command(
         _print_document(session, results, timings)
     else:
         _print_report(results, timings, output)
+    return None
 
 
 def _feeds(

@@ -67,6 +67,14 @@ def test_run_with_generated_inputs_repeats(onnxloom):
     assert "Generated with seed 0" in first[2]
 
 
+def test_run_on_a_folder_of_samples(onnxloom, tmp_path):
+    (tmp_path / "samples").mkdir()
+    np.save("samples/a.npy", 2 * X)
+    assert onnxloom("run m.onnx -i x=samples -o results -t h")[0] == 0
+    with np.load(next((tmp_path / "results").glob("a*.npz"))) as results:
+        assert_same(results["h"], 2 * X @ weights())
+
+
 def test_profile(onnxloom):
     assert "Share" in onnxloom("run m.onnx -i x.npy --profile")[1]
     profile = json.loads(onnxloom("run m.onnx -i x.npy --profile --json")[1])["profile"]
