@@ -1,5 +1,6 @@
 """Turns a session's settings into what onnxruntime takes."""
 
+import os
 from typing import Any
 
 import onnx_ir as ir
@@ -32,6 +33,7 @@ class Provider:
         if self._level not in _LEVELS:
             hint = suggestion(self._level, _LEVELS)
             raise BackendError(f"There is no optimization level {self._level!r}. {hint}")
+        self._library = options.pop("custom_ops_library", None)
         self._threads = settings.threads or 0
         if take_flag(options, "workarounds", True) and quirks.needs_one_thread(model):
             self._threads = 1
@@ -39,8 +41,8 @@ class Provider:
         if name == CPU and (options or settings.device):
             raise BackendError(
                 f"The cpu backend does not take {listing(options or [settings.device or ''])}. It "
-                "has no devices, and its options are 'optimization', 'workarounds' and "
-                "onnxruntime's session.* entries."
+                "has no devices, and its options are 'optimization', 'workarounds', "
+                "'custom_ops_library' and onnxruntime's session.* entries."
             )
         self._options = options
         if settings.device is not None:
@@ -79,6 +81,11 @@ class Provider:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for key, value in self._config.items():
             options.add_session_config_entry(key, _text(value))
+        if self._library is not None:
+            try:
+                options.register_custom_ops_library(os.fspath(self._library))
+            except Exception as error:
+                raise BackendError(f"Cannot load custom operators: {error}") from error
         return options
 
     def open(self, source: bytes | str, options: Any) -> Any:

@@ -18,6 +18,10 @@ from interchange.tensors import Array
 
 RECURRENT = ("LSTM", "GRU", "RNN")
 _TRY_REFERENCE = "The 'reference' backend runs every standard operator."
+_NOT_STANDARD = (
+    "Check its spelling and the opset. For a custom operator, give onnxruntime the option "
+    "custom_ops_library=PATH, or the 'reference' backend a kernel with executor.register_kernel."
+)
 
 
 def known_fault(runtime: str, node: ir.Node) -> str | None:
@@ -31,6 +35,15 @@ def known_fault(runtime: str, node: ir.Node) -> str | None:
         return (
             "With several threads, onnxruntime loses updates to repeated indices. Use one thread, "
             "as onnxloom's own sessions do for such a model."
+        )
+    if runtime == "onnxruntime" and node.op_type in (
+        "MatMulInteger",
+        "QLinearConv",
+        "QLinearMatMul",
+    ):
+        return (
+            "On x86 processors without VNNI, its products of uint8 and int8 saturate. Quantise "
+            "with reduce_range=True or uint8 weights, or set the option session.x64quantprecision=1."
         )
     return None
 
@@ -236,7 +249,7 @@ def _unknown_operator(model: ir.Model, op_type: str, runtime: str) -> Error:
     opsets: Mapping[str, int] = model.opset_imports
     opset = opsets.get(node.domain, 1)
     is_standard = find_schema(node.domain, op_type, opset) is not None
-    remedy = _TRY_REFERENCE if is_standard else "It is not a standard operator."
+    remedy = _TRY_REFERENCE if is_standard else _NOT_STANDARD
     return ModelError(
         f"{node_label(node)} ({op_type}): unknown operator for {runtime}, in opset {opset} of the "
         f"domain {node.domain or 'ai.onnx'!r}. {remedy}"

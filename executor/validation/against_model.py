@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.reference.precision import widen
 from executor.reference.program import Hook
 from executor.validation.alignment import Alignment
 from executor.validation.findings import Findings
@@ -65,6 +66,10 @@ class ModelCheck:
         renamed = {mine.name or "": feeds[theirs.name or ""] for mine, theirs in pairs}
         defaults = {port.name for port in self._second.inputs if port.has_default}
         return self._second.checked(renamed | {k: v for k, v in feeds.items() if k in defaults})
+
+    def as_first(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """The second model's outputs under the first model's names."""
+        return {a.name or "": results[b.name or ""] for b, a in self._alignment.outputs.items()}
 
     def check(self, feeds: Feeds) -> bool:
         """Returns whether the second model ran at all."""
@@ -125,7 +130,7 @@ class ModelCheck:
             if substitute and not self._halved and self._alignment.is_wired_alike(value):
                 tolerance = replace(tolerance, strictness=_SAME_NODE_STRICTNESS)
             theirs = theirs if is_float(mine) else _like(theirs, mine)
-            deviation = measure(mine, theirs, tolerance=tolerance)
+            deviation = measure(widen(mine), theirs, tolerance=tolerance)
             result.deviations[value] = worst_of(
                 [result.deviations.get(value, deviation), deviation]
             )

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from copy import copy
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,28 +12,27 @@ import onnx
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
-from executor.signature import Port
 from executor.validation.against_model import ModelCheck
+from executor.validation.against_outputs import check_outputs
 from executor.validation.against_runtimes import RuntimeCheck
 from executor.validation.findings import Findings
 from executor.validation.inputs import Generator
 from executor.validation.inputs.values import describe_feed
-from executor.validation.isolation import Contender
+from executor.validation.isolation import Contender, RuntimeFailure
 from executor.validation.judge import Expectation
 from executor.validation.padding import PaddingCheck
-from executor.validation.pieces import Example
 from executor.validation.report import Report, Sample
 from executor.validation.samples import (
     Given,
     call,
-    comparable,
     model_file,
+    ports_of,
     read_expected,
     read_samples,
 )
 from executor.validation.subject import Subject
 from executor.validation.tolerance import Tolerance
-from interchange.errors import InputError, listing
+from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike
 
 Progress = Callable[[str, int, int], None]
@@ -126,6 +123,9 @@ class _Comparison:
         self._models = second and ModelCheck(first, second, tolerance, findings, self._advance)
         # Whether two models are the same does not depend on how either treats padding.
         self._padding = None if second else PaddingCheck(first, tolerance, findings)
+        self._opaque = second.reference.problem() if second and contenders else None
+        if self._opaque:
+            findings.note("unchecked", f"Only outputs were compared. {self._opaque}", "", "other")
         if tested.pinned:
             message = f"Every side gets the same draws from {listing(tested.pinned, 3)}"
             findings.note("random", message)
@@ -151,7 +151,7 @@ class _Comparison:
     ) -> Iterator[Given]:
         """Complete samples, each with whatever is expected of it."""
         subject = self._first
-        outputs = [Port.of(value) for value in subject.model.graph.outputs]
+        outputs = ports_of(subject.model)[1]
         required = {port.name for port in subject.inputs if port.is_required}
         for number, given in enumerate(read_samples(feeds, subject.inputs, outputs)):
             is_saved = expected is not None and not callable(expected)
@@ -195,7 +195,9 @@ class _Comparison:
         described = {name: describe_feed(feed) for name, feed in feeds.items()}
         self._report.samples.append(Sample(sample.name, described))
         expectation = None
-        if self._models:
+        if self._models and self._opaque:
+            self._check_opaque(self._models, feeds)
+        elif self._models:
             self._begin(f"Sample {sample.name}: model against model")
             if self._models.check(feeds):
                 self._begin(f"Sample {sample.name}: backends")
@@ -206,33 +208,32 @@ class _Comparison:
         if self._padding:
             self._padding.check(feeds)
         if sample.expected:
-            self._check_expected(sample, expectation or Expectation(self._first.reference, feeds))
+            expectation = expectation or Expectation(self._first.reference, feeds)
+            self._check_outputs(expectation, sample.expected, "expected")
 
-    def _check_expected(self, sample: Given, expectation: Expectation) -> None:
-        subject = self._first
-        # Saved values tell nothing of how they were computed, and float32 is the usual way.
-        tolerance = self._tolerance.computed_in("float32")
-        for value in subject.model.graph.outputs:
-            if (name := value.name or "") not in sample.expected:
-                continue
-            theirs = comparable(sample.expected[name], expectation.native[name], name)
-            deviation = expectation.judge(name, theirs, tolerance)
-            self._findings.measured(subject, value, "expected", deviation, whole=True)
-            if not deviation.agrees:
-                example = Example(
-                    subject.model, dict(sample.feeds), expectation.expected() | {name: theirs}
-                )
-                message = (
-                    f"Against the model on the reference, the expected side {deviation.problem}"
-                )
-                self._findings.fault(
-                    subject, value, "expected", "model", message, example=partial(copy, example)
-                )
+    def _check_opaque(self, models: ModelCheck, feeds: Mapping[str, Any]) -> None:
+        """Compares the outputs of a second model that only a backend can run."""
+        expectation = Expectation(self._first.reference, feeds)
+        for contender in self._contenders:
+            try:
+                own = models.feeds_for_second(feeds)
+                results = contender.run(self._tested.untouched, own, whole=True)
+            except RuntimeFailure as failure:
+                raise ModelError(
+                    f"{self._opaque} Nor does {contender.name} run it: {failure}"
+                ) from None
+            self._check_outputs(expectation, models.as_first(results), "other")
+
+    def _check_outputs(
+        self, expectation: Expectation, results: Mapping[str, Any], side: str
+    ) -> None:
+        check_outputs(self._first, expectation, results, side, self._tolerance, self._findings)
 
     def finish(self) -> Report:
         if not self._report.samples:
             raise InputError("The list of feeds is empty, so nothing was compared.")
-        self._runtimes.conclude()
+        if not self._opaque:
+            self._runtimes.conclude()
         judge = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")
         described = {contender.name: contender.description for contender in self._contenders}
         self._report.backends = {"judge": judge, **described}

@@ -18,13 +18,13 @@ import onnx_ir as ir
 from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import parcel_source
 from executor.runtimes.registry import is_onnxruntime
+from executor.runtimes.worker import Request
 from executor.validation.judge import Feeds
-from executor.validation.worker import Request
 from interchange.errors import BackendError, Error, LimitError
 from interchange.files import hand_over
 from interchange.limits import check_deadline, current_limits, seconds_left
 
-PATIENCE_SECONDS = 120.0
+PATIENCE_SECONDS = 300.0
 
 
 class RuntimeFailure(Exception):
@@ -40,7 +40,7 @@ class _Child:
         self.surroundings = _surroundings()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from executor.validation.worker import serve; serve()"],
+            [sys.executable, "-P", "-c", "from executor.runtimes.worker import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

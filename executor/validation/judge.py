@@ -22,7 +22,7 @@ from executor.validation.tolerance import (
     is_float,
     measure,
 )
-from interchange.errors import ExecutionError
+from interchange.errors import ExecutionError, ModelError
 from interchange.tensors import Array
 
 Feeds = Mapping[str, Any]
@@ -51,6 +51,14 @@ class Reference:
     def _exact(self) -> ReferenceRuntime:
         return ReferenceRuntime(self.model, Settings(precision="float64", seed=0))
 
+    def problem(self) -> str | None:
+        """Why the reference cannot run the model, if it cannot."""
+        try:
+            _ = self._exact
+        except ModelError as error:
+            return str(error)
+        return None
+
     def native(
         self, feeds: Feeds, hook: Hook | None = None, outputs: Sequence[str] | None = None
     ) -> dict[str, Any]:
@@ -78,7 +86,7 @@ class Expectation:
         self, reference: Reference, feeds: Feeds, native: dict[str, Any] | None = None
     ) -> None:
         self._reference = reference
-        self._feeds = feeds
+        self.feeds = feeds
         self.native = reference.native(feeds) if native is None else native
         try:
             exact = reference.exact(feeds)
@@ -117,7 +125,7 @@ class Expectation:
     def _trial(self, tolerance: Tolerance, trial: int) -> dict[str, Any]:
         if (tolerance, trial) not in self._trials:
             jitter = Jitter(tolerance, trial)
-            feeds = {name: jitter.disturbed(feed) for name, feed in self._feeds.items()}
+            feeds = {name: jitter.disturbed(feed) for name, feed in self.feeds.items()}
             try:
                 self._trials[tolerance, trial] = self._reference.native(feeds, jitter)
             except ExecutionError:

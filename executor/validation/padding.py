@@ -30,6 +30,8 @@ _BATCH_WIDE = ("DynamicQuantize", "MatMulIntegerToFloat")
 class _Trial:
     batch: dict[str, Any]
     """The shortest row comes first, so that what it gives alone is a corner of each tensor."""
+    as_fed: dict[str, Any]
+    """The same, but padded as the sample is, and not with zeros."""
     alone: dict[str, Any]
     rows: int
     steps: int
@@ -65,11 +67,22 @@ class PaddingCheck:
         except ExecutionError as error:
             self._findings.note("unchecked", f"A row cannot be run without its padding: {error}")
             return
-        batch = reference.exact(trial.batch)
-        for value in self._outputs:
-            deviation = self._measure(alone[value.name or ""], batch[value.name or ""], trial)
-            if deviation and not deviation.agrees:
-                self._blame(value, deviation, trial)
+        if not (leaks := self._leaks(alone, trial.as_fed, trial)):
+            return
+        with_zeros = self._leaks(alone, trial.batch, trial)
+        for value, deviation in with_zeros.items():
+            self._blame(value, deviation, trial)
+        for name in (value.name or "" for value in leaks if value not in with_zeros):
+            message = f"In {name!r}, a row equals that row alone only if its padding is zeros"
+            self._findings.note("padding", message, name)
+
+    def _leaks(self, alone: Feeds, feeds: Feeds, trial: _Trial) -> dict[ir.Value, Deviation]:
+        batch = self._subject.reference.exact(feeds)
+        found = {
+            value: self._measure(alone[value.name or ""], batch[value.name or ""], trial)
+            for value in self._outputs
+        }
+        return {value: off for value, off in found.items() if off and not off.agrees}
 
     def _trial(self, feeds: Feeds) -> _Trial | None:
         arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
@@ -85,7 +98,7 @@ class PaddingCheck:
         keys = declared[axes.rows], declared[axes.steps]
         if not all(isinstance(key, str) for key in keys):
             return None
-        trial = _Trial(dict(feeds), dict(feeds), rows, steps, length)
+        trial = _Trial(dict(feeds), dict(feeds), dict(feeds), rows, steps, length)
         timed = 0
         for name, array in arrays.items():
             shape = self._declared[name] or ()
@@ -102,6 +115,7 @@ class PaddingCheck:
             for axis in along_steps:
                 corner[axis] = slice(length)
             padded[tuple(corner)] = False
+            trial.as_fed[name] = array
             trial.batch[name] = np.where(padded, np.zeros((), array.dtype), array)
             trial.alone[name] = np.array(array[tuple(corner)])
         # A mask whose axis no other input has is a decoder's, which covers its cache too.

@@ -49,7 +49,7 @@ class Note:
 
     kind: str
     """`ill-conditioned`, `unspecified`, `nonfinite`, `branch`, `constant`, `saturated`,
-    `unchecked`, `placement`, `random` or `equivalent`."""
+    `unchecked`, `padding`, `placement`, `random` or `equivalent`."""
     message: str
     node: str = ""
     backend: str = ""

@@ -11,14 +11,16 @@ from interchange.errors import InputError
 from interchange.files.arrays import widened
 from interchange.tensors import FLOAT_TYPES, Array, describe_tensor
 
-# For each precision: the spacing of numbers at 1, and the relative error of a sound kernel.
+# For each precision: the spacing of numbers at 1, the relative error of a sound kernel, and the
+# size below which a number may be lost, since runtimes flush denormal numbers to zero.
 _PRECISIONS = {
-    "float64": (2.0**-52, 1e-9),
-    "float32": (2.0**-23, 3e-5),
-    "tf32": (2.0**-10, 4e-3),
-    "float16": (2.0**-10, 4e-3),
-    "bfloat16": (2.0**-7, 3e-2),
+    "float64": (2.0**-52, 1e-9, 2.0**-1022),
+    "float32": (2.0**-23, 3e-5, 2.0**-126),
+    "tf32": (2.0**-10, 4e-3, 2.0**-126),
+    "float16": (2.0**-10, 4e-3, 2.0**-24),
+    "bfloat16": (2.0**-7, 3e-2, 2.0**-126),
 }
+_EXACT = (0.0, 0.0, 0.0)
 # Another order of summation gives another rounding error: this is how much larger it may be.
 NOISE_MARGIN = 8
 # Values beyond this stand for infinity, as in attention masks. They say nothing of the scale.
@@ -45,14 +47,14 @@ class Tolerance:
         return self.rtol is not None or self.atol is not None
 
     def computed_in(self, precision: str) -> "Tolerance":
-        coarsest = max(self.precision, precision, key=lambda name: _PRECISIONS.get(name, (0, 0)))
+        coarsest = max(self.precision, precision, key=lambda name: _PRECISIONS.get(name, _EXACT))
         return replace(self, precision=coarsest)
 
     def spacing(self, dtype: np.dtype[Any]) -> float:
         return self._row(dtype)[0]
 
-    def _row(self, dtype: np.dtype[Any]) -> tuple[float, float]:
-        return max(_PRECISIONS[dtype.name], _PRECISIONS.get(self.precision, (0, 0)))
+    def _row(self, dtype: np.dtype[Any]) -> tuple[float, float, float]:
+        return max(_PRECISIONS[dtype.name], _PRECISIONS.get(self.precision, _EXACT))
 
     def allowance(self, expected: Array, dtype: np.dtype[Any], floor: float) -> Array:
         """The error allowed in each element, before the reference's own is added."""
@@ -60,9 +62,7 @@ class Tolerance:
         if self.is_explicit:
             rtol = self.rtol or 0.0
             return rtol * size + (rtol * scale_of(size) if self.atol is None else self.atol)
-        spacing, rtol = self._row(dtype)
-        # Runtimes flush denormal numbers to zero.
-        least = 2.0**-24 if dtype == np.float16 else 2.0**-126 if dtype.itemsize < 8 else 2.0**-1022
+        spacing, rtol, least = self._row(dtype)
         return rtol / self.strictness * (size + scale_of(size)) + floor * spacing + least
 
 

@@ -1,11 +1,22 @@
 """`onnxloom compare`."""
 
 import re
+from contextlib import closing
+from functools import partial, reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from executor.cli.folders import (
+    ClusterOption,
+    JobsOption,
+    Samples,
+    find_samples,
+    refuse_with_folder,
+    shared_feeds,
+)
 from executor.cli.options import (
     BackendSettingsOption,
     BackendsOption,
@@ -59,6 +70,12 @@ def command(
     repro: Annotated[
         Path | None, _option("--repro", "DIR", "Write the smallest failing model.", "Verdict")
     ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Keep each sample's report, to resume."),
+    ] = None,
+    jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
     seed: SeedOption = None,
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
@@ -69,7 +86,6 @@ def command(
 
     Inputs that are not given are derived from the graph. -i also takes a folder of samples.
     """
-    from executor.validation import compare
     from interchange.files.storage import check_writable
 
     if html is not None:
@@ -90,6 +106,25 @@ def command(
         "threads": threads,
         "options": parse_pairs(settings, "--option"),
     }
+    models = [model] if other is None else [model, other]
+    samples = find_samples(inputs, jobs, cluster)
+    failed = 0
+    if samples is None or (samples.folder / "model.onnx").exists():
+        if output is not None:
+            raise InputError("-o is for a folder of samples. Use --json or --html for one report.")
+        report = _compare(models, inputs, arguments)
+    else:
+        refuse_with_folder({"--expected": expected, "--repro": repro})
+        with TemporaryDirectory(prefix="onnxloom-") as scratch:
+            folder = output or Path(scratch)
+            report, failed = _compare_folder(models, samples, folder, jobs, cluster, arguments)
+    _deliver(report, html, repro, as_json)
+    return Status.BAD_INPUT if failed else Status.SUCCESS if report.ok else Status.DISAGREEMENT
+
+
+def _compare(models: list[str], inputs: list[str] | None, arguments: dict[str, Any]) -> "Report":
+    from executor.validation import compare
+
     with progress("Reading") as advance:
         shown = 0
 
@@ -98,9 +133,43 @@ def command(
             advance(done - shown, stage, total)
             shown = done
 
-        report = compare(model, other, feeds=_feeds(model, inputs), progress=show, **arguments)
-    _deliver(report, html, repro, as_json)
-    return Status.SUCCESS if report.ok else Status.DISAGREEMENT
+        return compare(*models, feeds=_feeds(models[0], inputs), progress=show, **arguments)
+
+
+def _compare_folder(
+    models: list[str],
+    samples: Samples,
+    results: Path,
+    jobs: int,
+    cluster: str | None,
+    arguments: dict[str, Any],
+) -> tuple["Report", int]:
+    """One report for all the samples, and the number of those that could not be compared."""
+    from executor.jobs import Job, run_job
+    from executor.jobs.job import list_items
+    from executor.validation.many import merged, open_comparer, read_report
+    from interchange.examples import model_path
+
+    threads = arguments.pop("threads")
+    shared = shared_feeds(models[0], samples)
+    task = partial(open_comparer, prefix=samples.prefix, shared=shared, **arguments)
+    job = Job(task, list(map(model_path, models)), samples.folder, results, ".json", threads)
+    count, outcomes = run_job(job, processes=jobs, cluster=cluster)
+    done = set()
+    with closing(outcomes), progress("Samples", count) as advance:
+        for outcome in outcomes:
+            if outcome.error is None:
+                done.add(outcome.sample)
+            else:
+                note(f"{outcome.sample}: {outcome.error}", "red")
+            advance()
+    if not done:
+        raise InputError(f"No sample in {samples.folder} could be compared.")
+    if failed := count - len(done):
+        note(f"{failed} of {count} samples could not be compared.", "red")
+    report = reduce(merged, (read_report(i.target) for i in list_items(job) if i.name in done))
+    report.model, report.other = models[0], models[1] if len(models) > 1 else None
+    return report, failed
 
 
 def _numbers(text: str, kind: type, option: str) -> tuple[Any, ...]:
@@ -112,22 +181,23 @@ def _numbers(text: str, kind: type, option: str) -> tuple[Any, ...]:
 
 def _feeds(model: str, arguments: list[str] | None) -> Any:
     """The samples that the -i arguments give. Each NAME=VALUE holds for every one of them."""
-    from executor.data.reading import read_feeds
-    from executor.signature import Port
-    from executor.validation.samples import model_file, read_samples
+    from executor.data.reading import read_bundle, read_feeds
+    from executor.validation.samples import model_file, ports_of, read_samples
     from interchange.files import load
 
     if not arguments:
         return None
-    graph = load(model_file(model)).graph
-    inputs, outputs = ([Port.of(value) for value in side] for side in (graph.inputs, graph.outputs))
+    inputs, outputs = ports_of(load(model_file(model)))
     named = [a for a in arguments if "=" in a and not _exists(a)]
     paths = [argument for argument in arguments if argument not in named]
     shared = read_feeds(named, inputs)
     if not paths:
         return shared
-    if len(paths) == 1 and not Path(paths[0]).is_dir():
-        return read_feeds(arguments, inputs)
+    if not any(Path(path).is_dir() for path in paths):
+        # Files that hold different inputs make one sample together.
+        names = [name for path in paths for name in read_bundle(path, inputs, given=shared)]
+        if len(names) == len(set(names)):
+            return read_feeds(arguments, inputs)
     return (sample.with_feeds(shared) for sample in read_samples(paths, inputs, outputs))
 
 

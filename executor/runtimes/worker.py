@@ -1,4 +1,4 @@
-"""The child process in which a runtime may crash without harm. See `isolation` for the parent."""
+"""The child process in which a runtime may crash without harm."""
 
 import os
 import pickle

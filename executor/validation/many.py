@@ -1,0 +1,80 @@
+"""A comparison over a folder of samples: one report for each, and then one for all."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from executor.data.json_files import to_json
+from executor.jobs import Worker
+from executor.jobs.running import sample_feeds
+from executor.runtimes.base import Description
+from executor.validation.comparison import compare
+from executor.validation.report import Fault, Measurement, Note, Report, Sample
+from executor.validation.samples import Given, ports_of, read_expected
+from interchange.files import atomic, load
+
+# These speak of all samples together, so they hold only if they hold for each.
+_UNIVERSAL = ("branch", "constant", "saturated")
+
+
+def open_comparer(*models: Path, prefix: str, shared: Mapping[str, Any], **options: Any) -> Worker:
+    """A worker that compares on one sample and writes the report. `options` are `compare`'s."""
+    inputs, outputs = ports_of(load(models[0]))
+
+    def work(sample: Path, target: Path) -> dict[str, Any]:
+        expected = read_expected(sample, outputs) if sample.is_dir() and not shared else {}
+        given = Given(sample.name, sample_feeds(sample, prefix, inputs, shared), expected)
+        report = compare(*models, feeds=given, **options)
+        with atomic(target, "w") as file:
+            file.write(to_json(report.to_dict()))
+        return {"ok": report.ok}
+
+    return work
+
+
+def read_report(path: Path) -> Report:
+    document = json.loads(path.read_text("utf-8"))
+    numbers = ("error", "excess", "snr_db", "cosine", "total_snr_db")
+
+    def measurement(row: dict[str, Any]) -> Measurement:
+        # JSON has infinity only as a string.
+        return Measurement(
+            **row | {key: float(row[key]) for key in numbers if row[key] is not None}
+        )
+
+    return Report(
+        *(document[key] for key in ("model", "other", "seed")),
+        backends={name: Description(**entry) for name, entry in document["backends"].items()},
+        samples=[Sample(**sample) for sample in document["samples"]],
+        faults=[Fault(**fault) for fault in document["faults"]],
+        notes=[Note(**note) for note in document["notes"]],
+        nodes=list(map(measurement, document["nodes"])),
+        outputs=list(map(measurement, document["outputs"])),
+    )
+
+
+def merged(first: Report, second: Report) -> Report:
+    """One report with the samples and the findings of both."""
+    faults = {(f.backend, f.cause, f.position): f for f in (*second.faults, *first.faults)}
+    notes = [
+        note
+        for note in dict.fromkeys((*first.notes, *second.notes))
+        if note.kind not in _UNIVERSAL or (note in first.notes and note in second.notes)
+    ]
+    return replace(
+        first,
+        samples=[*first.samples, *second.samples],
+        faults=sorted(faults.values(), key=lambda fault: fault.position),
+        notes=list(
+            {(note.kind, note.node or note.message, note.backend): note for note in notes}.values()
+        ),
+        nodes=_worst((*first.nodes, *second.nodes)),
+        outputs=_worst((*first.outputs, *second.outputs)),
+    )
+
+
+def _worst(rows: Iterable[Measurement]) -> list[Measurement]:
+    ordered = sorted(rows, key=lambda row: (row.position, row.excess, row.error))
+    return list({(row.backend, row.position, row.output): row for row in ordered}.values())

@@ -1,0 +1,152 @@
+"""A model against a second model, saved outputs or a function."""
+
+import numpy as np
+import onnx
+import pytest
+
+import executor as ex
+import interchange as ix
+from executor.testing import assert_agree
+from tests.support import rewritten
+from tests.support.graphs import blamed, branching, noted, parse, perceptron, with_weights
+from tests.support.mutations import renamed
+from tests.support.nodes import run_onnxruntime
+
+X = {"x": np.random.default_rng(1).normal(size=(3, 8)).astype(np.float32)}
+
+
+def change_operator(model):
+    model.graph.node[2].op_type = "Softsign"
+
+
+def change_attribute(model):
+    model.graph.node[4].attribute[0].f = 0.1001
+
+
+def change_one_weight(model):
+    weight = onnx.numpy_helper.to_array(model.graph.initializer[2]).copy()
+    weight[3, 5] += 0.01
+    model.graph.initializer[2].raw_data = weight.tobytes()
+
+
+@pytest.mark.parametrize("rename", [False, True])
+@pytest.mark.parametrize(
+    ("change", "node", "explanation"),
+    [
+        (change_operator, "squash", "the operator was Tanh"),
+        (change_attribute, "leak", "alpha was 0.1"),
+        (change_one_weight, "second", "w2"),
+    ],
+)
+def test_the_changed_node_is_the_only_fault(change, node, explanation, rename):
+    other = perceptron()
+    change(other)
+    (fault,) = ex.compare(perceptron(), renamed(other) if rename else other).faults
+    assert (fault.node, fault.backend, fault.cause) == (node, "other", "model")
+    assert rename or explanation in fault.message
+
+
+@pytest.mark.parametrize(("branch", "node"), [(0, "sine"), (1, "cosine")])
+def test_a_change_in_either_branch_is_found(branch, node):
+    other = branching()
+    inner = other.graph.node[1].attribute[branch].g.node[1]
+    (inner.attribute[0].g.node[1] if branch else inner).op_type = "Atan"
+    assert blamed(ex.compare(branching(), other)) == [(node, "model")]
+
+
+def test_a_change_that_makes_a_later_node_fail_is_found():
+    other = perceptron()
+    other.graph.node[2].op_type = "Transpose"
+    assert blamed(ex.compare(perceptron(), other)) == [("squash", "model")]
+
+
+def test_names_that_mean_something_else_raise_no_alarm():
+    first = parse("g (float[n,4] x) => (float[n,4] y) { t = Neg(x) u = Abs(t) y = Sqrt(u) }")
+    second = parse("g (float[n,4] in) => (float[n,4] out) { t = Abs(in) out = Sqrt(t) }")
+    assert ex.compare(first, second).ok
+
+
+def test_changes_that_cancel_are_no_fault():
+    text = (
+        "g (float[n] x) => (float[n] y) <float k = {K}> { a = Mul(x, k) b = Relu(a) y = Div(b, k) }"
+    )
+    report = ex.compare(parse(text.replace("K", "2")), parse(text.replace("K", "3")))
+    assert (report.faults, len(noted(report, "equivalent"))) == ([], 1)
+
+
+def test_an_optimised_copy_agrees_and_a_quantised_one_is_ranked(tmp_path):
+    model = perceptron()
+    outlier = onnx.numpy_helper.to_array(model.graph.initializer[2]).copy()
+    outlier[0, 0] = 30  # It spoils the scale of this one layer.
+    model.graph.initializer[2].raw_data = outlier.tobytes()
+    onnx.save(model, source := tmp_path / "model.onnx")
+    rewritten.optimized(source, tmp_path / "optimized.onnx")
+    assert ex.compare(source, tmp_path / "optimized.onnx").ok
+    rewritten.dynamically_quantized(source, tmp_path / "quantized.onnx")
+    report = ex.compare(source, tmp_path / "quantized.onnx", backends=[])
+    assert [fault.output for fault in report.faults] == ["a", "d", "f"]
+    worst = report.ranking()[0]
+    assert worst.output == "d"
+    assert 0.99 < worst.cosine < 1
+    assert ex.compare(source, tmp_path / "quantized.onnx", backends=[], rtol=0.5, atol=1).ok
+
+
+def test_signal_to_noise_ratio_and_cosine():
+    text = "g (float[2] x) => (float[2] y) <float[2] w = {W}> { y = Mul(x, w) }"
+    models = [parse(text.replace("W", weights)) for weights in ("3, 4", "3, 4.5")]
+    (row,) = ex.compare(*models, feeds={"x": [1, 1]}).ranking()
+    assert row.snr_db == pytest.approx(20)
+    assert row.cosine == pytest.approx(27 / 5 / np.hypot(3, 4.5))
+
+
+@pytest.mark.parametrize(("high", "faults"), [(2, []), (900, [("square", "model")])])
+def test_a_half_precision_copy_is_held_to_its_own_precision(high, faults):
+    text = "g (TYPE[n,8] x) => (TYPE[n,8] y) { [square] a = Mul(x, x) y = Sqrt(a) }"
+    models = [parse(text.replace("TYPE", name)) for name in ("float", "float16")]
+    report = ex.compare(*models, ranges={"x": (1, high)}, backends=[])
+    assert blamed(report) == faults
+
+
+@pytest.mark.parametrize(("operator", "ok"), [("Atan", False), ("Identity", True)])
+def test_a_second_model_that_only_a_backend_runs_is_compared_by_its_outputs(operator, ok):
+    first = parse(f"g (float[2,2] x) => (float[2,2] y) {{ y = {operator}(x) }}")
+    second = parse("g (float[2,2] x) => (float[2,2] y) { y = MemcpyToHost(x) }")
+    second.graph.node[0].CopyFrom(onnx.helper.make_node("Scale", ["x"], ["y"], scale=1.0))
+    second.opset_import[0].version = 9
+    assert ex.compare(first, second).ok == ok
+
+
+def test_models_with_other_inputs_are_refused():
+    other = parse("g (float[2] a, float[2] b) => (float[2] y) { y = Add(a, b) }")
+    with pytest.raises(ix.InputError, match="inputs do not match"):
+        ex.compare(perceptron(), other)
+
+
+def test_saved_outputs_can_be_one_side(tmp_path):
+    (y,) = run_onnxruntime(perceptron(), X)
+    np.savez(tmp_path / "y.npz", y=y)
+    for expected in ({"y": y}, [y], y.astype(np.float64), tmp_path / "y.npz"):
+        assert ex.compare(perceptron(), expected, feeds=X).ok
+    (fault,) = ex.compare(perceptron(), feeds=X, expected={"y": y * 1.01}).faults
+    assert (fault.output, fault.backend) == ("y", "expected")
+    with pytest.raises(ix.InputError, match="need their feeds"):
+        ex.compare(perceptron(), expected={"y": y})
+
+
+def test_a_function_can_be_one_side():
+    model = parse("g (float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }")
+    for function in (lambda b, a: a - b, lambda p, q: (p - q,), lambda f: {"y": f["a"] - f["b"]}):
+        assert_agree(model, function)
+    with pytest.raises(AssertionError, match=r"FAILED: 1 fault, at y \(Sub\)"):
+        assert_agree(model, np.add)
+
+
+@pytest.mark.peers
+def test_a_torch_module_can_be_one_side():
+    import torch
+
+    model = with_weights(parse("g (float[n,8] x) => (float[n,4] y) { y = MatMul(x, w) }"), w=(8, 4))
+    module = torch.nn.Linear(8, 4, bias=False)
+    assert not ex.compare(model, module).ok
+    module.weight.data = torch.tensor(onnx.numpy_helper.to_array(model.graph.initializer[0]).T)
+    assert ex.compare(model, module).ok

@@ -1,0 +1,237 @@
+"""The verdict on backends: no miss, no false alarm, and the right node."""
+
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+import executor as ex
+import interchange as ix
+from executor.runtimes.base import Settings
+from executor.validation.isolation import Contender, RuntimeFailure
+from interchange.files import as_model
+from tests.support.graphs import (
+    blamed,
+    branching,
+    noted,
+    parse,
+    perceptron,
+    recurrent_model,
+    with_weights,
+)
+from tests.support.nodes import node_model
+
+
+@pytest.mark.parametrize("model", [perceptron, branching])
+def test_a_healthy_model_passes_and_is_not_modified(model):
+    proto = model()
+    report = ex.compare(proto)
+    assert (report.faults, report.notes) == ([], [])
+    assert report.backends["cpu"].provider == "CPUExecutionProvider"
+    assert proto == model()
+
+
+def test_only_the_node_that_adds_the_error_is_blamed(compare_faulty):
+    (fault,) = compare_faulty(perceptron(), "Tanh").faults
+    assert (fault.node, fault.output, fault.op_type) == ("squash", "c", "Tanh")
+    assert (fault.backend, fault.cause) == ("faulty", "kernel")
+
+
+def test_faults_come_in_graph_order(compare_faulty):
+    faults = compare_faulty(perceptron(), "MatMul", "nan").faults
+    assert [fault.node for fault in faults] == ["first", "second", "third"]
+
+
+@pytest.mark.parametrize(
+    ("op", "node", "scope"),
+    [("Sin", "sine", "choice.then_branch"), ("Cos", "cosine", "choice.else_branch/repeat.body")],
+)
+def test_a_fault_is_found_inside_a_body(compare_faulty, op, node, scope):
+    assert [(f.node, f.scope) for f in compare_faulty(branching(), op).faults] == [(node, scope)]
+
+
+def test_a_fault_is_found_inside_scan_and_functions(compare_faulty):
+    model = parse("""g (float[time,4] x, float[4] h) => (float[4] y) {
+        y = Scan <num_scan_inputs = 1, body = b (float[4] s, float[4] t) => (float[4] u)
+            { u = local.cell(s, t) }> (h, x) }
+        <domain: "local", opset_import: ["": 18]> cell (a, b) => (c) { m = Add(a, b) c = Tanh(m) }""")
+    model.opset_import.add(domain="local", version=1)
+    assert [fault.op_type for fault in compare_faulty(model, "Tanh").faults] == ["Tanh"]
+
+
+def test_a_mask_of_huge_numbers_does_not_widen_the_tolerance(compare_faulty):
+    model = parse("""g (float[4] x) => (float[4] y) <float[4] m = {0, 0, -3.4e38, -3.4e38}>
+        { y = Sum(x, m) }""")
+    assert blamed(compare_faulty(model, "Sum", feeds={"x": [1, 2, 3, 4]})) == [("y", "kernel")]
+
+
+@pytest.mark.parametrize(
+    ("model", "op", "after", "group"),
+    [
+        (perceptron, "LeakyRelu", "MatMul", ("second (MatMul)", "leak (LeakyRelu)")),
+        (branching, "Add", "Cos", ("cosine (Cos)", "grow (Add)")),
+    ],
+)
+def test_a_bad_fusion_is_narrowed_to_its_nodes(compare_faulty, model, op, after, group):
+    (fault,) = compare_faulty(model(), op, after=after).faults
+    assert (fault.cause, fault.op_type, fault.nodes) == ("optimizer", op, group)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("crash", "crash"), ("refuse", "refusal")])
+def test_a_runtime_that_gives_no_result_is_a_finding(compare_faulty, fault, cause):
+    steps = "y = Sin(x)" if fault == "crash" else "a = Neg(x) y = Sin(a) z = Neg(y)"
+    model = parse(f"g (float[3] x) => (float[3] y) {{ {steps} }}")
+    assert blamed(compare_faulty(model, "Sin", fault)) == [("y", cause)]
+
+
+def test_a_runtime_that_hangs_is_ended():
+    model = as_model(parse("g (float[1] x) => (float[1] y) { y = Sin(x) }"))
+    feeds = {"x": np.float32([1])}
+    with Contender("faulty", Settings(options={"op": "Sin", "fault": "hang"})) as contender:
+        with ix.time_limit(0.2), pytest.raises(ix.LimitError):
+            contender.run(model, feeds)
+        contender.patience = 0.2
+        with pytest.raises(RuntimeFailure, match="gave no answer"):
+            contender.run(model, feeds)
+
+
+def test_a_refusal_of_a_group_is_narrowed(compare_faulty):
+    (fault,) = compare_faulty(perceptron(), "Tanh", "refuse", after="Add").faults
+    assert (fault.cause, fault.nodes) == ("refusal", ("bias (Add)", "squash (Tanh)"))
+
+
+def test_too_new_an_opset_is_one_finding():
+    model = perceptron()
+    model.opset_import[0].version = onnx.defs.onnx_opset_version()
+    (fault,) = ex.compare(model).faults
+    assert fault.cause == "refusal"
+    assert "uses opset" in fault.message
+
+
+def test_an_unusable_backend_is_an_error():
+    with pytest.raises(ix.BackendError, match="Did you mean 'cpu'"):
+        ex.compare(perceptron(), backends=["cpuu"])
+
+
+def test_a_threshold_is_ill_conditioned_and_no_fault(compare_faulty):
+    model = parse("""g (float[n] x, float[n] limit) => (float[n] y)
+        { s = Sin(x) [threshold] above = Greater(s, limit) y = Cast <to = 1> (above) }""")
+    x = np.random.default_rng(0).uniform(0, 1, 50).astype(np.float32)
+    report = compare_faulty(model, "Sin", "ulp", feeds={"x": x, "limit": np.sin(x)})
+    assert (report.faults, noted(report, "ill-conditioned")) == ([], ["threshold"])
+
+
+def test_cancellation_is_no_fault_but_does_not_hide_one(compare_faulty):
+    model = parse("""g (float[64,64] x) => (float[64,64] y) <float big = {30000.3}>
+        { a = Add(x, big) b = Sub(a, big) y = Sin(b) }""")
+    assert compare_faulty(model, "Add", "ulp").ok
+    assert blamed(compare_faulty(model, "Sin")) == [("y", "kernel")]
+
+
+def test_explicit_tolerances_replace_the_derived_ones(compare_faulty):
+    assert compare_faulty(perceptron(), "Tanh", rtol=0.05).ok
+    assert compare_faulty(perceptron(), "Tanh", atol=0.01).ok
+    assert not compare_faulty(perceptron(), "Tanh", "ulp", rtol=0, atol=0).ok
+    with pytest.raises(ix.InputError, match="rtol"):
+        ex.compare(perceptron(), rtol=-1)
+
+
+def test_tolerances_follow_the_element_type(compare_faulty):
+    text = "g (TYPE[64] x) => (TYPE[64] y) { y = Sin(x) }"
+    verdicts = [
+        compare_faulty(parse(text.replace("TYPE", t)), "Sin").ok for t in ("float16", "float")
+    ]
+    assert verdicts == [True, False]
+
+
+def test_what_the_specification_leaves_open_is_no_fault():
+    x = np.float32([[1, np.nan, 2], [np.nan, 1, 2], [1, 2, np.nan]])
+    model, feeds = node_model("ReduceMax", x, [1], constants=[1])
+    report = ex.compare(model, feeds=feeds)
+    assert (report.faults, noted(report, "unspecified")) == ([], ["node"])
+
+
+def test_nan_is_traced_to_where_it_first_appears():
+    model = parse("g (float[2] x) => (float[2] y) { a = Neg(x) [root] b = Sqrt(a) y = Tanh(b) }")
+    report = ex.compare(model, feeds={"x": [1, -4]})
+    assert (report.faults, noted(report, "nonfinite")) == ([], ["root"])
+
+
+def test_overflow_of_the_models_own_type_is_a_fault():
+    model = parse("g (float[2] x) => (float[2] y) { [huge] a = Exp(x) y = Log(a) }")
+    assert blamed(ex.compare(model, feeds={"x": [1, 100]})) == [("huge", "precision")]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "r = RandomNormalLike <scale = 2.0> (x)",
+        "r = RandomUniform <shape = [6]> ()",
+        "p = Sigmoid(x) r = Bernoulli(p)",
+        "r = Dropout(x, ratio, training)",
+        "m = Multinomial <sample_size = 6> (x) r = Cast <to = 1> (m)",
+    ],
+)
+def test_random_operators_get_the_same_draws(compare_faulty, draw):
+    model = parse(f"""g (float[n,6] x) => (float[n,6] y) <float ratio = {{0.3}}, bool training = {{1}}>
+        {{ {draw} a = Add(x, r) y = Sin(a) }}""")
+    assert ex.compare(model).ok
+    assert blamed(compare_faulty(model, "Sin")) == [("y", "kernel")]
+
+
+def test_branches_that_never_ran_are_listed():
+    report = ex.compare(branching(), feeds={"sr": 8000})
+    assert noted(report, "branch") == ["choice.then_branch"]
+
+
+@pytest.mark.parametrize(("last", "kind"), [("Sigmoid", "saturated"), ("Sign", "constant")])
+def test_outputs_that_show_nothing_are_warned_of(last, kind):
+    model = parse(
+        f"g (float[9] x) => (float[9] y) <float b = {{99}}> {{ a = Add(x, b) y = {last}(a) }}"
+    )
+    assert noted(ex.compare(model), kind) == ["y"]
+
+
+@pytest.mark.parametrize("two_models", [False, True])
+def test_memory_does_not_grow_with_the_intermediates(two_models):
+    def peak(depth):
+        steps = " ".join(f"x{i + 1} = Neg(x{i})" for i in range(depth))
+        model = parse(f"g (float[500000] x0) => (float[500000] x{depth}) {{ {steps} }}")
+        tracemalloc.start()
+        assert ex.compare(model, model if two_models else None).ok
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(60) < 1.3 * peak(10)
+
+
+def pooling(body):
+    graph = f"""g (float[batch,time,8] x, int32[batch] lengths) => (float[batch,4] y) <int64[1] one = {{1}}>
+        {{ [project] a = MatMul(x, w) {body} [last] y = Tanh(p) }}"""
+    return with_weights(parse(graph), w=(8, 4))
+
+
+def test_padding_that_reaches_a_result_is_traced():
+    assert ex.compare(pooling("p = ReduceSum <keepdims = 0> (a, one)")).ok
+    report = ex.compare(pooling("[mean] p = ReduceMean <keepdims = 0> (a, one)"))
+    assert blamed(report) == [("mean", "padding")]
+
+
+def test_a_recurrent_node_must_be_given_the_lengths():
+    model, _ = recurrent_model("GRU", 5, 3, lengths=[5, 2, 3], direction="reverse")
+    model.graph.input[1].name = model.graph.node[0].input[4] = "lengths"
+    assert ex.compare(model).ok
+    del model.graph.node[0].input[3:]
+    assert noted(ex.compare(model), "padding") == ["y0", "y1"]
+    model.graph.node[0].input.append("bias")
+    assert blamed(ex.compare(with_weights(model, bias=(1, 24)))) == [("node", "padding")]
+
+
+@pytest.mark.peers
+def test_openvino_is_blamed_for_ignoring_lengths():
+    model, _ = recurrent_model("LSTM", 5, 3, lengths=[5, 2, 3], direction="bidirectional")
+    (fault,) = ex.compare(model, backends=["cpu", "openvino"]).faults
+    assert (fault.node, fault.backend, fault.cause) == ("node", "openvino", "kernel")
+    assert "sequence_lens" in fault.message

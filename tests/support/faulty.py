@@ -1,0 +1,39 @@
+"""A backend with a fault of one's choosing, for `compare` to find."""
+
+import os
+import time
+
+import numpy as np
+
+from executor.reference.runtime import ReferenceRuntime
+from executor.runtimes.base import Settings
+from interchange.errors import ExecutionError
+
+
+class FaultyRuntime:
+    """The reference, but for nodes of the operator `op`, and with `after` only behind that one.
+
+    `fault` is `scale` (by 1.001), `ulp` (one step up), `nan`, `crash`, `hang` or `refuse`.
+    """
+
+    def __init__(self, model, settings):
+        self._runtime = ReferenceRuntime(model, Settings())
+        self._options = settings.options
+
+    def run(self, feeds, outputs):
+        return self._runtime.run(feeds, outputs, self._spoil)
+
+    def _spoil(self, node, inputs, outputs):
+        fault, after = self._options["fault"], self._options.get("after")
+        producers = [v.producer().op_type for v in node.inputs if v is not None and v.producer()]
+        if node.op_type != self._options["op"] or (after and after not in producers):
+            return
+        if fault == "crash":
+            os.abort()
+        if fault == "hang":
+            time.sleep(60)
+        if fault == "refuse":
+            raise ExecutionError("Not today.")
+        y = outputs[0]
+        spoilt = {"scale": y * 1.001, "ulp": np.nextafter(y, np.inf), "nan": y * np.nan}[fault]
+        outputs[0] = np.asarray(spoilt, y.dtype)
