@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 from interchange.builder.attributes import encoded
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
-from interchange.builder.shape_rules import refine
+from interchange.builder.shape_rules import refine_all
 from interchange.builder.types import Type
 from interchange.errors import BuildError
 from interchange.graphs import Dim
@@ -75,14 +75,14 @@ def infer(
     values = tuple([_read_value(name, term) for term in inputs]) if reads_values else ()
     frozen = tuple([(key, _frozen(value)) for key, value in attributes.items()])
     try:
-        results = _infer(schema, types, values, frozen, output_count)
+        results: Sequence[Type] = _infer(schema, types, values, frozen, output_count)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         given = ", ".join(str(term.type) if term else "None" for term in inputs)
         settings = "".join(f", {key}={value!r}" for key, value in attributes.items())
         cause = re.sub(r"\[\w+Error\] ?", "", str(error)).strip().rstrip(".")
         raise BuildError(f"{name}({given}{settings}): {cause}.") from None
-    first, *rest = _restored(results, symbols) if symbols else results
-    return [refine(name, inputs, attributes, first) if use_shapes else first, *rest]
+    results = _restored(results, symbols) if symbols else results
+    return refine_all(name, inputs, attributes, results) if use_shapes else results
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:

@@ -148,6 +148,11 @@ def _hamming_window(node: Spelling, opset: int) -> Spelling:
     )
 
 
+def _mean_variance_normalization(node: Spelling, opset: int) -> Spelling:
+    # The checker cannot expand its function body unless the default is written out.
+    return node._replace(attributes={"axes": (0, 2, 3), **node.attributes})
+
+
 def _has(attribute: str, value: str) -> Callable[[Spelling], bool]:
     return lambda node: node.attributes.get(attribute) == value
 
@@ -168,6 +173,7 @@ _ADAPTERS: dict[tuple[str, str], Callable[[Spelling, int], Spelling]] = {
     ("", "DFT"): _dft,
     ("", "GridSample"): _grid_sample,
     ("", "HammingWindow"): _hamming_window,
+    ("", "MeanVarianceNormalization"): _mean_variance_normalization,
 }
 # What later opsets added that only their text records.
 _NEWER_FORMS: dict[str, tuple[int, Callable[[Spelling], bool]]] = {
