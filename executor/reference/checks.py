@@ -65,7 +65,7 @@ def _formals(schema: OpSchema) -> list[_Formal]:
 
 def check_types(schema: OpSchema, inputs: Sequence[Any], *, float64: bool) -> None:
     """Refuses types that the operator does not take, which NumPy would quietly promote."""
-    types = (value.dtype if isinstance(value, np.ndarray) else type(value) for value in inputs)
+    types: list[Any] = [v.dtype if isinstance(v, np.ndarray) else type(v) for v in inputs]
     _check_types(schema, float64, *types)
 
 

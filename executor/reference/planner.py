@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from executor.reference.binding import bind
 from executor.reference.checks import BROADCASTING, check_node, check_types, within_size_limit
+from executor.reference.lookup import describe_unknown_operators, kernel_for
 from executor.reference.optimizer import optimized
 from executor.reference.precision import widen, widen_attributes, widening
 from executor.reference.program import Body, Program, RunState
-from executor.reference.registry import Kernel, find_kernel
+from executor.reference.registry import Kernel
 from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.errors import Error, ModelError
 from interchange.files.conversion import collector_paused
@@ -60,7 +60,7 @@ class Planner:
             with collector_paused():
                 return planner.plan(self.model.graph, inputs, outputs)
         except _UnknownOperatorError:
-            raise ModelError(_unknown_operators(self.model)) from None
+            raise ModelError(describe_unknown_operators(self.model)) from None
 
     def plan_function(self, function: ir.Function, scope: _Scope, optimize: bool) -> Program:
         """Calls with the same arguments share a program, so that nesting does not multiply work."""
@@ -143,7 +143,7 @@ class _GraphPlanner:
             compute, sources = self._call_function(node, function, sources)
         elif node.op_identifier() == ("", "Constant", ""):
             compute = self._read_constant(node)
-        elif kernel := _find_kernel(node, opset):
+        elif kernel := kernel_for(node, opset):
             attributes = self._decoded_attributes(node)
             if schema:
                 check_node(schema, inputs, attributes)
@@ -262,33 +262,6 @@ class _GraphPlanner:
         for value in set(captured).difference(varying):
             planner._set_constant(value, self._slots[self._slot(value)])
         return planner.plan(body, [*body.inputs, *varying], body.outputs)
-
-
-def _find_kernel(node: ir.Node, opset: int) -> Kernel | None:
-    """The node's kernel. A standard operator has none in an opset older than itself."""
-    # onnxruntime's optimiser writes LayerNormalization into models of any opset.
-    is_standard = not node.domain and node.op_type != "LayerNormalization"
-    if is_standard and not find_schema("", node.op_type, opset) and onnx.defs.has(node.op_type):
-        return None
-    return find_kernel(node.domain, node.op_type, opset)
-
-
-def _unknown_operators(model: ir.Model) -> str:
-    found: dict[str, str] = {}
-    defined = {("", "Constant", ""), *model.functions}
-    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    for graph in graphs:
-        opsets = {**model.opset_imports, **graph.opset_imports}
-        for node in graph.all_nodes():
-            opset = opsets.get(node.domain, 0)
-            if node.op_identifier() not in defined and not _find_kernel(node, opset):
-                operator = f"{node.op_type} in opset {opset} of {node.domain or 'ai.onnx'!r}"
-                found.setdefault(operator, node_label(node))
-    operators = "; ".join(f"{operator}, at node {label!r}" for operator, label in found.items())
-    return (
-        f"The model has {'unknown operators' if len(found) > 1 else 'an unknown operator'}: "
-        f"{operators}. Give the reference backend a NumPy kernel with executor.register_kernel."
-    )
 
 
 def _needed_nodes(graph: ir.Graph, outputs: Sequence[ir.Value]) -> list[ir.Node]:

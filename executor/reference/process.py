@@ -33,6 +33,7 @@ class BlasThreads:
     _lock = Lock()
     _wanted: ClassVar[list[int]] = []
     _original: ClassVar[list[int]] = []
+    _current: ClassVar[list[int]] = []
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -41,6 +42,7 @@ class BlasThreads:
         with self._lock:
             if not self._wanted:
                 self._original[:] = [library.get_num_threads() for library in _blas_libraries()]
+                self._current[:] = self._original
             self._wanted.append(self._count)
             self._apply()
 
@@ -50,5 +52,8 @@ class BlasThreads:
             self._apply()
 
     def _apply(self) -> None:
-        for library, original in zip(_blas_libraries(), self._original, strict=True):
-            library.set_num_threads(min(self._wanted, default=original))
+        counts = [min(self._wanted)] * len(self._original) if self._wanted else self._original
+        if counts != self._current:
+            for library, count in zip(_blas_libraries(), counts, strict=True):
+                library.set_num_threads(count)
+            self._current[:] = counts

@@ -15,6 +15,7 @@ from executor.runtimes.base import Settings
 from interchange.errors import BackendError, listing
 from interchange.graphs import named_values
 from interchange.limits import seconds_left
+from interchange.tensors import Array
 
 
 class ReferenceRuntime:
@@ -59,8 +60,17 @@ class ReferenceRuntime:
             if isinstance(hook, Stopwatch):
                 hook.restart()
             results = program.run(state, arguments)
-        taken = set(map(id, arguments))
+        taken = {id(_memory(array)) for argument in arguments for array in _arrays(argument)}
         return [_owned(result, taken) for result in results]
+
+
+def _arrays(value: Any) -> list[Array]:
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, np.ndarray)]
+
+
+def _memory(array: Array) -> Any:
+    return array if array.base is None else array.base
 
 
 def _owned(value: Any, taken: set[int]) -> Any:
@@ -68,8 +78,11 @@ def _owned(value: Any, taken: set[int]) -> Any:
     if isinstance(value, list):
         return [item.copy() if isinstance(item, np.ndarray | dict) else item for item in value]
     if isinstance(value, np.ndarray):
-        flags = value.flags
-        if id(value) in taken or not (flags.owndata and flags.writeable and flags.c_contiguous):
+        memory, flags = _memory(value), value.flags
+        is_whole = (
+            isinstance(memory, np.ndarray) and memory.flags.owndata and memory.size == value.size
+        )
+        if id(memory) in taken or not (is_whole and flags.writeable and flags.c_contiguous):
             return value.copy()
-        taken.add(id(value))
+        taken.add(id(memory))
     return value

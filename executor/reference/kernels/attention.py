@@ -44,6 +44,8 @@ def attention(
         split_heads(k, kv_num_heads),
         split_heads(v, kv_num_heads),
     )
+    if k.shape[:3] != v.shape[:3]:
+        raise ValueError("K and V must have the same batch size, heads and length")
     offset: Array | int = 0
     if past_key is not None and past_value is not None:
         k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
@@ -78,7 +80,7 @@ def attention(
 
 def _bias(hidden: Array, mask: Array | None, dtype: DType) -> Array:
     zero, blocked = dtype.type(0), dtype.type(-np.inf)
-    bias = np.where(hidden, blocked, zero)
+    bias: Array = np.where(hidden, blocked, zero)
     if mask is None:
         return bias
     mask = np.where(mask, zero, blocked) if mask.dtype == bool else mask.astype(dtype, copy=False)
@@ -123,8 +125,8 @@ def flex_attention(
     score_mod: Body | None,
     softmax_precision: int | None,
 ) -> Array:
-    if not q.ndim == k.ndim == v.ndim == 4:
-        raise ValueError("Q, K and V must have rank 4")
+    if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:3] != v.shape[:3]:
+        raise ValueError("Q, K and V must have rank 4; K and V may differ only in the last size")
     wide = np.dtype(np.float64 if q.dtype == np.float64 else np.float32)
     precision = wide if softmax_precision is None else numpy_type(softmax_precision)
     scores = _product_by_heads(q.astype(wide), k.astype(wide).mT)

@@ -1,11 +1,14 @@
 """Convolutions and their transposes."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from executor.reference.kernels.correlation import correlate
+from executor.reference.kernels.correlation import Correlation, correlation
+from executor.reference.kernels.quantization import round_to_type
+from executor.reference.kernels.shape import integers
 from executor.reference.kernels.sliding import (
     Ints,
     Track,
@@ -35,24 +38,40 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    check_filters(x, w, kernel_shape, group, channels=w.shape[1] * group)
-    window = place_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    y = correlate(x, w, group, window)
-    if b is not None:
-        y += per_channel(b, y)
-    return y
+    shapes = x.shape, w.shape, None if b is None else b.shape
+    return _plan_conv(*shapes, auto_pad, dilations, group, kernel_shape, pads, strides)(x, w, b)
 
 
-def check_filters(x: Array, w: Array, kernel_shape: Ints | None, group: int, channels: int) -> None:
-    """Refuses weights that do not suit the input or the attributes."""
-    if x.ndim != w.ndim:
-        raise ValueError(f"the input has rank {x.ndim}, but the weights have rank {w.ndim}")
-    if kernel_shape and kernel_shape != w.shape[2:]:
+@lru_cache(maxsize=1024)
+def _plan_conv(
+    x: Ints,
+    w: Ints,
+    b: Ints | None,
+    auto_pad: str,
+    dilations: Ints | None,
+    group: int,
+    kernel_shape: Ints | None,
+    pads: Ints | None,
+    strides: Ints | None,
+) -> Correlation:
+    check_filters(x, w, kernel_shape, group)
+    if b not in (None, w[:1]):
+        raise ValueError(f"the bias must have one value for each of the {w[0]} filters")
+    return correlation(x, w, group, place_window(x[2:], w[2:], strides, dilations, pads, auto_pad))
+
+
+def check_filters(
+    x: Ints, w: Ints, kernel_shape: Ints | None, group: int, *, transposed: bool = False
+) -> None:
+    """Refuses a shape of the weights that does not suit that of the input, or the attributes."""
+    if not len(x) == len(w) >= 3:
+        raise ValueError("the input and the weights must have the same rank, of at least 3")
+    if kernel_shape and kernel_shape != w[2:]:
         raise ValueError(f"kernel_shape {list(kernel_shape)} is not that of the weights")
-    if group < 1 or len(w) % group:
-        raise ValueError(f"{len(w)} filters cannot be split into {group} groups")
-    if x.shape[1] != channels:
-        raise ValueError(f"the input has {x.shape[1]} channels, but the weights need {channels}")
+    if group < 1 or w[0] % group:
+        raise ValueError(f"{w[0]} filters cannot be split into {group} groups")
+    if x[1] != (channels := w[0] if transposed else w[1] * group):
+        raise ValueError(f"the input has {x[1]} channels, but the weights need {channels}")
 
 
 @kernel("ConvTranspose")
@@ -66,7 +85,7 @@ def conv_transpose(
     kernel_shape: Ints | None = None,
     **geometry: Any,
 ) -> Array:
-    check_filters(x, w, kernel_shape, group, channels=len(w))
+    check_filters(x.shape, w.shape, kernel_shape, group, transposed=True)
     window = _transposed_window(x.shape[2:], w.shape[2:], **geometry)
     depth, places = prod(w.shape[1:]), prod(x.shape[2:])
     columns = allocate((len(x), group, depth, places), x.dtype)
@@ -121,7 +140,8 @@ def _overlap_add(columns: Array, leading: Ints, window: Window) -> Array:
     padded = allocate((*leading, *window.padded_sizes), columns.dtype, 0)
     for position, tap in enumerate(window.taps()):
         padded[tap] += columns[:, :, position]
-    return padded[window.interior]
+    image: Array = padded[window.interior]
+    return image
 
 
 @kernel("Col2Im", since=18)
@@ -135,7 +155,7 @@ def col2im(
     pads: Ints | None,
     strides: Ints | None,
 ) -> Array:
-    sizes, block = tuple(image_shape.tolist()), tuple(block_shape.tolist())
+    sizes, block = tuple(integers(image_shape)), tuple(integers(block_shape))
     window = place_window(sizes, block, strides, dilations, pads)
     if columns.shape[2:] != (prod(window.counts),) or columns.shape[1] % prod(block):
         raise ValueError(f"the input must be [N, C * {prod(block)}, {prod(window.counts)}]")
@@ -150,6 +170,8 @@ def conv_integer(
     w_zero_point: Array | None = None,
     **attributes: Any,
 ) -> Array:
+    if x_zero_point is not None and x_zero_point.size != 1:
+        raise ValueError("x_zero_point must be one number")
     # float64 holds these sums exactly, and unlike integers it goes through BLAS.
     sums = conv(_centered(x, x_zero_point), _centered(w, w_zero_point), **attributes)
     return sums.astype(np.int64).astype(np.int32)
@@ -178,10 +200,11 @@ def qlinear_conv(
     sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
     if b is not None:
         sums += per_channel(b, sums)
+    if x_scale.size != 1 or y_scale.size != 1 or w_scale.size not in (1, len(w)):
+        raise ValueError("each scale must be one number, but w_scale may have one for each filter")
     scale = (x_scale * w_scale / y_scale).reshape(-1, *[1] * (x.ndim - 2))
-    levels = np.rint(sums.astype(scale.dtype) * scale) + y_zero_point.item()
-    bounds = np.iinfo(y_zero_point.dtype)
-    return np.asarray(levels.clip(bounds.min, bounds.max), y_zero_point.dtype)
+    zero_point = y_zero_point.reshape(())
+    return round_to_type(sums.astype(scale.dtype) * scale, zero_point, zero_point.dtype)
 
 
 @kernel("CausalConvWithState", since=27)

@@ -1,32 +1,80 @@
 """The arithmetic of a convolution, arranged in the way that is quickest for its shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import prod
 from string import ascii_letters
+from typing import TypeAlias
 
 import numpy as np
 
 from executor.reference.kernels.sliding import Ints, Window
-from executor.reference.numerics import allocate
+from executor.reference.numerics import allocate, per_channel
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 
+# From the input, weights and bias to a new array, whose axes may lie in any order in memory.
+Correlation: TypeAlias = Callable[[Array, Array, Array | None], Array]
+
 # Patches are copied out about this many elements at a time, so that BLAS finds them in the cache.
-_BLOCK = 2**16
+_BLOCK = 2**18
 # But BLAS repacks the weights for each product, which takes this many columns to pay off.
-_LEAST_COLUMNS = 768
+_LEAST_COLUMNS = 1024
 
 
-def correlate(x: Array, w: Array, group: int, window: Window) -> Array:
-    """A new array [N, M, *window.counts], whose axes may lie in any order in memory."""
-    if x.size == 0 or w.size == 0:
-        return allocate((len(x), len(w), *window.counts), x.dtype, 0)
-    if group == len(w) == x.shape[1] >= 16:
-        return _depthwise(x, w, window)
-    filters = w.reshape(group, len(w) // group, -1)
-    if len(x) > 1 and window.places <= 64 and len(x) * window.places * w[0].size * group < 2**24:
-        return _across_batch(x, filters, window)
-    return _by_blocks(x, filters, window)
+def correlation(shape: Ints, filters: Ints, group: int, window: Window) -> Correlation:
+    """The function for an input and weights of these shapes."""
+    (batch, channels), depth = shape[:2], prod(filters[1:])
+    columns = batch * window.places
+    if 0 in shape or 0 in filters:
+        method = _empty
+    elif (
+        group == 1 and columns <= 8 and batch * channels * prod(window.padded_sizes) + depth <= 4096
+    ):
+        return _few_places(shape, window)
+    elif group == filters[0] == channels >= 16:
+        method = _depthwise
+    elif batch > 1 and window.places <= 64 and columns * depth * group < 2**24:
+        method = _across_batch
+    else:
+        method = _by_blocks
+
+    def correlate(x: Array, w: Array, b: Array | None) -> Array:
+        y = method(x, w.reshape(group, len(w) // group, depth), window)
+        if b is not None:
+            y += per_channel(b, y)
+        return y
+
+    return correlate
+
+
+def _few_places(shape: Ints, window: Window) -> Correlation:
+    """For one step of a stream, in which the number of calls to NumPy matters most."""
+    numbered = window.patches(window.pad(np.arange(prod(shape)).reshape(shape), -1))
+    by_place = numbered.reshape(shape[0], -1, window.places).mT
+    indices = by_place.reshape(shape[0] * window.places, -1, 1).copy()
+    is_padded = indices.min() < 0
+    layout, order = (shape[0], *window.counts, -1), (0, -1, *range(1, len(shape) - 1))
+
+    def correlate(x: Array, w: Array, b: Array | None) -> Array:
+        if is_padded:
+            x = np.concatenate((x.ravel(), np.zeros(1, x.dtype)))
+        patches, filters = x.take(indices), w.reshape(len(w), -1)
+        # Products with single vectors spare BLAS the repacking of the filters.
+        y = (
+            np.matmul(filters, patches)
+            if len(patches) <= 4
+            else np.matmul(patches[..., 0], filters.T)
+        )
+        result: Array = y.reshape(layout)
+        if b is not None:
+            result += b
+        return result.transpose(order)
+
+    return correlate
+
+
+def _empty(x: Array, filters: Array, window: Window) -> Array:
+    return allocate((len(x), prod(filters.shape[:2]), *window.counts), x.dtype, 0)
 
 
 def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
@@ -77,12 +125,12 @@ def _across_batch(x: Array, filters: Array, window: Window) -> Array:
     return _last_moved_to(0, y)
 
 
-def _depthwise(x: Array, w: Array, window: Window) -> Array:
+def _depthwise(x: Array, filters: Array, window: Window) -> Array:
     """One filter for each channel leaves BLAS nothing to gain, so sum with channels innermost."""
-    rank, channels = len(window.tracks), len(w)
+    rank, channels = len(window.tracks), len(filters)
     patches = window.patches(_padded_with_last(1, x, window), inner=1)
     y = allocate((len(x), *window.counts, channels), x.dtype)
-    weights = np.ascontiguousarray(w.reshape(channels, -1).T)
+    weights = np.ascontiguousarray(filters[:, 0].T)
     taps, places, out = ascii_letters[:rank], ascii_letters[rank : 2 * rank], y
     if window.strides[-1] == 1 and rank > 1:
         # Neighbouring places then follow each other in memory, and a whole row is one run.

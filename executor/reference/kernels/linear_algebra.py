@@ -10,20 +10,20 @@ from interchange.limits import check_tensor_size
 from interchange.tensors import Array
 
 
-@kernel("MatMul")
-@computes_wide
-def matmul(a: Array, b: Array) -> Array:
+def _product(a: Array, b: Array) -> Array:
     if a.ndim == 0 or b.ndim == 0:
         raise ValueError("cannot multiply a scalar as a matrix")
-    inner = b.shape[-min(b.ndim, 2)]
+    inner = b.shape[-2 if b.ndim > 1 else 0]
     if a.shape[-1] != inner:
         raise ValueError(f"the inner sizes {a.shape[-1]} and {inner} differ")
+    if a.ndim == b.ndim == 2:
+        result = allocate((len(a), b.shape[1]), a.dtype)
+        np.matmul(a, b, result)
+        return result
     if b.ndim == 2:
         # One large product is far quicker than one for each leading index.
-        rows = prod(a.shape[:-1])
-        result = allocate((*a.shape[:-1], b.shape[1]), a.dtype)
-        np.matmul(a.reshape(rows, inner), b, out=result.reshape(rows, b.shape[1]))
-        return result
+        rows = a.reshape(prod(a.shape[:-1]), inner)
+        return _product(rows, b).reshape(*a.shape[:-1], b.shape[1])
     batch = a.shape[:-2]
     if batch != b.shape[:-2]:
         batch = np.broadcast_shapes(batch, b.shape[:-2])
@@ -31,6 +31,9 @@ def matmul(a: Array, b: Array) -> Array:
     result = allocate((*batch, *a.shape[-2:-1], *columns), a.dtype)
     np.matmul(a, b, out=result)
     return result
+
+
+matmul = kernel("MatMul")(computes_wide(_product))
 
 
 @kernel("Gemm", since=7)
@@ -47,7 +50,7 @@ def gemm(
 ) -> Array:
     if b.ndim != 2:
         raise ValueError(f"B must have rank 2, not {b.ndim}")
-    y = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    y = _product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if y.dtype.kind in "iu" and (alpha % 1 or beta % 1):
         exact = np.multiply(y, alpha, out=np.empty(y.shape))
         return np.add(exact, 0 if c is None else beta * c, out=exact).astype(y.dtype)

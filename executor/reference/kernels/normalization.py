@@ -143,7 +143,9 @@ def _normalize_batch(
     statistics: list[Array] = []
     if training:
         axes = (0, *range(2, data.ndim))
-        current = [data.mean(axes, np.float64), data.var(axes, np.float64)]
+        count = np.float64(len(data) * prod(data.shape[2:]))
+        centre = data.sum(axes, np.float64) / count
+        current = [centre, np.square(data - per_channel(centre, data)).sum(axes) / count]
         pairs = zip((mean, variance), current, strict=True)
         statistics = [old * momentum + new * (1 - momentum) for old, new in pairs] + current
         mean, variance = (value.astype(dtype) for value in current)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.shape import integers
 from executor.reference.kernels.sliding import Ints, Track, Window, per_axis, place_window
 from executor.reference.numerics import allocate, computes_wide
 from executor.reference.registry import kernel
@@ -47,7 +48,8 @@ def _positions(shape: Ints, storage_order: int) -> Array:
 
 def _reduce_windows(combine: np.ufunc, padded: Array, window: Window) -> Array:
     """Reduces one axis at a time, so a window of 3 by 3 takes four passes and not eight."""
-    if padded.size and prod(window.strides) <= 4 and sum(window.kernel) <= 16:
+    has_short_rows = padded.size and padded.shape[-1] <= 64
+    if has_short_rows and prod(window.strides) <= 4 and sum(window.kernel) <= 16:
         return _reduce_everywhere(combine, np.ascontiguousarray(padded), window)
     y = padded
     for axis, track in enumerate(window.tracks, start=2):
@@ -155,11 +157,9 @@ def max_unpool(
         (count - 1) * strides[axis] + kernel_shape[axis] - pads[axis] - pads[rank + axis]
         for axis, count in enumerate(x.shape[2:])
     )
-    shape = (*x.shape[:2], *sizes) if output_shape is None else tuple(output_shape.tolist())
+    shape = (*x.shape[:2], *sizes) if output_shape is None else tuple(integers(output_shape))
     y = allocate(shape, x.dtype, 0)
-    if indices.shape != x.shape or (
-        indices.size and not 0 <= indices.min() <= indices.max() < y.size
-    ):
+    if indices.shape != x.shape or ((indices < 0) | (indices >= y.size)).any():
         raise ValueError(f"the indices must have the input's shape, and lie below {y.size}")
     y.reshape(-1)[indices] = x
     return y

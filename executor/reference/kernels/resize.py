@@ -9,7 +9,8 @@ from math import ceil, floor
 import numpy as np
 
 from executor.reference.kernels.sampling import cubic_weights, linear_weights
-from executor.reference.numerics import checked_axis, chosen, computes_wide
+from executor.reference.kernels.shape import checked_axes
+from executor.reference.numerics import chosen, computes_wide
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array
@@ -39,7 +40,8 @@ def _half_pixel(axis: _Axis) -> Array:
 
 
 def _half_pixel_symmetric(axis: _Axis) -> Array:
-    return float(axis.old - axis.new / axis.scale) / 2 + _half_pixel(axis)
+    offset = float(axis.old - axis.new / axis.scale) / 2
+    return np.asarray(_half_pixel(axis) + offset)
 
 
 def _align_corners(axis: _Axis) -> Array:
@@ -111,7 +113,7 @@ def resize(
         if crops:
             outside.append((axis.index, (places < 0) | (places > axis.old - 1)))
         if radius:
-            stretch = float(max(1 / axis.scale, 1)) if antialias else 1
+            stretch = max(1 / float(axis.scale), 1.0) if antialias else 1
             taps = _taps(places, axis.old, radius, stretch, cubic_coeff_a, exclude_outside)
             y = _interpolate(y, axis.index, *taps)
         else:
@@ -131,9 +133,7 @@ def _changes(
     axes: tuple[int, ...] | None,
     policy: str,
 ) -> list[_Axis]:
-    indices = [checked_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
-    if len(set(indices)) < len(indices):
-        raise ValueError(f"axes {indices} repeats an axis")
+    indices = checked_axes(axes or range(x.ndim), x.ndim)
     given = [value for value in (scales, sizes) if value is not None and value.size]
     if len(given) != 1 or given[0].shape != (len(indices),):
         raise ValueError(
@@ -141,9 +141,8 @@ def _changes(
         )
     if roi is not None and roi.shape != (2 * len(indices),):
         raise ValueError(f"roi must have {2 * len(indices)} values")
-    starts, ends = (
-        [[0] * len(indices), [1] * len(indices)] if roi is None else roi.reshape(2, -1).tolist()
-    )
+    bounds = np.repeat([0, 1], len(indices)) if roi is None else roi
+    starts, ends = bounds.reshape(2, -1).tolist()
     old = [x.shape[index] for index in indices]
     if given[0] is scales:
         new, factors = _from_scales(old, scales)

@@ -9,6 +9,7 @@ import numpy as np
 
 from executor.reference.kernels.convolution import check_filters
 from executor.reference.kernels.linear_algebra import matmul
+from executor.reference.kernels.shape import integers
 from executor.reference.kernels.sliding import Ints, place_window
 from executor.reference.numerics import allocate, chosen, computes_wide, per_channel
 from executor.reference.registry import kernel
@@ -58,7 +59,9 @@ def _sample(images: Array, axes: Sequence[Neighbours]) -> Array:
             flat = np.ravel_multi_index(
                 [np.where(inside, i, 0).astype(int) for i in indices], sizes
             )
-            result += np.where(inside[..., None], pixels[rows, flat] * prod(weights)[..., None], 0)
+            result += np.where(
+                inside[..., None], pixels[rows, flat] * np.prod(weights, 0)[..., None], 0
+            )
     return result.mT
 
 
@@ -112,7 +115,7 @@ def _pick(x: Array, axes: Sequence[Neighbours]) -> Array:
 @kernel("AffineGrid", since=20)
 @computes_wide
 def affine_grid(theta: Array, size: Array, *, align_corners: int) -> Array:
-    batch, _, *sizes = size.tolist()
+    batch, _, *sizes = integers(size)
     rank = len(sizes)
     if theta.shape != (batch, rank, rank + 1):
         raise ValueError(f"theta must have the shape {[batch, rank, rank + 1]}")
@@ -142,7 +145,7 @@ def deform_conv(
     pads: Ints | None,
     strides: Ints | None,
 ) -> Array:
-    check_filters(x, w, kernel_shape, group, channels=w.shape[1] * group)
+    check_filters(x.shape, w.shape, kernel_shape, group)
     window = place_window(x.shape[2:], w.shape[2:], strides, dilations, pads)
     batch, channels, rank = *x.shape[:2], x.ndim - 2
     taps, places = prod(window.kernel), prod(window.counts)

@@ -133,7 +133,8 @@ def mel_weight_matrix(
     if rate <= 0 or not 0 <= hertz[0] <= hertz[1] or (length + 1) * hertz[1] // rate > length // 2:
         raise ValueError("the edges must rise, and lie between 0 and half the sample rate")
     # The node tests fix these two details: the top edge is left out, and corners lie on bins.
-    mels = np.linspace(*(2595 * np.log10(1 + hertz / 700)), bands + 2, endpoint=False)
+    lowest, highest = 2595 * np.log10(1 + hertz / 700)
+    mels = np.linspace(lowest, highest, bands + 2, endpoint=False)
     corners = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
     low, peak, high = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from executor.reference.numerics import allocate
+from interchange.limits import check_deadline
 from interchange.tensors import Array
 
 Ints: TypeAlias = tuple[int, ...]
@@ -56,7 +57,7 @@ class Window:
         self.places = prod(self.counts)
         self.padded_sizes = tuple(track.padded_size for track in tracks)
         # The index of the tensor inside its padding.
-        self.interior = (..., *(slice(t.before, t.before + t.size) for t in tracks))
+        self.interior: Any = (..., *(slice(t.before, t.before + t.size) for t in tracks))
         self.is_pointwise = {*self.kernel, *self.strides} == {
             1
         } and self.counts == self.padded_sizes
@@ -72,7 +73,9 @@ class Window:
     def taps(self) -> Iterator[tuple[Any, ...]]:
         """For each weight of the kernel in turn, the index of what it meets in a padded tensor."""
         slices = ([track.tap(i) for i in range(track.kernel)] for track in self.tracks)
-        return ((..., *index) for index in product(*slices))
+        for index in product(*slices):
+            check_deadline()
+            yield (..., *index)
 
     def patches(self, padded: Array, inner: int = 0) -> Array:
         """A view [..., *kernel, *counts, ...] of a contiguous array.

@@ -106,7 +106,7 @@ def _reduced_axis(steps: list[Step], constants: dict[str, Array]) -> int | None:
     found = set()
     for step in steps:
         if step.kind.startswith("Reduce"):
-            axes = constants["axes"] if len(step.sources) > 1 else step.attributes.get("axes")
+            axes: Any = constants["axes"] if len(step.sources) > 1 else step.attributes.get("axes")
             is_single = step.attributes["keepdims"] and np.shape(axes) == (1,)
             found.add(int(axes[0]) if is_single else None)
     return found.pop() if len(found) == 1 else None

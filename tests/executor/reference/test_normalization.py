@@ -82,6 +82,8 @@ def test_empty_tensors(shape):
     assert_same(compute("InstanceNormalization", x, ones, ones), x)
     assert_same(compute("GroupNormalization", x, ones, ones, opset=21, num_groups=2), x)
     assert_same(compute("BatchNormalization", x, ones, ones, ones, ones), x)
+    trained = compute("BatchNormalization", x, *[ones] * 4, training_mode=1, outputs=3)
+    assert_same(trained[1], ones * np.nan)
     assert_same(compute("LpNormalization", x), x)
 
 

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 
 import numpy as np
 import onnx
@@ -40,7 +41,8 @@ def test_all_unknown_operators_are_reported_at_once():
     g (bool c, float[2] x) => (y) {
         [first] a = my.Alpha(x)
         b = Gelu(a)
-        y = If(c) <then_branch = t () => (u) { u = my.Beta(b) }, else_branch = e () => (v) { v = my.Alpha(b) }>
+        y = If(c) <then_branch = t () => (u) { u = my.Beta(b) },
+                   else_branch = e () => (v) { v = my.Alpha(b) }>
     }""")
     with pytest.raises(ix.Error, match="register_kernel") as caught:
         ex.Session(model, "reference")
@@ -87,7 +89,7 @@ def test_an_input_without_a_declared_type_is_checked_in_every_run():
 
 def test_a_sequence_is_not_taken_for_a_tensor():
     model = parse("g (float[2] x) => (y) { s = SequenceConstruct(x, x) y = Neg(s) }")
-    with pytest.raises(ix.Error, match="must be a tensor. Inputs: sequence of 2"):
+    with pytest.raises(ix.Error, match=r"must be a tensor\. Inputs: sequence of 2"):
         run_reference(model, {"x": floats(1, 2)})
 
 
@@ -151,7 +153,8 @@ def test_nested_calls_are_planned_once_for_each_function():
     ]
     text = """<ir_version: 10, opset_import: ["": 18, "my": 1]>
     g (bool c, float[1] x) => (y) {
-        y = If(c) <then_branch = t () => (u) { u = my.f0(x) }, else_branch = e () => (v) { v = my.f19(x) }>
+        y = If(c) <then_branch = t () => (u) { u = my.f0(x) },
+                   else_branch = e () => (v) { v = my.f19(x) }>
     }"""
     last = f"{header} f21 (x) => (y) {{ y = Add(x, x) }}"
     model = onnx.parser.parse_model("\n".join([text, *functions, last]))
@@ -182,6 +185,16 @@ def test_a_hook_can_replace_an_output():
     assert_same(
         ex.Session(chain(2), "reference").run({"t0": floats(1)}, hook=replace)["t2"], floats(-7)
     )
+
+
+def test_no_result_shares_memory_with_a_feed_or_another_result():
+    model = parse("""g (float[2,2] x, seq(float[2]) s, int64 i) => (a, b, c, d, e) {
+        a = Flatten(x) b = SequenceAt(s, i) c = Neg(x) d = Flatten(c) e = Identity(c)
+    }""")
+    x, item = np.ones(4, np.float32).reshape(2, 2), floats(1, 2)
+    arrays = [x, item, *run_reference(model, {"x": x, "s": [item], "i": 0})]
+    assert all(array.flags.writeable for array in arrays)
+    assert not any(np.shares_memory(*pair) for pair in combinations(arrays, 2))
 
 
 def blas_threads():

@@ -1,0 +1,35 @@
+"""Finding the kernel for a node, and listing the nodes of a model that have none."""
+
+import onnx
+import onnx_ir as ir
+
+from executor.reference.registry import Kernel, find_kernel
+from interchange.graphs import find_schema, node_label
+
+
+def kernel_for(node: ir.Node, opset: int) -> Kernel | None:
+    """The node's kernel. A standard operator has none in an opset older than itself."""
+    # onnxruntime's optimiser writes LayerNormalization into models of any opset.
+    is_standard = not node.domain and node.op_type != "LayerNormalization"
+    if is_standard and not find_schema("", node.op_type, opset) and onnx.defs.has(node.op_type):
+        return None
+    return find_kernel(node.domain, node.op_type, opset)
+
+
+def describe_unknown_operators(model: ir.Model) -> str:
+    """A message that names each operator without a kernel once, with its first node."""
+    found: dict[str, str] = {}
+    defined = {("", "Constant", ""), *model.functions}
+    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for graph in graphs:
+        opsets = {**model.opset_imports, **graph.opset_imports}
+        for node in graph.all_nodes():
+            opset = opsets.get(node.domain, 0)
+            if node.op_identifier() not in defined and not kernel_for(node, opset):
+                operator = f"{node.op_type} in opset {opset} of {node.domain or 'ai.onnx'!r}"
+                found.setdefault(operator, node_label(node))
+    operators = "; ".join(f"{operator}, at node {label!r}" for operator, label in found.items())
+    return (
+        f"The model has {'unknown operators' if len(found) > 1 else 'an unknown operator'}: "
+        f"{operators}. Give the reference backend a NumPy kernel with executor.register_kernel."
+    )
