@@ -1,5 +1,7 @@
 """Forward plus backward passes of recurrent layers on plain onnxruntime, beside PyTorch."""
 
+import multiprocessing
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,13 +16,16 @@ from benchmarks.harness import Figure, race
 STEPS, BATCH, FEATURES, HIDDEN = 100, 32, 128, 256
 
 
-def gradient_model(module: Any, ragged: bool) -> bytes:
+def open_session(module: Any, *, ragged: bool, threads: int) -> Any:
     """The gradients of the input and of every weight, for any batch and number of steps."""
     x = ix.input("x", "float32", ["time", "batch", FEATURES])
     lengths = ix.input("lengths", "int32", ["batch"]) if ragged else None
     y, _ = ix.torch_rnn(x, module.state_dict(), lengths=lengths)
     backward = ix.grad(ix.build({"y": y}), wrt=["x", *module.state_dict()])
-    return ix.to_proto(backward).SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    model = ix.to_proto(backward).SerializeToString()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def contenders(
@@ -35,10 +40,7 @@ def contenders(
     lengths = torch.linspace(steps // 2, steps, BATCH).int()[torch.randperm(BATCH)]
     feeds = {"x": x.detach().numpy(), "y_grad": seed.numpy()}
     feeds |= {"lengths": lengths.numpy()} if ragged else {}
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    model = gradient_model(module, ragged)
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = open_session(module, ragged=ragged, threads=threads)
 
     def ours() -> Any:
         return session.run(None, feeds)
@@ -68,3 +70,24 @@ def measure(threads: int) -> Iterator[Figure]:
             yield Figure(label, ours, "PyTorch", theirs, target)
     long, short = race(*(contenders("LSTM", threads, steps=n)[0] for n in (4 * STEPS, STEPS)))
     yield Figure("LSTM forward and backward, T 400", long, "4 times T 100", 4 * short, 1.25)
+    long, short = (peak_memory(steps) / 2**20 for steps in (8 * STEPS, 2 * STEPS))
+    yield Figure("LSTM gradient, memory at T 800", long, "4 times T 200", 4 * short, 1.25, "MiB")
+
+
+def peak_memory(steps: int) -> int:
+    # A child of the fork server starts with no record of an earlier peak.
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply(growth_of_process, (steps,))
+
+
+def growth_of_process(steps: int) -> int:
+    """The bytes by which one pass raises the peak of this process."""
+    import resource
+
+    session = open_session(torch.nn.LSTM(FEATURES, HIDDEN), ragged=False, threads=1)
+    sizes = {"x": FEATURES, "y_grad": HIDDEN}
+    feeds = {name: np.ones((steps, BATCH, size), np.float32) for name, size in sizes.items()}
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    session.run(None, feeds)
+    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return growth if sys.platform == "darwin" else growth * 1024

@@ -43,7 +43,7 @@ def _scaled_tanh_slope(x: Value, y: Value, alpha: float, beta: float) -> Value:
 
 
 def _softsign_slope(x: Value, y: Value) -> Value:
-    denominator = 1 + op.abs(x)
+    denominator = op.add(op.abs(x), 1)
     return op.reciprocal(denominator * denominator)
 
 
@@ -69,7 +69,7 @@ _FORMULAS = {
         _Formula("ScaledTanh", lambda x, a, b: a * op.tanh(b * x), _scaled_tanh_slope, 1.0, 1.0),
         _Formula("Sigmoid", op.sigmoid, lambda x, y: y * (1 - y)),
         _Formula("Softplus", _softplus, lambda x, y: op.sigmoid(x)),
-        _Formula("Softsign", lambda x: x / (1 + op.abs(x)), _softsign_slope),
+        _Formula("Softsign", lambda x: x / (op.abs(x) + 1), _softsign_slope),
         _Formula("Tanh", op.tanh, lambda x, y: 1 - y * y),
         _Formula(
             "ThresholdedRelu",

@@ -1,12 +1,13 @@
 """A Scan whose body reads nothing from outside but stored tensors, which OpenVINO requires."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from interchange import op
-from interchange.builder.bodies import trace
 from interchange.builder.expression import Call, Origin, Term, ancestors
 from interchange.builder.replay import replay, replay_call
 from interchange.builder.value import Value
+from interchange.recurrent.layer import producer
 
 # Runtimes compute these once, while they load a model, if all their inputs are stored.
 _FOLDED = {
@@ -15,43 +16,40 @@ _FOLDED = {
 }
 
 
-def closed_scan(
-    body: Callable[..., Sequence[Value]],
-    states: Sequence[Value],
-    sequences: Sequence[Value],
-    *,
-    reverse: bool,
-) -> tuple[Sequence[Value], Sequence[Value]]:
-    """The last states and the stacked other results of `body`, along the first axis.
+def closed(outputs: Sequence[Value], **changes: Any) -> list[Value]:
+    """The outputs of a Scan, from an equal one that OpenVINO accepts, with changed attributes.
 
     An outer value that only rearranges stored weights is rearranged in the body instead, where
     onnxruntime still folds it and packs it for its products. Any other travels as one more state.
     """
-    slices = [x.type.with_shape(x.type.shape and x.type.shape[1:]) for x in sequences]
-    traced = trace(body, [*(state.type for state in states), *slices])
-    folded = [term for term in traced.captures if _is_folded(term)]
-    carried = [term for term in traced.captures if term not in folded]
-    count, total = len(states), len(states) + len(carried)
+    call = producer(outputs[0])
+    (body,), inputs = call.bodies, [Value(term) for term in call.inputs if term]
+    folded = [term for term in body.captures if _is_folded(term)]
+    carried = [term for term in body.captures if term not in folded]
+    count = len(inputs) - call.attributes["num_scan_inputs"]
+    total = count + len(carried)
 
-    def closed(*arguments: Value) -> list[Value]:
-        constants = arguments[count:total]
-        terms = {term: value.term for term, value in zip(carried, constants, strict=True)}
-        for call in ancestors(folded)[1]:
-            terms.update(zip(call.outputs, (v.term for v in replay_call(call, terms)), strict=True))
-        results = replay(traced, *arguments[:count], *arguments[total:], replacing=terms)
-        return [*results[:count], *constants, *results[count:]]
+    def step(*arguments: Value) -> list[Value]:
+        unchanged = arguments[count:total]
+        terms = {term: value.term for term, value in zip(carried, unchanged, strict=True)}
+        terms |= _repeated([term for term in folded if term.call])
+        results = replay(body, *arguments[:count], *arguments[total:], replacing=terms)
+        return [*results[:count], *unchanged, *results[count:]]
 
-    emitted = len(traced.results) - count
-    results = op.scan(
-        *states,
-        *map(Value, carried),
-        *sequences,
-        body=closed,
-        num_scan_inputs=len(sequences),
-        scan_input_directions=[1] * len(sequences) if reverse else None,
-        scan_output_directions=[1] * emitted if reverse else None,
-    )
-    return results[:count], results[total:]
+    attributes = {**call.attributes, **changes, "body": step}
+    results = op.scan(*inputs[:count], *map(Value, carried), *inputs[count:], **attributes)
+    return [*results[:count], *results[total:]]
+
+
+def _repeated(outer: Sequence[Term]) -> dict[Term, Term]:
+    """Stand-ins that a file computes anew, while gradients still flow through the outer terms."""
+    copies: dict[Term, Term] = {}
+    for call in ancestors(outer)[1]:
+        copies.update(zip(call.outputs, (v.term for v in replay_call(call, copies)), strict=True))
+    stand_ins = {term: op.identity(Value(term)) for term in outer}
+    for term, stand_in in stand_ins.items():
+        producer(stand_in).supersedes = {stand_in.term: copies[term]}
+    return {term: stand_in.term for term, stand_in in stand_ins.items()}
 
 
 def _is_folded(term: Term) -> bool:

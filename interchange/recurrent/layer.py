@@ -78,6 +78,12 @@ def stacked(parts: Sequence[Value], axis: int = 0) -> Value:
     return joined([op.unsqueeze(part, [axis]) for part in parts], axis)
 
 
+def stacked_fields(records: Sequence[Sequence[Value | None]]) -> list[Value | None]:
+    """Each field of the directions' records in one tensor, or None where they leave it out."""
+    fields = ([part for part in field if part is not None] for field in zip(*records, strict=True))
+    return [stacked(parts) if parts else None for parts in fields]
+
+
 def unstacked(x: Value, count: int, axis: int = 0) -> list[Value]:
     return [op.squeeze(part, [axis]) for part in chunks(x, count, axis)]
 

@@ -207,7 +207,8 @@ def _activations(
     alphas: Sequence[float] | None,
     betas: Sequence[float] | None,
 ) -> list[Activation]:
-    names = [names] if isinstance(names, str) else list(names or kind.activations)
+    given = () if names is None else [names] if isinstance(names, str) else names
+    names = list(given) or list(kind.activations)
     count = len(kind.activations)
     if len(names) not in (count, count * directions):
         raise check.error(

@@ -176,7 +176,8 @@ def _projected(layer: Layer, projection: Value) -> list[Value]:
         time = op.unsqueeze(op.range(0, op.squeeze(steps, [0]), 1), [1, 2])
         if layer.lengths is not None:
             steps = op.unsqueeze(op.cast(layer.lengths, to=np.int64), [1])
-        starts = zip(unstacked(h, count), (0, steps - 1), strict=False)
+        firsts: list[Operand] = [0, steps - 1]
+        starts = zip(unstacked(h, count), firsts, strict=False)
         x = op.concat(x, *(op.where(op.equal(time, t), part, 0) for part, t in starts), axis=2)
         selectors = np.eye(count).reshape(count, count, 1, 1)
         w = op.concat(w, *(op.mul(layer.r, selector) for selector in selectors), axis=2)

@@ -7,7 +7,7 @@ from interchange import op
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activation, parse_activations
-from interchange.recurrent.layer import GRU, LSTM, RNN, Kind, Layer, chunks, joined, stacked
+from interchange.recurrent.layer import GRU, LSTM, RNN, Kind, Layer, chunks, joined, stacked_fields
 
 TORCH_ORDERS = {LSTM: "ifco", GRU: "rzh", RNN: "h"}
 """The order of the gates in PyTorch and in cuDNN."""
@@ -38,8 +38,8 @@ def layer_of(
 ) -> Layer:
     """A forward or bidirectional layer, from weights whose gates are in PyTorch's `order`."""
     w, r, *biases = (
-        None if parts[0] is None else kind.from_order(order or TORCH_ORDERS[kind], stacked(parts))
-        for parts in zip(*directions, strict=True)
+        None if field is None else kind.from_order(order or TORCH_ORDERS[kind], field)
+        for field in stacked_fields(directions)
     )
     assert w is not None
     assert r is not None

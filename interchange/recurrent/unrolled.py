@@ -8,8 +8,8 @@ from interchange.builder.expression import current_scope
 from interchange.builder.sizes import as_shape, filled, static_shape
 from interchange.builder.value import Value
 from interchange.recurrent.cells import Cell, Values, cells_of, outer_sum
-from interchange.recurrent.closed_scan import closed_scan
-from interchange.recurrent.layer import Layer, producer, stacked, unstacked
+from interchange.recurrent.closed_scan import closed
+from interchange.recurrent.layer import Layer, producer, stacked, stacked_fields, unstacked
 from interchange.recurrent.padding import padding_of
 
 _Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]
@@ -78,8 +78,7 @@ class Unrolled:
                 operands = [self._padding.rows(operand) for operand in tape.operands]
                 weights.append(cell.weight_gradients(operands, deltas))
         assert dx is not None
-        by_weight = zip(*weights, strict=True) if weights else [[None]] * 3
-        dr, db, dp = (None if parts[0] is None else stacked(parts) for parts in by_weight)
+        dr, db, dp = stacked_fields(weights) if weights else [None] * 3
         states = [stacked(parts) for parts in zip(*initial, strict=True)]
         return LayerGradients(self._padding.padded(dx), stacked(dws), dr, db, states, dp)
 
@@ -131,7 +130,13 @@ class Unrolled:
                 after = [op.where(real, new, old) for new, old in zip(after, before, strict=True)]
             return [*after, *emitted]
 
-        return closed_scan(body, initial, scanned, reverse=reverse)
+        outputs = op.scan(*initial, *scanned, body=body, num_scan_inputs=len(scanned))
+        results = closed(
+            outputs,
+            scan_input_directions=[1] * len(scanned) if reverse else None,
+            scan_output_directions=[1] * (len(outputs) - count) if reverse else None,
+        )
+        return results[:count], results[count:]
 
 
 def _unprojected(delta: Value, w: Value, total: Value | None) -> Value:

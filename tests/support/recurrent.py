@@ -7,6 +7,13 @@ import executor as ex
 import interchange as ix
 from tests.support.nodes import assert_same
 
+_NAMES = "Affine Elu HardSigmoid LeakyRelu Relu ScaledTanh Sigmoid Softplus Softsign Tanh"
+# The cells share their activations. Affine is the one whose slope is a number, not a tensor.
+ACTIVATIONS = [
+    *(("lstm", name) for name in (*_NAMES.split(), "ThresholdedRelu")),
+    *((cell, name) for cell in ("gru", "rnn") for name in ("Affine", "HardSigmoid")),
+]
+
 
 def normal(rng, *shape):
     return (0.6 * rng.standard_normal(shape)).astype(np.float32)

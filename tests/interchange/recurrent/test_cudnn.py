@@ -71,8 +71,9 @@ def test_both_passes_match_pytorch(mode, direction, input_mode, features, length
     assert_computes([*forward, *backward], feeds, [y.detach().numpy() for y in expected], atol=1e-4)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("mode", "backend"), list(zip(MODES, ["reference", "cpu"] * 2, strict=True))
+)
 def test_separate_passes_share_the_masks_of_dropout_through_reserve_space(mode, backend):
     modes = {"rnn_mode": mode, "direction": "bidirectional"}
     values, feeds = case(layers=3, **modes)

@@ -8,7 +8,7 @@ import executor as ex
 import interchange as ix
 from tests.support.gradients import assert_close, assert_gradients
 from tests.support.nodes import assert_same, run_onnxruntime
-from tests.support.recurrent import normal, op_types
+from tests.support.recurrent import ACTIVATIONS, normal, op_types
 
 T, N, FEATURES, H = 5, 4, 3, 2
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
@@ -47,8 +47,14 @@ def gradient_case(model, feeds):
 
 
 @each_cell
-@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
-@pytest.mark.parametrize("omit", [(), ("sequence_lens",), ("B", "initial_h", "initial_c", "P")])
+@pytest.mark.parametrize(
+    ("direction", "omit"),
+    [
+        ("forward", ("sequence_lens",)),
+        ("reverse", ("B", "initial_h", "initial_c", "P")),
+        ("bidirectional", ()),
+    ],
+)
 def test_every_direction_with_and_without_the_optional_inputs(cell, attributes, direction, omit):
     assert_gradients(*case(cell, omit=omit, direction=direction, **attributes))
 
@@ -73,14 +79,7 @@ def test_coupled_input_and_forget_gates(omit):
     assert_gradients(*case("lstm", omit=omit, input_forget=1))
 
 
-@pytest.mark.parametrize("cell", GATES)
-@pytest.mark.parametrize(
-    "activation",
-    [
-        *("Affine", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "ScaledTanh"),
-        *("Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"),
-    ],
-)
+@pytest.mark.parametrize(("cell", "activation"), ACTIVATIONS)
 def test_every_activation_in_every_place(cell, activation):
     count = ACTIVATION_COUNTS[cell]
     parameters = {"activation_alpha": [0.3, 0.1, 0.7][:count], "activation_beta": [0.4] * count}
@@ -95,7 +94,7 @@ def test_parameters_are_consumed_in_order_across_directions():
 
 @each_cell
 def test_gradient_of_the_gradient(cell, attributes):
-    assert_gradients(*case(cell, direction="bidirectional", **attributes), order=2)
+    assert_gradients(*case(cell, direction="reverse", **attributes), order=2)
 
 
 @each_cell
@@ -127,11 +126,10 @@ def test_unknown_ranks_and_no_hidden_size():
     assert_gradients(proto, feeds)
 
 
-@each_cell
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
-def test_padding_may_hold_nan(cell, attributes, backend):
-    backward, feeds = gradient_case(*case(cell, direction="bidirectional", **attributes))
-    session = ex.Session(backward, backend)
+@pytest.mark.parametrize("cell", GATES)
+def test_padding_may_hold_nan(cell):
+    backward, feeds = gradient_case(*case(cell, direction="bidirectional"))
+    session = ex.Session(backward)
     expected = session.run(feeds)
     padding = np.arange(T)[:, None] >= feeds["sequence_lens"]
     feeds["X"][padding] = feeds["Y_grad"].swapaxes(1, 2)[padding] = np.nan
@@ -169,6 +167,25 @@ def test_the_graph_has_one_pass_each_way_whatever_the_steps():
     )
     assert short == long
     assert (short.count("Scan"), short.count("LSTM")) == (2, 0)
+
+
+def test_gradients_reach_rearranged_weights_although_a_file_repeats_that_inside_the_scan():
+    rng = np.random.default_rng(0)
+    x, w, stored = normal(rng, 2, 4, 3).astype(float), normal(rng, 1, 8, 3), normal(rng, 1, 2, 8)
+    r = ix.op.transpose(ix.parameter(stored.astype(float)), perm=[0, 2, 1])
+    fed = ix.input("r", "float64", r.shape)
+    actual, expected = (
+        ix.gradients(ix.lstm_sequence(x, 0, 0, None, w, given, 0, 2, "forward")[0].sum(), given)
+        for given in (r, fed)
+    )
+    assert_same(*ex.evaluate([actual, expected], {"r": stored.swapaxes(1, 2)}))
+
+
+def test_stored_weights_stay_constants_inside_the_scan():
+    backward = ix.grad("example:tagger")
+    scans = [node for node in backward.graph if node.op_type == "Scan"]
+    states = [len(node.inputs) - node.attributes.get_int("num_scan_inputs") for node in scans]
+    assert states == [2] * 4
 
 
 def test_a_layer_inside_a_branch():

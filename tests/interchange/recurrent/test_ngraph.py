@@ -3,7 +3,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
-from tests.support.recurrent import assert_computes, normal, op_types
+from tests.support.recurrent import ACTIVATIONS, assert_computes, normal, op_types
 
 N, T, FEATURES, H = 4, 5, 3, 6
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
@@ -118,14 +118,7 @@ def test_alphas_go_to_the_activations_that_take_them_in_both_directions(alphas):
     assert list(node.attributes["activation_beta"].value) == [0.5] * 2
 
 
-@pytest.mark.parametrize("cell", GATES)
-@pytest.mark.parametrize(
-    "activation",
-    [
-        *("affine", "elu", "hard_sigmoid", "leaky_relu", "relu", "scaled_tanh"),
-        *("sigmoid", "softplus", "softsign", "tanh", "thresholded_relu"),
-    ],
-)
+@pytest.mark.parametrize(("cell", "activation"), ACTIVATIONS)
 def test_float64_runs_on_onnxruntime_and_agrees_with_the_fused_operator(cell, activation):
     arrays, count = arguments(cell, "bidirectional"), {"lstm": 3, "gru": 2, "rnn": 1}[cell]
     settings = ["bidirectional", [activation] * count, [0.3] * count, [0.4] * count, 0.9]
