@@ -1,0 +1,113 @@
+"""`onnxloom batch`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from executor.cli.options import (
+    BackendOption,
+    BackendSettingsOption,
+    InputsOption,
+    ModelArgument,
+    PrecisionOption,
+    ThreadsOption,
+    parse_pairs,
+)
+from executor.cli.printing import note, print_json
+from interchange.errors import FileError
+
+if TYPE_CHECKING:
+    from executor.session import Session
+
+
+def command(
+    model: ModelArgument,
+    samples: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SAMPLES",
+            help="JSON lines with a sequence on each, or a folder of .npy, .npz or .csv files.",
+        ),
+    ],
+    inputs: InputsOption = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FOLDER", help="Write an .npz for each sample."),
+    ] = None,
+    tensors: Annotated[
+        list[str] | None,
+        typer.Option("--tensor", "-t", metavar="NAME", help="A result to give. Repeatable."),
+    ] = None,
+    batch_size: Annotated[
+        int, typer.Option("--batch-size", min=1, metavar="N", help="The most samples in one run.")
+    ] = 32,
+    pad_value: Annotated[
+        float, typer.Option("--pad-value", metavar="X", help="What sequences are padded with.")
+    ] = 0,
+    backend: BackendOption = "cpu",
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
+    settings: BackendSettingsOption = None,
+) -> None:
+    """Run sequences of different lengths in padded batches, with each one's own results.
+
+    Lengths and masks are filled in. The results are JSON lines, in the order given.
+    """
+    from executor.data.reading import read_feeds
+    from executor.data.writing import write_results
+    from executor.sequences import run_batched
+    from executor.session import Session
+    from interchange.files import atomic_folder
+
+    options = parse_pairs(settings, "--option")
+    session = Session(model, backend, precision=precision, threads=threads, options=options)
+    named = _read_folder(samples, session) if samples.is_dir() else _read_lines(samples)
+    if not named:
+        raise FileError(f"{samples} holds no samples.")
+
+    def results() -> Iterator[tuple[str, dict[str, Any]]]:
+        feeds = read_feeds(inputs, session.inputs)
+        chosen: dict[str, Any] = {"outputs": tensors or None, "pad_value": pad_value}
+        found = run_batched(session, named.values(), feeds, batch_size=batch_size, **chosen)
+        return zip(named, found, strict=True)
+
+    if output is None:
+        for name, result in results():
+            print_json({"sample": name, "outputs": result})
+        return
+    with atomic_folder(output) as folder:
+        for name, result in results():
+            write_results(result, folder / f"{name}.npz")
+    note(f"Wrote {len(named):,} files to {output}")
+
+
+def _read_lines(path: Path) -> dict[str, Any]:
+    from executor.data.json_files import parse_json
+    from interchange.files.content import read_text, unpacked
+
+    with unpacked(path) as file:
+        lines = [
+            (n, line) for n, line in enumerate(read_text(file, path).split("\n"), 1) if line.strip()
+        ]
+    return {str(i): parse_json(line, f"{path}, line {n}") for i, (n, line) in enumerate(lines)}
+
+
+def _read_folder(folder: Path, session: "Session") -> dict[str, Any]:
+    from executor.data.reading import read_file
+    from executor.sequences.series.arguments import data_input
+    from executor.signature import Port
+    from interchange.files.arrays import read_arrays
+
+    main = next(port for port in session.inputs if port.name == data_input(session))
+    rank = len(main.shape or ())
+    unbatched = Port(main.name, main.dtype, (None,) * (rank - 1) if rank else None, main.type)
+    paths = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    has_twins = len({path.stem for path in paths}) < len(paths)
+    return {
+        path.name if has_twins else path.stem: read_arrays(path)
+        if path.suffix.lower() in (".npz", ".safetensors")
+        else read_file(path, unbatched)
+        for path in paths
+    }

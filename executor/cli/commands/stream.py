@@ -1,0 +1,150 @@
+"""`onnxloom stream`."""
+
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from executor.cli import folders
+from executor.cli.folders import ClusterOption, JobsOption
+from executor.cli.options import (
+    BackendOption,
+    BackendSettingsOption,
+    ModelArgument,
+    OutputOption,
+    PrecisionOption,
+    SeedOption,
+    ThreadsOption,
+    parse_pairs,
+)
+from executor.cli.printing import note, progress
+from interchange.errors import InputError
+
+
+def _option(name: str, metavar: str, text: str, least: int | None = None) -> Any:
+    return typer.Option(*name.split(), metavar=metavar, help=text, min=least)
+
+
+Names = list[str] | None
+
+
+def command(
+    model: ModelArgument,
+    inputs: Annotated[
+        Names,
+        _option(
+            "--input -i",
+            "NAME=VALUE",
+            "The series: audio, .npy, CSV, - for PCM on standard input, or a folder of files. "
+            "Also a constant, or a first state. Repeatable.",
+        ),
+    ] = None,
+    series: Annotated[
+        Names, _option("--series", "NAME", "An input whose file is a series. Repeatable.")
+    ] = None,
+    window: Annotated[int | None, _option("--window", "N", "New samples in a frame.", 1)] = None,
+    context: Annotated[
+        int | None, _option("--context", "N", "Earlier samples before them.", 0)
+    ] = None,
+    rate: Annotated[
+        int | None, _option("--rate", "HZ", "The model's rate, to resample audio to.", 1)
+    ] = None,
+    last: Annotated[
+        str | None, _option("--last", "HOW", "A partial last frame: pad, short, drop or keep.")
+    ] = None,
+    raw: Annotated[
+        str | None, _option("--raw", "FORMAT:HZ:CHANNELS", "Raw PCM, such as s16le:16000:1.")
+    ] = None,
+    pairs: Annotated[
+        Names, _option("--state", "IN=OUT", "A state pair, or IN= for no state. Repeatable.")
+    ] = None,
+    no_state: Annotated[bool, typer.Option("--no-state", help="Treat each frame alone.")] = False,
+    restore: Annotated[
+        Path | None, _option("--restore-state", "FILE", "Go on from a saved state.")
+    ] = None,
+    save: Annotated[
+        Path | None, _option("--save-state", "FILE", "Save the state, with any partial frame.")
+    ] = None,
+    tensors: Annotated[
+        Names, _option("--tensor -t", "NAME", "An output or intermediate to give. Repeatable.")
+    ] = None,
+    output: OutputOption = None,
+    format: Annotated[
+        str | None, _option("--format", "NAME", "npz, csv or jsonl, for a folder of results.")
+    ] = None,
+    plot: Annotated[Path | None, _option("--plot", "FILE", "Draw the results.")] = None,
+    jobs: JobsOption = 1,
+    cluster: ClusterOption = None,
+    backend: BackendOption = "cpu",
+    precision: PrecisionOption = None,
+    threads: ThreadsOption = None,
+    seed: SeedOption = None,
+    settings: BackendSettingsOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines, not CSV.")] = False,
+) -> int | None:
+    """Run a model over audio or another series, frame by frame, carrying its state.
+
+    The results go to an .npz, .csv or .jsonl file, or as CSV to standard output.
+    """
+    from executor.sequences.series import arguments, sinks
+    from executor.sequences.series.api import deliver
+    from executor.session import Session
+    from interchange.files.storage import check_writable
+
+    if no_state and pairs:
+        raise InputError("Give --state or --no-state, not both.")
+    if format not in (None, *sinks.FORMATS):
+        raise InputError(f"--format is npz, csv or jsonl, not {format!r}.")
+    named = {name: out or None for name, out in parse_pairs(pairs, "--state").items()}
+    state = {} if no_state else named or None
+    last = last or ("keep" if save else None)
+    framing = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
+    opening: dict[str, Any] = {"backend": backend, "precision": precision, "seed": seed}
+    opening["options"] = parse_pairs(settings, "--option")
+
+    if samples := folders.find_samples(inputs, jobs, cluster):
+        single = {"--plot": plot, "--save-state": save, "--restore-state": restore}
+        folders.refuse_with_folder(single | {"--series": series})
+        task = partial(
+            arguments.open_streamer,
+            prefix=samples.prefix,
+            shared=folders.shared_feeds(model, samples),
+            state=state,
+            tensors=tensors or None,
+            framing=framing,
+            **opening,
+        )
+        where: dict[str, Any] = {"jobs": jobs, "cluster": cluster, "threads": threads}
+        suffix = f".{format or 'npz'}"
+        return folders.run_folder(task, [model], samples, output, suffix, as_json=as_json, **where)
+
+    format = _single_format(output, format, as_json)
+    if save is not None:
+        check_writable(save)
+    session = Session(model, threads=threads, **opening)
+    files, given = arguments.split_arguments(session, inputs or [], series or [])
+    stream, feeds = arguments.open_stream(session, list(files), given, state, tensors or None)
+    if stream.session is not session:
+        note("The model hides its recurrent state, so it was rewritten to expose it.")
+    note(f"State: {stream}")
+    if restore is not None:
+        stream.restore(restore)
+    with progress("Steps") if output else nullcontext(lambda: None) as advance:
+        options = {**framing, "note": note}
+        _, count = deliver(stream, files, feeds, options, output, format, plot, lambda _: advance())
+    if save is not None:
+        stream.save(save)
+    if written := [str(path) for path in (output, plot, save) if path is not None]:
+        note(f"Ran {count:,} samples. Wrote {', '.join(written)}")
+    return None
+
+
+def _single_format(output: Path | None, format: str | None, as_json: bool) -> str:
+    from executor.sequences.series.sinks import format_of
+
+    named = format_of(output) if output else format or ("jsonl" if as_json else "csv")
+    if format not in (None, named) or (named == "npz" and output is None):
+        raise InputError(f"For --format {format}, give -o a file that ends with .{format}.")
+    return named

@@ -1,0 +1,182 @@
+"""Runs sequences of different lengths in padded batches, with the results of running each alone."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from executor.sequences.causality import alike
+from executor.sequences.packing import Packer, Sample
+from executor.session import Session
+from interchange.errors import ExecutionError, InputError, listing
+from interchange.tensors import Array
+
+# A batch is closed rather than padded by more than this share, unless that is only a few steps.
+_PADDING = 0.1
+_FEW_STEPS = 8
+_log = logging.getLogger("onnxloom")
+
+
+def run_batched(
+    session: Session,
+    samples: Iterable[Any],
+    feeds: Mapping[str, Any] | None = None,
+    *,
+    batch_size: int = 32,
+    outputs: Sequence[str] | None = None,
+    pad_value: float = 0,
+) -> list[dict[str, Array]]:
+    """The results of each sample, in the order given, without the batch axis or any padding.
+
+    Samples of similar length run together. Lengths, masks, positions and token types are filled
+    in. A trial on two samples decides whether padding is harmless; where it is not, only samples
+    of one length share a batch, and where even that changes the results, each runs alone.
+
+    Args:
+        session: The opened model.
+        samples: Each maps inputs to arrays without a batch axis, or is the array of the main one.
+        feeds: The inputs that are the same for every batch.
+        batch_size: The most samples in one run.
+        outputs: The tensors to return; by default the model's outputs.
+        pad_value: What sequences are padded with.
+    """
+    if not isinstance(batch_size, int) or batch_size < 1:
+        raise InputError(f"batch_size must be an integer of at least 1, not {batch_size!r}.")
+    if isinstance(samples, Mapping | str):
+        raise InputError("The samples are a list, with an array or a dict for each sequence.")
+    samples = list(samples)
+    if not samples:
+        return []
+    packer = Packer(session, samples[0], feeds or {}, pad_value)
+    prepared = [packer.sample(sample, number) for number, sample in enumerate(samples)]
+    kinds = defaultdict(list)
+    for index in sorted(range(len(samples)), key=lambda index: packer.length(prepared[index])):
+        kinds[packer.kind(prepared[index])].append(index)
+    results: dict[int, Sample] = {}
+    for indices in kinds.values():
+        batcher = _Batcher(session, packer, outputs, [prepared[index] for index in indices])
+        results.update(zip(indices, batcher.results(batch_size), strict=True))
+    return [results[index] for index in range(len(samples))]
+
+
+class _Batcher:
+    """Runs samples of one kind, which are sorted by length."""
+
+    def __init__(
+        self, session: Session, packer: Packer, outputs: Sequence[str] | None, samples: list[Sample]
+    ) -> None:
+        self._session, self._packer, self._outputs, self._samples = (
+            session,
+            packer,
+            outputs,
+            samples,
+        )
+        self._batch_axes: dict[str, int] = {}
+        self._time_axes: dict[str, list[int]] = {}
+        filled = [sample for sample in samples if packer.length(sample)] or samples
+        # A longer sample shows more of what padding does, but takes longer to try.
+        short, longer = filled[0], filled[len(filled) // 2]
+        longer = longer if packer.length(longer) > packer.length(short) else filled[-1]
+        alone = self._run([short])
+        if odd := [name for name, value in alone.items() if not isinstance(value, np.ndarray)]:
+            raise InputError(f"Only tensors can be split by sample, and {listing(odd)} is none.")
+        if packer.fixed_rows:
+            self._read_axes(alone, packer.fixed_rows)
+            self._stacks = packer.fixed_rows > 1
+        else:
+            self._stacks = self._try_stacking(
+                alone, short, packer.cropped(longer, packer.length(short))
+            )
+        self._pads = bool(packer.fixed_width)
+        if packer.fixed_width:
+            self._time_axes = {n: self._declared_time(n, x) for n, x in alone.items()}
+        elif self._stacks and packer.marks_padding and packer.length(longer) > packer.length(short):
+            self._pads = self._try_padding(alone, short, longer)
+        if not (self._stacks and self._pads):
+            how = "only with others of their length" if self._stacks else "alone"
+            _log.info("Samples run %s, since this model would otherwise give other results.", how)
+
+    def _width(self, samples: Sequence[Sample]) -> int:
+        return self._packer.fixed_width or max(map(self._packer.length, samples))
+
+    def _run(self, samples: list[Sample]) -> dict[str, Array]:
+        repeats = samples[-1:] * ((self._packer.fixed_rows or 0) - len(samples))
+        feeds = self._packer.pack(samples + repeats, self._width(samples))
+        return self._session.run(feeds, self._outputs)
+
+    def _read_axes(self, results: Mapping[str, Array], rows: int) -> None:
+        """Finds the batch axes of a model that takes only one number of rows."""
+        for name, value in results.items():
+            axes = [axis for axis, size in enumerate(value.shape) if size == rows]
+            if rows > 1 and len(axes) != 1:
+                raise InputError(
+                    f"Cannot tell which axis of {name!r} {list(value.shape)} holds the model's "
+                    f"{rows} rows. Export it with a dynamic batch, or choose other outputs."
+                )
+            self._batch_axes |= {name: axes[0]} if axes else {}
+
+    def _declared_time(self, name: str, value: Array) -> list[int]:
+        axes = [a for a, size in enumerate(value.shape) if size == self._packer.fixed_width]
+        # The last of three or more axes holds features, whatever its size.
+        return [
+            a for a in axes if a != self._batch_axes.get(name) and (a < 2 or a < value.ndim - 1)
+        ][:1]
+
+    def _try_stacking(self, alone: Mapping[str, Array], sample: Sample, other: Sample) -> bool:
+        try:
+            together = self._run([sample, other])
+        except ExecutionError:  # Some exports declare a batch that they cannot take.
+            self._read_axes(alone, 1)
+            return False
+        for name, value in alone.items():
+            sizes = enumerate(zip(value.shape, together[name].shape, strict=False))
+            axes = [axis for axis, pair in sizes if pair == (1, 2)]
+            self._batch_axes |= {name: axes[0]} if axes else {}
+        return self._batch_axes.keys() == alone.keys() and self._agree(alone, together, sample)
+
+    def _try_padding(self, alone: Mapping[str, Array], short: Sample, longer: Sample) -> bool:
+        together = self._run([short, longer])
+        lengths = self._packer.length(short), self._packer.length(longer)
+        for name, value in alone.items():
+            sizes = enumerate(zip(value.shape, together[name].shape, strict=False))
+            batch = self._batch_axes[name]
+            self._time_axes[name] = [a for a, pair in sizes if pair == lengths and a != batch]
+        if not self._agree(alone, together, short):
+            self._time_axes.clear()
+        return bool(self._time_axes)
+
+    def _agree(
+        self, alone: Mapping[str, Array], together: Mapping[str, Array], sample: Sample
+    ) -> bool:
+        expected, actual = (self._row(results, 0, sample) for results in (alone, together))
+        return all(alike(expected[name], actual[name]) for name in alone)
+
+    def _row(self, results: Mapping[str, Array], row: int, sample: Sample) -> Sample:
+        def trimmed(name: str, value: Array) -> Array:
+            index: list[Any] = [slice(None)] * value.ndim
+            for axis in self._time_axes.get(name, ()):
+                index[axis] = slice(self._packer.length(sample))
+            if name in self._batch_axes:
+                index[self._batch_axes[name]] = row
+            return np.array(value[tuple(index)], value.dtype)
+
+        return {name: trimmed(name, value) for name, value in results.items()}
+
+    def results(self, batch_size: int) -> Iterator[Sample]:
+        most = min(batch_size, self._packer.fixed_rows or batch_size) if self._stacks else 1
+        for batch in self._batches(most):
+            results = self._run(batch)
+            yield from (self._row(results, row, sample) for row, sample in enumerate(batch))
+
+    def _batches(self, most: int) -> Iterator[list[Sample]]:
+        batch: list[Sample] = []
+        for sample in self._samples:
+            shortest = self._width(batch[:1] or [sample])
+            spare = max(_FEW_STEPS, _PADDING * shortest) if self._pads else 0
+            if len(batch) == most or self._width([sample]) > shortest + spare:
+                yield batch
+                batch = []
+            batch.append(sample)
+        yield batch

@@ -1,0 +1,1 @@
+"""Streams audio and other series through a model: read, resample, frame, step, write."""

@@ -1,0 +1,107 @@
+"""From the arguments of `onnxloom stream` to a stream and its series, for one file or a folder."""
+
+import os
+from collections.abc import Mapping, Sequence
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from executor.data.reading import read_feeds
+from executor.feeds import describe_ports, unknown_input
+from executor.jobs.job import Worker
+from executor.sequences.recognition import Conventions
+from executor.sequences.roles import role
+from executor.sequences.series.api import deliver
+from executor.sequences.series.sources import STANDARD_INPUT, is_audio
+from executor.sequences.stream import Stream
+from executor.session import Session
+from interchange.errors import InputError
+
+
+def split_arguments(
+    session: Session, arguments: Sequence[str], named: Sequence[str]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The series among some `-i` arguments, and the values of the others.
+
+    The series are the audio and those that are `named`, or else the first file.
+    """
+    names = [port.name for port in session.inputs]
+    values = {}
+    for argument in arguments:
+        name = max(
+            (name for name in names if argument.startswith(f"{name}=")), key=len, default=None
+        )
+        if name is None and "=" in argument and not os.path.exists(argument):  # noqa: PTH110
+            raise unknown_input(argument.partition("=")[0], names)
+        text = argument if name is None else argument[len(name) + 1 :]
+        values[argument] = name or data_input(session), os.path.expanduser(text)  # noqa: PTH111
+    chosen = [a for a, (name, text) in values.items() if name in named or is_audio(text)]
+    if not chosen:
+        files = [a for a, (_, text) in values.items() if _names_a_file(text)]
+        chosen = sorted(files, key=lambda a: values[a][0] != data_input(session))[:1]
+    series = dict(values[argument] for argument in chosen)
+    if not series:
+        raise InputError(
+            "Give the series with -i NAME=FILE, or -i NAME=- for standard input. The model takes "
+            f"{describe_ports(session.inputs)}."
+        )
+    if len(series) < len(chosen) or list(series.values()).count(STANDARD_INPUT) > 1:
+        raise InputError("Give each input one series, and standard input to one of them at most.")
+    return series, read_feeds([a for a in arguments if a not in chosen], session.inputs)
+
+
+def _names_a_file(text: str) -> bool:
+    return os.path.exists(text) or Path(text).suffix[1:2].isalpha()  # noqa: PTH110
+
+
+def data_input(session: Session) -> str:
+    """The input that takes the series unless another is named."""
+    graph = session.model.graph
+    ports = (p for p in session.inputs if p.is_required and p.shape != () and not role(graph, p))
+    name = Conventions(session).declared.input or next((port.name for port in ports), None)
+    if name is None:
+        raise InputError(
+            f"No input takes a series: the model has {describe_ports(session.inputs)}."
+        )
+    return name
+
+
+def open_stream(
+    session: Session,
+    series: Sequence[str],
+    given: Mapping[str, Any],
+    state: Mapping[str, str | None] | None,
+    tensors: Sequence[str] | None,
+) -> tuple[Stream, dict[str, Any]]:
+    """The stream, and those of the `given` values that are not its first state."""
+    if state != {}:
+        state = dict.fromkeys(series) | dict(state or {})
+    stream = Stream(session, state, outputs=tensors)
+    if initial := {name: value for name, value in given.items() if name in stream.pairs}:
+        stream = Stream(stream.session, state, initial=initial, outputs=tensors)
+    return stream, {name: value for name, value in given.items() if name not in initial}
+
+
+def open_streamer(
+    model: Path,
+    *,
+    prefix: str,
+    shared: Mapping[str, Any],
+    state: Mapping[str, str | None] | None,
+    tensors: Sequence[str] | None,
+    framing: Mapping[str, Any],
+    **settings: Any,
+) -> Worker:
+    """A worker that streams a sample. `settings` are those of `Session`."""
+    session = Session(model, **settings)
+    name = prefix[:-1] or data_input(session)
+    stream, feeds = open_stream(session, [name], shared, state, tensors)
+
+    def run(sample: Path, target: Path) -> dict[str, Any]:
+        notes: list[str] = []
+        options = {**framing, "note": notes.append}
+        # The stream itself never steps, so each copy of it is a fresh one.
+        count = deliver(copy(stream), {name: sample}, feeds, options, target, target.suffix[1:])[1]
+        return {"samples": count, "notes": [n.removeprefix(f"{sample}: ") for n in notes]}
+
+    return run

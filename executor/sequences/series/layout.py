@@ -1,0 +1,75 @@
+"""Where a frame's samples and features go among the axes of an input."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.sequences.roles import free_axes, known_axes, likely_axes
+from executor.signature import Port
+from interchange.errors import InputError
+from interchange.tensors import Array
+
+
+@dataclass(frozen=True)
+class Layout:
+    time_axis: int | None
+    """None for an input that takes one sample at a step."""
+    others: tuple[int, ...]
+    """The sizes of the other axes."""
+    width: int | None
+    """The samples of one frame, if the input fixes that."""
+
+    def shaped(self, frame: Array) -> Array:
+        if self.time_axis is None:
+            return frame.reshape(self.others)
+        if prod(self.others) == 1:
+            return frame.reshape(*self.others[: self.time_axis], -1, *self.others[self.time_axis :])
+        moved = np.moveaxis(frame.reshape(len(frame), *self.others), 0, self.time_axis)
+        return np.ascontiguousarray(moved)
+
+
+def fit(
+    graph: ir.Graph, port: Port, name: str, sample: tuple[int, ...], time_axis: int | None
+) -> Layout:
+    """The layout for a series whose samples have the shape `sample`."""
+    if port.shape is None:
+        return Layout(1, (1, *(size for size in sample if size > 1)), None)
+    if time_axis is None:
+        time_axis = _find_time_axis(graph, port, prod(sample))
+    elif time_axis >= len(port.shape):
+        raise InputError(f"The input {port.name!r} ({port.describe()}) has no axis {time_axis}.")
+    axes = [axis for axis in range(len(port.shape)) if axis != time_axis]
+    declared = [port.shape[axis] for axis in axes]
+    others = [size if isinstance(size, int) else 1 for size in declared]
+    spare = [a for a in free_axes(port) if a in axes and a != likely_axes(graph, port).batch]
+    if len(sample) == len(axes) > 1 and all(
+        size == given or not isinstance(size, int)
+        for size, given in zip(declared, sample, strict=True)
+    ):
+        others = list(sample)
+    elif prod(others) == 1 and spare:
+        others[axes.index(spare[-1])] = prod(sample)
+    if prod(others) != prod(sample):
+        raise InputError(
+            f"{name} has {prod(sample)} values for each sample, but the input {port.name!r} "
+            f"({port.describe()}) takes {prod(others)}. Give it a row for each sample and a column "
+            "for each feature, without an index or a time."
+        )
+    width = 1 if time_axis is None else port.shape[time_axis]
+    return Layout(time_axis, tuple(others), width if isinstance(width, int) else None)
+
+
+def _find_time_axis(graph: ir.Graph, port: Port, features: int) -> int | None:
+    if (known := known_axes(graph, port).time) is not None:
+        return known
+    batch, free = likely_axes(graph, port)
+    fixed = {
+        a: size for a, size in enumerate(port.shape or ()) if isinstance(size, int) and size > 1
+    }
+    if prod(fixed.values()) == features or free is not None:
+        return free
+    # The input has room for several samples: one of its fixed axes is the window.
+    windows = [axis for axis, size in fixed.items() if prod(fixed.values()) == size * features]
+    return next((axis for axis in windows if axis != batch), None)

@@ -1,0 +1,127 @@
+"""Where the rows of a stream's results go as they are made."""
+
+import csv
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import numpy as np
+
+from executor.data.json_files import to_json
+from executor.data.writing import column_names, text_cell, write_results
+from executor.sequences.series.running import Rows
+from interchange.errors import FileError, InputError
+from interchange.files.arrays import widened
+from interchange.files.storage import PathLike, check_writable
+from interchange.tensors import Array
+
+FORMATS = ("npz", "csv", "jsonl")
+LINES_VERSION = 1
+
+
+def format_of(path: PathLike) -> str:
+    """The format that a path's extension names. It also refuses a path that cannot be written."""
+    suffix = check_writable(path).suffix.lower().removeprefix(".")
+    if suffix not in FORMATS:
+        raise FileError(f"Cannot tell a format from {path}. End it with .npz, .csv or .jsonl.")
+    return suffix
+
+
+class Spool:
+    """Collects rows in temporary files, so that they take no memory until the end."""
+
+    def __init__(self, empty: Mapping[str, Array], stack: ExitStack, folder: Path | None) -> None:
+        self._empty = {name: widened(array) for name, array in empty.items()}
+        self._files = {name: stack.enter_context(TemporaryFile(dir=folder)) for name in empty}  # noqa: SIM115
+        self._texts: dict[str, list[Array]] = {
+            n: [x] for n, x in empty.items() if x.dtype == object
+        }
+
+    def __call__(self, rows: Rows) -> None:
+        for name, array in rows.results.items():
+            if array.shape[1:] != self._empty[name].shape[1:]:
+                raise InputError(
+                    f"The rows of {name!r} change their shape from step to step, so they cannot "
+                    "be joined. Choose other results with --tensor NAME."
+                )
+            if name in self._texts:
+                self._texts[name].append(array)
+            else:
+                with _write_errors("a temporary file"):
+                    self._files[name].write(widened(array).tobytes())
+
+    def arrays(self) -> dict[str, Array]:
+        """The rows so far, mapped from their files."""
+        return {name: self._array(name, like) for name, like in self._empty.items()}
+
+    def _array(self, name: str, like: Array) -> Array:
+        if name in self._texts:
+            return np.concatenate(self._texts[name])
+        file = self._files[name]
+        file.flush()
+        if not file.tell():
+            return like
+        return np.memmap(file, like.dtype, "r").reshape(-1, *like.shape[1:])
+
+    def write(self, path: PathLike) -> None:
+        write_results(self.arrays(), path)
+
+
+class Lines:
+    """CSV or JSON lines, flushed at every step. A file is not touched before the first."""
+
+    def __init__(self, path: Path | None, format: str, rate: int | None, stack: ExitStack) -> None:
+        self._path, self._format, self._rate, self._stack = path, format, rate, stack
+        self._file: IO[str] | None = None
+        self._clock = "time" if rate else "index"
+
+    def __call__(self, rows: Rows) -> None:
+        results = {name: widened(array) for name, array in rows.results.items()}
+        counts = {len(array) for array in results.values()}
+        if len(counts) > 1:
+            raise InputError(
+                "Some results have a row for each sample and some for each frame, so they do not "
+                "make one table. Write .npz, or choose results with --tensor NAME."
+            )
+        count = counts.pop()
+        starts = [rows.start + row * rows.span // count for row in range(count)]
+        times = [start / self._rate for start in starts] if self._rate else starts
+        with _write_errors(self._path):
+            self._file = self._file or self._open(results)
+            for time, *values in zip(times, *results.values(), strict=True):
+                self._write(self._file, time, dict(zip(results, values, strict=True)))
+            self._file.flush()
+
+    def _open(self, results: Mapping[str, Array]) -> IO[str]:
+        file: IO[str] = sys.stdout
+        if self._path is not None:
+            file = self._stack.enter_context(self._path.open("w", encoding="utf-8", newline=""))
+        if self._format == "csv":
+            names = (c for name, x in results.items() for c in column_names(name, x.shape[1:]))
+            _write_row(file, [self._clock, *names])
+        return file
+
+    def _write(self, file: IO[str], time: float, values: Mapping[str, Any]) -> None:
+        if self._format == "csv":
+            cells = (cell for value in values.values() for cell in np.ravel(value))
+            _write_row(file, [time, *(text_cell(c) if isinstance(c, str) else c for c in cells)])
+        else:
+            line = {"version": LINES_VERSION, self._clock: time, "outputs": values}
+            file.write(to_json(line) + "\n")
+
+
+def _write_row(file: IO[str], cells: Sequence[object]) -> None:
+    csv.writer(file, lineterminator="\n").writerow(map(str, cells))
+
+
+@contextmanager
+def _write_errors(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if place is None or isinstance(error, BrokenPipeError):
+            raise
+        raise FileError(f"Cannot write {place}: {error.strerror or error}.") from error

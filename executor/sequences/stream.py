@@ -1,0 +1,238 @@
+"""Carries a model's state from one step to the next."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from executor.feeds import FeedChecker
+from executor.runtimes.base import DeviceRuntime
+from executor.sequences.causality import check_streamable
+from executor.sequences.context import FrameGuard
+from executor.sequences.initial import StateLayout, batch_size
+from executor.sequences.pairing import Pair, find_pairs
+from executor.sequences.recognition import Conventions
+from executor.sequences.snapshots import Snapshot, read_snapshot, write_snapshot
+from executor.session import Session
+from interchange.errors import Error, InputError, suggestion
+from interchange.files.fingerprint import fingerprint
+from interchange.files.storage import PathLike
+from interchange.passes.insertion import all_nodes
+from interchange.passes.state import expose_state, is_cell
+from interchange.tensors import Array
+
+
+class Stream:
+    """Runs a model step by step, and feeds its state outputs back to its state inputs.
+
+    A forward LSTM, GRU or RNN that hides its state is rewritten to expose it. `print(stream)`
+    shows the pairs. A stream belongs to one thread, but many streams may share a session.
+
+    Args:
+        session: The opened model.
+        state: For a state input, the output that feeds it, or None if it is no state. Other
+            pairs are still looked for, unless this is `{}`, which carries nothing.
+        initial: The first values of some states. The others start at zero, and caches empty.
+        outputs: What `step` returns. By default that is every output which is not state, or all
+            of them if they all are.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        state: Mapping[str, str | None] | None = None,
+        *,
+        initial: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> None:
+        if not isinstance(session, Session):
+            raise InputError("A stream takes an opened model: Stream(Session(model)).")
+        if not isinstance(state, Mapping | None):
+            raise InputError("`state` maps inputs to the outputs that feed them: {'h': 'hn'}.")
+        self.session, self._conventions, self._pairs = _paired(session, state)
+        self.pairs = {pair.input: pair.output for pair in self._pairs}
+        """For each state input, the output that feeds it."""
+        graph = self.session.model.graph
+        inputs = {port.name: port for port in self.session.inputs}
+        returned = {port.name: port for port in self.session.outputs}
+        self._data = [port for name, port in inputs.items() if name not in self.pairs]
+        self._layouts = {
+            name: StateLayout(graph, inputs[name], returned[output])
+            for name, output in self.pairs.items()
+        }
+        self._initial = {name: self._as_state(name, x) for name, x in (initial or {}).items()}
+        results = [name for name in returned if name not in self.pairs.values()] or list(returned)
+        self.outputs = tuple([outputs] if isinstance(outputs, str) else outputs or results)
+        wanted = (*self.outputs, *self.pairs.values())
+        self._fetched = None if set(wanted) == returned.keys() else tuple(dict.fromkeys(wanted))
+        self._shown = [name for name, output in self.pairs.items() if output in self.outputs]
+        declared = self._conventions.declared
+        is_framed = declared.input and (declared.context or declared.rate_input)
+        self._guard = FrameGuard(self.session, self._conventions) if is_framed else None
+        self._unproven = declared.rewritten and bool(self.pairs)
+        runtime = self.session.runtime
+        on_device = isinstance(runtime, DeviceRuntime) and runtime.accelerated
+        self._device = runtime if isinstance(runtime, DeviceRuntime) and on_device else None
+        self._check_data = FeedChecker(self._data, match_dimensions=False)
+        self.reset()
+
+    def step(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs one step. If it fails, the state stays as it was.
+
+        A state input among the feeds overrides what is carried. Where the model's framing is
+        known, a frame may be fed without its context, and the rate may be left out.
+        """
+        context = None
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise InputError(f"Feeds map input names to arrays, not {type(feeds).__name__}.")
+        if self._guard is not None:
+            feeds, context = self._guard(feeds, self._context)
+        results, state = self._advance(feeds)
+        self._state, self._context = state, context
+        self.steps += 1
+        return results
+
+    def _advance(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The results and the next state, which is not yet ours."""
+        state = self._start(feeds) if self._state is None else self._state
+        try:
+            if self._device is None:
+                results = self.session.run({**state, **feeds}, self._fetched)
+            else:
+                results = self._run_on(self._device, state, feeds)
+        except Error as error:
+            self._explain_rows(feeds, error)
+            raise
+        state = {name: results[output] for name, output in self.pairs.items()}
+        for name in self._shown:
+            results[self.pairs[name]] = self._on_host(state[name])
+        return {name: results[name] for name in self.outputs}, state
+
+    def _run_on(
+        self, device: DeviceRuntime, state: Mapping[str, Any], feeds: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        fed = {name: self._as_state(name, x) for name, x in feeds.items() if name in self.pairs}
+        names = self._fetched or tuple(port.name for port in self.session.outputs)
+        arguments = {**state, **fed, **self._data_of(feeds)}
+        return dict(
+            zip(names, device.run_bound(arguments, names, self.pairs.values()), strict=True)
+        )
+
+    def _data_of(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        return self._check_data({name: x for name, x in feeds.items() if name not in self.pairs})
+
+    def _start(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        data = self._data_of(feeds)
+        self._rows = batch_size(self.session.model.graph, self._data, data)
+        sizes = {
+            name: size
+            for port in self._data
+            if port.shape and port.dtype and port.name in data
+            for name, size in zip(port.shape, data[port.name].shape, strict=True)
+            if isinstance(name, str)
+        }
+        given = self._initial | {
+            n: self._as_state(n, x) for n, x in feeds.items() if n in self.pairs
+        }
+        state = {
+            name: given[name] if name in given else layout.first_value(sizes, self._rows)
+            for name, layout in self._layouts.items()
+        }
+        if self._unproven:
+            check_streamable(self.session, self._pairs, data, state)
+            self._unproven = False
+        return state
+
+    def _explain_rows(self, feeds: Mapping[str, Any], error: Error) -> None:
+        if self._state:
+            rows = batch_size(self.session.model.graph, self._data, self._data_of(feeds))
+            if rows != self._rows:
+                raise InputError(
+                    f"This step has {rows} rows, but the state has {self._rows}. Keep the number "
+                    "of rows, or call reset() first."
+                ) from error
+
+    def _as_state(self, name: str, value: Any) -> Array:
+        if name not in self._layouts:
+            raise InputError(f"The stream has no state {name!r}. {suggestion(name, self._layouts)}")
+        return np.array(self.session.check_feeds.convert(self._layouts[name].port, value))
+
+    def _on_host(self, value: Any) -> Array:
+        if self._device is None or isinstance(value, np.ndarray):
+            return np.array(value)
+        return self._device.to_host(value)
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the state, by input. It is empty until the first step has set its shape."""
+        return {name: self._on_host(value) for name, value in (self._state or {}).items()}
+
+    def reset(self, rows: int | Iterable[int] | Array | None = None) -> None:
+        """Returns to the first state: all of it, or only some rows, given by index or by mask."""
+        if rows is None:
+            self._state: dict[str, Any] | None = None
+            self._context: Array | None = None
+            self.pending: Mapping[str, Array] = {}
+            """The samples of each series that `run_series` keeps for the next frame."""
+            self._rows, self.steps = 1, 0
+        elif self._state is not None:
+            chosen, state = self._chosen(rows), self.state
+            for name, value in state.items():
+                layout = self._layouts[name]
+                axis = layout.row_axis(value.shape, self._rows)
+                default = layout.first_value({}, 1) if layout.port.has_default else 0
+                first = np.broadcast_to(self._initial.get(name, default), value.shape)
+                value.swapaxes(0, axis)[chosen] = first.swapaxes(0, axis)[chosen]
+            if self._context is not None and self._guard is not None:
+                self._context = self._context.copy()
+                self._context.swapaxes(0, self._guard.batch_axis or 0)[chosen] = 0
+            self._state = state
+
+    def _chosen(self, rows: Any) -> Array:
+        indices = np.asarray(list(rows) if isinstance(rows, Iterable) else [rows])
+        try:
+            return np.arange(self._rows)[indices if indices.size else []]
+        except IndexError:
+            raise InputError(
+                f"The stream has {self._rows} rows, so {rows!r} are not indices or a mask of them."
+            ) from None
+
+    def save(self, path: PathLike) -> None:
+        """Writes the state to a file, from which any backend can go on."""
+        samples = {**self.pending, **({} if self._context is None else {"": self._context})}
+        write_snapshot(Snapshot(self._model_id, self.steps, self._rows, self.state, samples), path)
+
+    def restore(self, path: PathLike) -> None:
+        """Goes on from what `save` wrote for this model."""
+        saved = read_snapshot(path, self._model_id, list(self.pairs))
+        self._state = {name: self._as_state(name, x) for name, x in saved.state.items()} or None
+        self.pending = {name: x for name, x in saved.samples.items() if name}
+        self._context, self._rows, self.steps = saved.samples.get(""), saved.rows, saved.steps
+
+    @cached_property
+    def _model_id(self) -> str:
+        return fingerprint(self.session.model)
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self._pairs)) or "no state"
+
+    def __repr__(self) -> str:
+        return f"<Stream on {self.session.backend}: {self}>"
+
+
+def _paired(
+    session: Session, state: Mapping[str, str | None] | None
+) -> tuple[Session, Conventions, list[Pair]]:
+    """The session to run, which may be of a rewritten model, and its pairs."""
+    conventions = Conventions(session)
+    if state is not None and not state:
+        return session, conventions, []
+    pairs = find_pairs(session, state or {}, conventions.declared.state)
+    # A guess from shapes alone says nothing about what the cells do.
+    is_exposed = any(pair.reason != "by shape" for pair in pairs)
+    if is_exposed or not any(map(is_cell, all_nodes(session.model))):
+        return session, conventions, pairs
+    session = session.with_model(expose_state(session.model))
+    conventions = Conventions(session)
+    return session, conventions, find_pairs(session, state or {}, conventions.declared.state)

@@ -1,0 +1,112 @@
+"""Text to tokens and back, through a tokenizer.json or a model's own alphabet."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from executor.session import Session
+from interchange.errors import FileError, InputError
+from interchange.extras import require
+from interchange.files.storage import opened
+from interchange.streaming import read_declaration
+
+
+@dataclass(frozen=True)
+class Codec:
+    encode: Callable[[str], list[int]]
+    decode: Callable[[Sequence[int]], str]
+    end_tokens: tuple[int, ...] = ()
+    opening: tuple[int, ...] = ()
+    """What stands for an empty prompt: the end of an earlier text, or of a line."""
+
+
+def find_codec(session: Session, tokenizer: Any) -> Codec | None:
+    """The codec of a path, of a `tokenizers.Tokenizer`, or else of the model's alphabet."""
+    if isinstance(tokenizer, str | os.PathLike):
+        path = Path(tokenizer)
+        path = path / "tokenizer.json" if path.is_dir() else path
+        return _of_tokenizer(_load(path), _end_tokens(path.parent))
+    if tokenizer is not None:
+        return _of_tokenizer(getattr(tokenizer, "backend_tokenizer", tokenizer), ())
+    declared = read_declaration(session.model)
+    return _of_alphabet(declared.alphabet) if declared and declared.alphabet else None
+
+
+def _load(path: Path) -> Any:
+    tokenizers = require("tokenizers", "text")
+    with opened(path) as file:
+        content = file.read()
+    try:
+        tokenizer = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
+    except Exception as error:  # The library raises plain Exceptions.
+        raise FileError(f"{path} is not a valid tokenizer.json: {error}.") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _end_tokens(folder: Path) -> tuple[int, ...]:
+    """The tokens that end a text, which Hugging Face keeps beside the tokenizer."""
+    for path in (folder / "generation_config.json", folder / "config.json"):
+        if path.is_file():
+            try:
+                ends = json.loads(path.read_bytes()).get("eos_token_id")
+                if ends is not None:
+                    return tuple(map(int, ends if isinstance(ends, list) else [ends]))
+            except (OSError, ValueError, TypeError, AttributeError) as error:
+                raise FileError(f"Cannot read the end token from {path}: {error}.") from None
+    return ()
+
+
+def _of_tokenizer(tokenizer: Any, end_tokens: tuple[int, ...]) -> Codec:
+    return Codec(
+        lambda text: list(tokenizer.encode(text).ids), tokenizer.decode, end_tokens, end_tokens[:1]
+    )
+
+
+def _of_alphabet(alphabet: str) -> Codec:
+    def encode(text: str) -> list[int]:
+        if unknown := [character for character in text if character not in alphabet]:
+            raise InputError(f"The model has no character {unknown[0]!r}, only {alphabet!r}.")
+        return list(map(alphabet.index, text))
+
+    def decode(tokens: Sequence[int]) -> str:
+        return "".join(alphabet[t] if 0 <= t < len(alphabet) else "\ufffd" for t in tokens)
+
+    return Codec(encode, decode, opening=(max(alphabet.find("\n"), 0),))
+
+
+class Transcript:
+    """The text that tokens add to a prompt, released once later tokens cannot change it."""
+
+    def __init__(self, codec: Codec, prompt: Sequence[int], stops: Sequence[str]) -> None:
+        self._decode, self._stops = codec.decode, stops
+        # A token's text depends on those before it: on their spaces, and on half a character.
+        self._settled, self._open = list(prompt[-8:]), list[int]()
+        self._held = ""
+        self.has_stopped = False
+
+    def add(self, token: int) -> str:
+        self._open.append(token)
+        if (text := self._open_text()).endswith("\ufffd"):
+            return ""
+        self._settled, self._open = (self._settled + self._open)[-8:], []
+        return self._release(self._held + text)
+
+    def finish(self) -> str:
+        return "" if self.has_stopped else self._held + self._open_text()
+
+    def _open_text(self) -> str:
+        return self._decode(self._settled + self._open)[len(self._decode(self._settled)) :]
+
+    def _release(self, text: str) -> str:
+        if ends := [text.index(stop) for stop in self._stops if stop in text]:
+            self.has_stopped = True
+            return text[: min(ends)]
+        starts = (i for i in range(len(text)) if any(s.startswith(text[i:]) for s in self._stops))
+        safe = next(starts, len(text))
+        self._held = text[safe:]
+        return text[:safe]
