@@ -69,7 +69,7 @@ _FORMULAS = {
         _Formula("ScaledTanh", lambda x, a, b: a * op.tanh(b * x), _scaled_tanh_slope, 1.0, 1.0),
         _Formula("Sigmoid", op.sigmoid, lambda x, y: y * (1 - y)),
         _Formula("Softplus", _softplus, lambda x, y: op.sigmoid(x)),
-        _Formula("Softsign", lambda x: x / (op.abs(x) + 1), _softsign_slope),
+        _Formula("Softsign", lambda x: x / op.add(op.abs(x), 1), _softsign_slope),
         _Formula("Tanh", op.tanh, lambda x, y: 1 - y * y),
         _Formula(
             "ThresholdedRelu",

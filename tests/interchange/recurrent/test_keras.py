@@ -19,6 +19,7 @@ def gru_weights():
 
 
 @pytest.mark.peers
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize(
     ("kind", "settings"),
