@@ -46,7 +46,7 @@ class FeedChecker:
             for name, feed in feeds.items()
         ]
         if layout == self._accepted:
-            return feeds
+            return feeds.copy()
         self._check_names(feeds)
         checked = {name: self.convert(self._ports[name], feed) for name, feed in feeds.items()}
         self._check_dimensions(checked)

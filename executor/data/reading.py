@@ -145,10 +145,8 @@ def _read(path: PathLike, ports: Sequence[Port], also: Sequence[Port] = ()) -> d
     """What a file holds by name, or under "" where it has none. The content decides the format."""
     source, only = str(path), ports[0] if len(ports) == 1 else None
     suffix = Path(source.lower().removesuffix(".gz")).suffix
-    with unpacked(path) as file:
+    with unpacked(path, _other_kind) as file:
         head = peek(file)
-        if problem := failed_download(head) or _other_kind(head):
-            raise FileError(f"{path} {problem}")
         if head.startswith(b"\x93NUMPY") or (suffix == ".npy" and not head.startswith(ZIP)):
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
@@ -168,7 +166,8 @@ def _read(path: PathLike, ports: Sequence[Port], also: Sequence[Port] = ()) -> d
 
 
 def _other_kind(head: bytes) -> str | None:
-    return next((text for start, text in _OTHER_FILES if re.match(start, head, re.DOTALL)), None)
+    kinds = (text for start, text in _OTHER_FILES if re.match(start, head, re.DOTALL))
+    return failed_download(head) or next(kinds, None)
 
 
 def _json_feeds(

@@ -1,6 +1,7 @@
 """Writes a run's results, atomically, in the format that the extension names."""
 
 import csv
+import re
 from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
@@ -19,6 +20,7 @@ from interchange.tensors import Array, to_tensor
 RESULTS_VERSION = 1
 
 _SUFFIXES = (".npz", ".npy", ".pb", ".json", ".csv")
+_CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def check_results_path(path: PathLike) -> Path:
@@ -95,10 +97,10 @@ def _are_rows_of_one_table(items: list[Any]) -> bool:
 
 
 def text_cell(text: str) -> str:
-    """Text that a spreadsheet will not take for a formula."""
-    return (
-        f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
-    )
+    """Text that a spreadsheet will not take for a formula, nor a terminal for a command."""
+    text = _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    is_formula = text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
+    return f"'{text}" if is_formula else text
 
 
 def column_names(name: str, shape: tuple[int, ...]) -> list[str]:

@@ -17,7 +17,6 @@ from numpy.lib import format as npy
 
 from interchange.errors import Error, FileError
 from interchange.files.content import peek, unpacked
-from interchange.files.diagnosis import failed_download
 from interchange.files.storage import PathLike
 from interchange.limits import check_tensor_size, current_limits, describe_bytes, exceeded
 from interchange.tensors import Array, DType
@@ -42,8 +41,6 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
     """The named arrays of an .npz or .safetensors file."""
     with unpacked(path) as file:
         head = peek(file)
-        if problem := failed_download(head):
-            raise FileError(f"{path} {problem}")
         if head.startswith(ZIP):
             return read_npz(file, str(path))
         if is_safetensors(head):
@@ -92,14 +89,16 @@ def read_npy(file: IO[bytes], size: int, source: str) -> Array:
 def read_npz(file: BinaryIO, source: str) -> dict[str, Array]:
     try:
         with zipfile.ZipFile(file) as archive:
-            return dict(_members(archive, source))
+            return dict(_members(archive, file.seek(0, io.SEEK_END), source))
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError) as error:
         raise FileError(
             f"{source} is a truncated or damaged .npz file ({error}). Copy or write it again."
         ) from error
 
 
-def _members(archive: zipfile.ZipFile, source: str) -> Iterator[tuple[str, Array]]:
+def _members(
+    archive: zipfile.ZipFile, archive_size: int, source: str
+) -> Iterator[tuple[str, Array]]:
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     if not members:
         raise FileError(
@@ -110,6 +109,9 @@ def _members(archive: zipfile.ZipFile, source: str) -> Iterator[tuple[str, Array
     if size > current_limits().decompressed_bytes:
         raise exceeded("decompressed_bytes", f"{source} decompresses to {describe_bytes(size)}")
     for member in members:
+        stored = member.compress_type == zipfile.ZIP_STORED and member.file_size <= archive_size
+        if not stored and member.compress_type != zipfile.ZIP_DEFLATED:
+            raise ValueError(f"{member.filename!r} is not stored as NumPy stores arrays")
         name = member.filename.removesuffix(".npy")
         with archive.open(member) as stream:
             array = read_npy(stream, member.file_size, f"{name!r} in {source}")

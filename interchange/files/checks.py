@@ -165,6 +165,11 @@ def _fault(node: ir.Node, form: _Form) -> str | None:
     for position, name in form.required_inputs:
         if position >= len(inputs) or inputs[position] is None:
             return f"omits its input {name!r}, which is required"
+    if (
+        node.op_type == "Constant"
+        and len(node.attributes.keys() & form.attribute_types.keys()) != 1
+    ):
+        return f"has the attributes {listing(node.attributes)}, but takes exactly one value"
     if missing := form.required_attributes.difference(node.attributes):
         return f"lacks the attribute {listing(sorted(missing))}, which is required"
     for name, attribute in node.attributes.items():

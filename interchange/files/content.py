@@ -5,16 +5,20 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from tempfile import SpooledTemporaryFile
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeAlias, cast
 
 from interchange.errors import FileError
+from interchange.files.diagnosis import failed_download
 from interchange.files.storage import PathLike, opened
-from interchange.limits import current_limits, exceeded
+from interchange.limits import check_deadline, current_limits, exceeded
+
+Diagnosis: TypeAlias = Callable[[bytes], str | None]
 
 _GZIP = b"\x1f\x8b"
+_HEAD_BYTES = 1024
 _CHUNK_BYTES = 2**22
 _WIDE_ENCODINGS = (
     (rb"\xff\xfe\0\0|\0\0\xfe\xff", "utf-32"),
@@ -25,34 +29,48 @@ _WIDE_ENCODINGS = (
 
 
 @contextmanager
-def unpacked(path: PathLike) -> Iterator[BinaryIO]:
-    """A file's content as a seekable stream, decompressed if it is gzip."""
+def unpacked(path: PathLike, diagnose: Diagnosis = failed_download) -> Iterator[BinaryIO]:
+    """A file's content as a seekable stream, decompressed if it is gzip.
+
+    `diagnose` sees the first bytes, before the rest is decompressed, and may refuse the file.
+    """
+
+    def vet(head: bytes) -> None:
+        if problem := diagnose(head[:_HEAD_BYTES]):
+            raise FileError(f"{path} {problem}")
+
     with opened(path) as file:
         stream = file if file.seekable() else io.BytesIO(file.read())
         if peek(stream, 2) != _GZIP:
+            vet(peek(stream))
             yield stream
             return
         # Spilling to disk means that a file which expands without end is refused in little memory.
         with SpooledTemporaryFile(16 * _CHUNK_BYTES) as spool:
-            _decompress(stream, cast(BinaryIO, spool), path)
+            _decompress(stream, cast(BinaryIO, spool), path, vet)
             spool.seek(0)
             yield cast(BinaryIO, spool)
 
 
-def _decompress(source: BinaryIO, target: BinaryIO, path: PathLike) -> None:
+def _decompress(
+    source: BinaryIO, target: BinaryIO, path: PathLike, vet: Callable[[bytes], None]
+) -> None:
     try:
         with gzip.GzipFile(fileobj=source, mode="rb") as archive:
-            while chunk := archive.read(_CHUNK_BYTES):
+            vet(chunk := archive.read(_CHUNK_BYTES))
+            while chunk:
                 if target.tell() + len(chunk) > current_limits().decompressed_bytes:
-                    raise exceeded("decompressed_bytes", f"{path} decompresses to too much")
+                    raise exceeded("decompressed_bytes", f"{path} keeps growing when unpacked")
+                check_deadline()
                 target.write(chunk)
+                chunk = archive.read(_CHUNK_BYTES)
     except EOFError as error:
         raise FileError(f"{path} is a truncated gzip file. Copy or download it again.") from error
     except (gzip.BadGzipFile, zlib.error) as error:
         raise FileError(f"{path} is a damaged gzip file ({error}). Download it again.") from error
 
 
-def peek(file: BinaryIO, count: int = 1024) -> bytes:
+def peek(file: BinaryIO, count: int = _HEAD_BYTES) -> bytes:
     """The first bytes of a seekable stream, which is left at its start."""
     file.seek(0)
     head = file.read(count)

@@ -83,10 +83,8 @@ def map_external_data(model: ir.Model) -> None:
 
 def read_proto(path: Path) -> tuple[onnx.ModelProto, dict[int, Array]]:
     """A file's message, and the bytes that were taken out of its initializers, by position."""
-    with unpacked(path) as file:
+    with unpacked(path, other_than_model) as file:
         head = peek(file)
-        if problem := other_than_model(head):
-            raise FileError(f"{path} {problem}")
         if is_text(head):
             return parse_text(read_text(file, path), path), {}
         return _read_binary(file, path, starts_as_model=head[0] == 0x08 and head[1:2] < b"\x40")

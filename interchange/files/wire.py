@@ -85,7 +85,7 @@ class _Reader:
             raise Truncated(self._file.tell(), end)
 
     def _length(self, tag: int) -> int:
-        kind = tag & 7
+        kind = tag & 7 if tag >> 3 else None  # No field has number 0, which runs of zeros spell.
         if kind == _DELIMITED:
             return self._varint()
         if kind == _VARINT:

@@ -13,7 +13,7 @@ import interchange as ix
 from executor.timeouts import within_deadline
 from interchange.files import as_model
 from interchange.files.arrays import read_arrays
-from interchange.limits import current_limits, set_limits, time_limit
+from interchange.limits import current_limits
 from tests.support.processes import finish, posix_only, start_python
 from tests.support.sample_models import endless_loop, linear, parse
 
@@ -54,19 +54,19 @@ def branches(depth):
 
 def test_limits_are_set_and_restored():
     before = current_limits()
-    with set_limits(loop_trips=5):
+    with ix.set_limits(loop_trips=5):
         assert current_limits().loop_trips == 5
     assert current_limits() == before
     with pytest.raises(ix.InputError, match="Did you mean 'loop_trips'"):
-        set_limits(loop_trip=5)
+        ix.set_limits(loop_trip=5)
     with pytest.raises(ix.InputError, match="positive integer"):
-        set_limits(nesting=0)
+        ix.set_limits(nesting=0)
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_trips_and_sizes_are_allowed_up_to_the_limit(backend):
     loop, fill = (ex.Session(parse(text), backend) for text in (COUNTED_LOOP, FILL))
-    with set_limits(loop_trips=5, tensor_bytes=400):
+    with ix.set_limits(loop_trips=5, tensor_bytes=400):
         assert loop.run({"n": 5, "x": 1})["y"] == -1
         assert fill.run({"size": [100]})["y"].shape == (100,)
         with pytest.raises(ix.LimitError, match=r"limit of 5.*--limit loop_trips=N"):
@@ -76,7 +76,7 @@ def test_trips_and_sizes_are_allowed_up_to_the_limit(backend):
 
 
 def test_the_reference_counts_the_trips_of_any_loop():
-    with set_limits(loop_trips=100), pytest.raises(ix.LimitError, match="loop_trips"):
+    with ix.set_limits(loop_trips=100), pytest.raises(ix.LimitError, match="loop_trips"):
         ex.Session(endless_loop(), "reference").run({"x": 1})
 
 
@@ -94,17 +94,15 @@ def test_decompressed_size_is_limited(tmp_path):
     data = linear().SerializeToString()
     (tmp_path / "m.onnx.gz").write_bytes(gzip.compress(data))
     np.savez_compressed(tmp_path / "x.npz", x=np.zeros(len(data)))
-    with set_limits(decompressed_bytes=len(data)):
+    with ix.set_limits(decompressed_bytes=len(data)):
         assert len(ix.load(tmp_path / "m.onnx.gz").graph) == 2
-    with set_limits(decompressed_bytes=len(data) - 1):
+    with ix.set_limits(decompressed_bytes=len(data) - 1):
         for read, name in ((ix.load, "m.onnx.gz"), (read_arrays, "x.npz")):
             with pytest.raises(ix.LimitError, match="decompressed_bytes"):
                 read(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    "backend", ["reference", "cpu", pytest.param("openvino", marks=pytest.mark.peers)]
-)
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_a_timeout_stops_the_work_and_spares_the_session(backend):
     session = ex.Session(endless_loop(), backend)
     others = set(threading.enumerate())
@@ -116,9 +114,25 @@ def test_a_timeout_stops_the_work_and_spares_the_session(backend):
     assert session.run({"x": -np.inf}, timeout=60)["y"] == np.inf
 
 
+TIMED = """
+import executor as ex, interchange as ix
+from tests.support.sample_models import endless_loop
+try:
+    ex.Session(endless_loop(), "openvino", threads=1).run({"x": 1}, timeout=0.5)
+except ix.LimitError:
+    print("timed out")
+"""
+
+
+@pytest.mark.peers
+def test_a_timeout_holds_on_openvino():
+    """In a child, because OpenVINO cannot leave a Loop: it spins until the process ends."""
+    assert finish(start_python("-c", TIMED)) == (0, "timed out\n", "")
+
+
 def test_a_timeout_holds_on_work_that_never_checks_it():
     release = threading.Event()
-    with time_limit(0.05), time_limit(60), pytest.raises(ix.LimitError, match=r"0\.05 s"):
+    with ix.time_limit(0.05), ix.time_limit(60), pytest.raises(ix.LimitError, match=r"0\.05 s"):
         within_deadline(lambda: release.wait(60))
     release.set()
 

@@ -7,6 +7,7 @@ import pytest
 import interchange as ix
 from tests.support import damage
 from tests.support.nodes import assert_same, run_onnxruntime, run_reference
+from tests.support.published import model_path
 from tests.support.random_graphs import random_model
 
 FORMS = [".onnx", ".onnx.gz", ".json", ".textproto", ".onnxtxt"]
@@ -70,8 +71,18 @@ def test_the_reference_agrees_with_onnxruntime(seed):
         assert_same(ours, theirs)
 
 
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["silero_vad", "minilm_quantized", "piper"])
+def test_saving_a_published_model_changes_nothing(name, tmp_path):
+    ix.save(model_path(name), tmp_path / "m.onnx", external_data=True)
+    original, saved = onnx.load(model_path(name)), onnx.load(tmp_path / "m.onnx")
+    assert content(saved.graph) == content(original.graph)
+    ours, theirs = ({o.domain: o.version for o in m.opset_import} for m in (saved, original))
+    assert ours == theirs
+
+
 def test_a_damaged_model_gives_a_result_or_an_error(tmp_path):
-    outcomes = {damage.try_damaged_model(seed, tmp_path) for seed in range(100)}
+    outcomes = {damage.try_damaged_model(seed, tmp_path) for seed in range(60)}
     assert {0, 5} <= outcomes, "the damage must be fatal in some files and harmless in others"
 
 

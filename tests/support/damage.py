@@ -20,7 +20,6 @@ import executor as ex
 import interchange as ix
 from executor.data.reading import read_feeds
 from executor.summary import summarize
-from interchange.limits import set_limits, time_limit
 from tests.support.random_graphs import random_model
 from tests.support.sample_models import identity, parse
 
@@ -104,13 +103,13 @@ def try_damaged_model(seed, folder, backends=("reference", "cpu")):
     steps = [lambda: summarize(ix.load(path)), lambda: ix.save(path, folder / "copy.onnx")]
     steps.append(lambda: ix.grad(path, of=result, wrt=next(iter(feeds))))
     steps += [lambda b=b: ex.Session(path, b, threads=1).run(feeds) for b in backends]
-    with set_limits(tensor_bytes=2**26, loop_trips=1000):
+    with ix.set_limits(tensor_bytes=2**26, loop_trips=1000):
         return sum(map(_gives_result, steps))
 
 
 def _gives_result(step):
     try:
-        with time_limit(10):
+        with ix.time_limit(10):
             step()
     except ix.Error:
         return False

@@ -62,11 +62,11 @@ def test_names_never_become_paths(tmp_path):
     assert list(read_arrays(tmp_path / "r.npz")) == names
 
 
-def test_names_and_strings_never_become_formulas(tmp_path):
-    results = {"=SUM(A1)": np.array(["@cmd", "+1"], object), "-y": np.int64([[-1, 2], [3, 4]])}
+def test_names_and_strings_never_become_formulas_or_escapes(tmp_path):
+    results = {"=SUM(A1)": np.array(["@cmd", "+\x1b"], object), "-y": np.int64([[-1, 2], [3, 4]])}
     write_results(results, tmp_path / "r.csv")
     rows = list(csv.reader((tmp_path / "r.csv").read_text().splitlines()))
-    assert rows == [["'=SUM(A1)", "'-y[0]", "'-y[1]"], ["'@cmd", "-1", "2"], ["'+1", "3", "4"]]
+    assert rows == [["'=SUM(A1)", "'-y[0]", "'-y[1]"], ["'@cmd", "-1", "2"], [r"'+\x1b", "3", "4"]]
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,8 @@ BAD_FILES = {
     "zip archive.*Unpack": archive("model.onnx"),
     "NumPy file": archive("x.npy"),
     "nothing but zeros": bytes(5000),
+    "starts with nothing but zeros": gzip.compress(bytes(2**23))[:-9],
+    "damaged: there is no valid field at byte 2\\.": GOOD[:2] + bytes(5000),
     "text that starts 'Entry not found'": b"Entry not found",
     "ONNX JSON.*hidden_size": b'{"hidden_size": 384}',
     "ONNX text.*line: 2": b"<ir_version: 8>\ng (float x => (float y) {}",
@@ -88,6 +90,7 @@ def test_paths_that_are_no_file(tmp_path):
         ("x = Neg(x) y = Abs(x)", "'x' is defined twice: by an input"),
         ("y = Add(x)", "has 1 inputs, but takes 2"),
         ('y = Add("", x)', "omits its input 'A'"),
+        ("y = Constant()", "takes exactly one value"),
         ("y = Cast(x)", "lacks the attribute 'to'"),
         ('y = Softmax <axis = "last"> (x)', "STRING for the attribute 'axis', which must be INT"),
         ("y = other.Op(x)", "'other', for which the model imports no opset"),
@@ -129,7 +132,7 @@ def test_a_malformed_message(change, message, tmp_path):
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 @pytest.mark.parametrize("operator", ["Frobnicate", "local.Frobnicate"])
 def test_an_unknown_operator_is_named(operator, backend):
-    with pytest.raises(ix.Error, match=r"Frobnicate.*unknown operator"):
+    with pytest.raises(ix.Error, match=r"(?=.*Frobnicate).*unknown operator.*register_kernel"):
         ex.Session(parse(f"g (float x) => (float y) {{ y = {operator}(x) }}"), backend)
 
 

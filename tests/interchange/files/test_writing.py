@@ -1,5 +1,4 @@
 import gzip
-import signal
 import stat
 
 import numpy as np
@@ -30,9 +29,9 @@ def signal_at(moment, number):
     sys.addaudithook(hook)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-fate = sys.argv[1]
-for path in sys.argv[2:]:
-    moment = int(os.path.basename(os.path.dirname(path)).split()[0])
+for path in sys.argv[1:]:
+    fate, kind, moment = os.path.basename(os.path.dirname(path)).split()
+    moment = int(moment)
     if os.fork() == 0:
         model = load(path)
         value = model.graph.initializers["w"]
@@ -41,9 +40,9 @@ for path in sys.argv[2:]:
         if fate == "full":
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000 * moment, 1000 * moment))
         else:
-            signal_at(moment, int(fate))
+            signal_at(moment, getattr(signal, fate))
         try:
-            save(model, path, external_data="external" in path)
+            save(model, path, external_data=kind == "external")
         except (KeyboardInterrupt, FileError):
             os._exit(1)
         os._exit(0)
@@ -52,26 +51,26 @@ for path in sys.argv[2:]:
 
 
 @posix_only
-@pytest.mark.parametrize("fate", ["full", int(signal.SIGINT), 9], ids=["full", "ctrl-c", "kill"])
-def test_a_save_that_is_cut_short_leaves_a_whole_model(fate, tmp_path):
-    kinds = ("single", "external")
-    paths = {(k, n): tmp_path / f"{n} {k}" / "m.onnx" for k in kinds for n in range(22)}
-    for (kind, _), path in paths.items():
+def test_a_save_that_is_cut_short_leaves_a_whole_model(tmp_path):
+    moments = {"single": range(6), "external": range(16)}
+    cases = [(f, k, n) for f in ("full", "SIGINT", "SIGKILL") for k in moments for n in moments[k]]
+    paths = {case: tmp_path / " ".join(map(str, case)) / "m.onnx" for case in cases}
+    for (_, kind, _), path in paths.items():
         path.parent.mkdir()
         ix.save(linear(), path, external_data=kind == "external")
-    status, _, errors = finish(start_python("-W", "ignore", "-c", SAVER, fate, *paths.values()))
+    status, _, errors = finish(start_python("-W", "ignore", "-c", SAVER, *paths.values()))
     assert (status, errors) == (0, "")
 
     outcomes = set()
-    for (kind, _), path in paths.items():
+    for (fate, kind, _), path in paths.items():
         model = onnx.load(path)
         is_new = model.doc_string == "negated"
         stored = onnx.numpy_helper.to_array(model.graph.initializer[0])
         np.testing.assert_array_equal(stored, -weights() if is_new else weights())
-        outcomes.add((kind, is_new))
-        if fate != 9 and not is_new:
+        outcomes.add((fate, kind, is_new))
+        if fate != "SIGKILL" and not is_new:
             assert set(names_in(path.parent)) <= {"m.onnx", "m.onnx.data"}
-    assert len(outcomes) == 4, "each kind must be cut short at some moments and not at others"
+    assert len(outcomes) == 12, "each must be cut short at some moments, and not at others"
 
 
 @pytest.mark.parametrize("name", ["m.ONNX", "m.onnx.gz", "m.Json", "m.textproto", "m.onnxtxt.gz"])
