@@ -17,6 +17,8 @@ from interchange.passes.insertion import Inserter, all_nodes
 from interchange.tensors import Array
 
 RECURRENT = ("LSTM", "GRU", "RNN")
+# These never clip an LSTM's cell state, so that open question cannot explain their results.
+CLIP_AS_THE_REFERENCE = ("onnxruntime", "OpenVINO")
 _TRY_REFERENCE = "The 'reference' backend runs every standard operator."
 _NOT_STANDARD = (
     "Check its spelling and the opset. For a custom operator, give onnxruntime the option "
@@ -43,7 +45,7 @@ def known_fault(runtime: str, node: ir.Node) -> str | None:
     ):
         return (
             "On x86 processors without VNNI, its products of uint8 and int8 saturate. Quantise "
-            "with reduce_range=True or uint8 weights, or set the option session.x64quantprecision=1."
+            "with reduce_range=True or uint8 weights, or set session.x64quantprecision=1."
         )
     return None
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,8 @@ class ModelCheck:
         self._tolerance = tolerance.computed_in(self._halved or "float32")
         if self._halved:
             self._tolerance = replace(self._tolerance, strictness=0.25)
+        self._agreed: dict[ir.Value, bool] = {}
+        """For each pair that ran, whether it always agreed."""
         paired = {*self._alignment.outputs, *self._alignment.outputs.values()}
         outputs = (*first.model.graph.outputs, *second.model.graph.outputs)
         if spare := [value.name or "" for value in outputs if value not in paired]:
@@ -75,7 +78,7 @@ class ModelCheck:
         """Returns whether the second model ran at all."""
         pairs = self._alignment.computed()
         free = self._run(feeds, pairs, substitute=False)
-        wrong = {} if free.failure else self._wrong_outputs(feeds, free)
+        wrong = {} if free.failure else self._wrong_outputs(feeds, free, not self._one_to_one)
         differing = {value for value, deviation in free.deviations.items() if not deviation.agrees}
         # A true difference carries on to an output. One that does not comes from a name that means
         # something else, or from a rewrite that a later node makes up for.
@@ -109,8 +112,27 @@ class ModelCheck:
             culprits = []
         self._record(feeds, free, local, culprits)
         if not culprits:
-            self._blame_outputs(free, wrong)
+            self._blame_outputs(feeds, free, wrong)
+        for value, deviation in local.deviations.items():
+            self._agreed[value] = self._agreed.get(value, True) and deviation.agrees
         return free.failure is None
+
+    def conclude(self, *, speaks_for_all_feeds: bool) -> None:
+        """Looks for changed weights that no sample reached, such as one row of a large table."""
+        if not self._one_to_one or self._tolerance.is_explicit:
+            return
+        for value in filter(self._agreed.get, self._agreed):
+            for name, new, old in self._alignment.weights(value):
+                if not is_float(new) or new.shape != old.shape or np.array_equal(new, old):
+                    continue
+                deviation = measure(widen(new), widen(old), tolerance=self._tolerance)
+                if deviation.agrees:
+                    continue
+                message = f"No sample showed it, but the weight {name!r} {deviation.problem}"
+                if speaks_for_all_feeds:
+                    self._findings.fault(self._second, value, SIDE, "model", message)
+                else:
+                    self._findings.note("unchecked", message, value.producer() or "", SIDE)
 
     def _is_plausible(self, value: ir.Value, deviation: Deviation | None) -> bool:
         if deviation is None or value.is_graph_output() or self._alignment.is_wired_alike(value):
@@ -123,6 +145,7 @@ class ModelCheck:
     def _run(self, feeds: Feeds, pairs: Mapping[ir.Value, ir.Value], *, substitute: bool) -> _Pass:
         """With `substitute`, each layer of the second model reads the first model's tensors."""
         result = _Pass()
+        overflowed: set[ir.Value | None] = set()
 
         def visit(value: ir.Value, mine: Any, theirs: Any) -> Any:
             self._advance()
@@ -134,7 +157,14 @@ class ModelCheck:
             result.deviations[value] = worst_of(
                 [result.deviations.get(value, deviation), deviation]
             )
-            return _like(theirs, mine) if substitute else None
+            if not substitute:
+                return None
+            # A tensor that the half type cannot hold gives its readers no fair chance.
+            if (node := value.producer()) and not overflowed.isdisjoint(node.inputs):
+                del result.deviations[value]
+            if self._halved and deviation.error == inf:
+                overflowed.add(value)
+            return _like(theirs, mine)
 
         def lead(hook: Hook) -> None:
             result.first = self._first.reference.exact(feeds, hook)
@@ -153,14 +183,16 @@ class ModelCheck:
         run = reference.native if self._halved else reference.exact
         return run(self.feeds_for_second(feeds), hook)
 
-    def _wrong_outputs(self, feeds: Feeds, free: _Pass) -> dict[ir.Value, Deviation]:
+    def _wrong_outputs(
+        self, feeds: Feeds, free: _Pass, allow_rounding: bool
+    ) -> dict[ir.Value, Deviation]:
         wrong = {}
         expectation = None
         for mine, theirs in self._alignment.outputs.items():
             name = theirs.name or ""
             actual = _like(free.second[mine.name or ""], free.first[name])
             deviation = measure(actual, free.first[name], tolerance=self._tolerance)
-            if not deviation.agrees and not self._one_to_one:
+            if not deviation.agrees and allow_rounding:
                 expectation = expectation or Expectation(self._first.reference, feeds)
                 actual = _like(actual, expectation.native[name])
                 deviation = expectation.judge(name, actual, self._tolerance)
@@ -186,13 +218,17 @@ class ModelCheck:
             example = partial(self._example, feeds, value, set(local.deviations))
             self._findings.fault(self._second, value, SIDE, "model", message, example=example)
 
-    def _blame_outputs(self, free: _Pass, wrong: Mapping[ir.Value, Deviation]) -> None:
+    def _blame_outputs(
+        self, feeds: Feeds, free: _Pass, wrong: Mapping[ir.Value, Deviation]
+    ) -> None:
         """For a difference that no single layer accounts for."""
         if free.failure:
             node = self._second.node_named_in(free.failure)
             output = node.outputs[0] if node else self._second.model.graph.outputs[0]
             message = f"It fails on feeds that the first model takes: {free.failure}"
             self._findings.fault(self._second, output, SIDE, "model", message)
+        if wrong and self._one_to_one:
+            wrong = self._wrong_outputs(feeds, free, allow_rounding=True)
         for value, deviation in wrong.items():
             message = f"No layer adds much error, but in all {value.name!r} {deviation.problem}"
             self._findings.fault(self._second, value, SIDE, "rounding", message)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.runtimes.compiled import is_random
 from executor.validation.findings import Findings
 from executor.validation.isolation import PATIENCE_SECONDS, Contender, RuntimeFailure
 from executor.validation.judge import Expectation, Feeds, Reference
@@ -39,8 +40,7 @@ class RuntimeCheck:
         self._advance = advance
         self._contenders = list(filter(self._accepts_versions, contenders))
         self._observer = Observer(subject)
-        unpinned = {node for node in subject.scopes if node.name in subject.unpinned}
-        self._unpinned = unpinned
+        self._unpinned = set(filter(is_random, subject.scopes))
 
     def _accepts_versions(self, contender: Contender) -> bool:
         """Tries a model of one node, so that too new an opset is one finding and not hundreds."""
@@ -173,7 +173,7 @@ class RuntimeCheck:
         spot = weakest_spot(self._subject, feeds, tolerance, output)
         message = (
             f"{'magnifies rounding, so that ' if spot else ''}{output.name!r} differs by up to "
-            f"{deviation.error:.3g}, as it does between runs of the reference that round differently"
+            f"{deviation.error:.3g}, as it does when the reference rounds otherwise"
         )
         self._findings.note("ill-conditioned", message, spot or output.name or "", contender.name)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import onnx_ir as ir
@@ -10,6 +10,7 @@ import onnx_ir as ir
 from executor.validation.subject import Subject, bodies
 from interchange.errors import InputError, listing
 from interchange.graphs import node_label
+from interchange.tensors import Array, to_array
 
 _COMMUTATIVE = ("Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Sum")
 # A weight of this size is no coincidence: the nodes that read it are the same layer.
@@ -133,6 +134,14 @@ class Alignment:
             if twin is not None and twin.op_type == node.op_type:
                 mine = [v for v in _variables(node) if v not in self.pairs]
                 self._pair_all(mine, [v for v in _variables(twin) if v not in self._taken])
+
+    def weights(self, value: ir.Value) -> Iterator[tuple[str, Array, Array]]:
+        """The stored inputs of the nodes that compute a pair: each one's name, and both arrays."""
+        mine, theirs = value.producer(), self.pairs[value].producer()
+        for b, a in zip(mine.inputs, theirs.inputs, strict=False) if mine and theirs else ():
+            new, old = (v and ir.convenience.get_const_tensor(v) for v in (b, a))
+            if b is not None and new is not None and old is not None:
+                yield b.name or "", to_array(new), to_array(old)
 
     def changes(self, value: ir.Value) -> list[str]:
         """How the node that computes a pair differs between the models, in words."""

@@ -77,6 +77,8 @@ def compare(
     tolerance = Tolerance(rtol, atol)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"A seed is a whole number of 0 or more, not {seed!r}.")
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InputError(f"threads is a whole number of 1 or more, not {threads!r}.")
     folder, model = model, model_file(model)
     if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
         feeds = folder
@@ -116,6 +118,7 @@ class _Comparison:
         self._tolerance = tolerance
         self._progress = progress or (lambda stage, done, total: None)
         self._stage, self._done = "", 0
+        self._has_derived = False
         self._report = Report(first.name, second.name if second else None, seed)
         findings = self._findings = Findings(self._report)
         tested = self._tested = second or first
@@ -169,6 +172,7 @@ class _Comparison:
                 fixed = {**self._sizes_of_second(), **sizes}
                 generator = Generator(subject, given.feeds, fixed, ranges, self._report.seed)
                 variants = generator.several()
+                self._has_derived = True
             for variant in map(subject.checked, variants):
                 ordered = {p.name: variant[p.name] for p in subject.inputs if p.name in variant}
                 results = call(expected, ordered) if callable(expected) else expected
@@ -234,6 +238,8 @@ class _Comparison:
             raise InputError("The list of feeds is empty, so nothing was compared.")
         if not self._opaque:
             self._runtimes.conclude()
+        if self._models:
+            self._models.conclude(speaks_for_all_feeds=self._has_derived)
         judge = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")
         described = {contender.name: contender.description for contender in self._contenders}
         self._report.backends = {"judge": judge, **described}

@@ -25,6 +25,8 @@ from interchange.files import hand_over
 from interchange.limits import check_deadline, current_limits, seconds_left
 
 PATIENCE_SECONDS = 300.0
+# Threads that spin while they wait for work would take the cores from the reference.
+_ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
 
 
 class RuntimeFailure(Exception):
@@ -115,9 +117,11 @@ class Contender:
         self.description = Description(backend)
         self.patience = PATIENCE_SECONDS
         self.can_switch_optimizer_off = is_onnxruntime(name)
+        options = _ONNXRUNTIME if self.can_switch_optimizer_off else {}
         if self.can_switch_optimizer_off or name == "openvino":
-            settings = replace(settings, options={"workarounds": False, **settings.options})
-        self._settings = replace(settings, device=device or None)
+            options = options | {"workarounds": False}
+        options = {**options, **settings.options}
+        self._settings = replace(settings, device=device or None, options=options)
         self._key = (os.getpid(), name)
         self._child = _idle.pop(self._key, None) or _Child()
         if self._child.surroundings != _surroundings():

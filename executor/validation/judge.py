@@ -146,7 +146,7 @@ def _reaches(trial: Any, actual: Any, exact: Any) -> bool:
     if len(arrays) < 3 or trial.dtype != actual.dtype or trial.dtype.kind in "Oc":
         return False
     if trial.shape != exact.shape or actual.shape != exact.shape:
-        return bool(trial.shape != exact.shape and trial.ndim == actual.ndim)
+        return bool(trial.shape != exact.shape != actual.shape and trial.ndim == actual.ndim)
     noise, error = difference(trial, exact), difference(actual, exact)
     if np.isinf(error).any() and not np.isinf(noise[np.isinf(error)]).any():
         return False

@@ -26,6 +26,7 @@ class Leader:
         self._ahead: defaultdict[ir.Value, deque[Any]] = defaultdict(deque)
         self._channel: queue.Queue[tuple[ir.Value, Any] | Exception | None] = queue.Queue(1)
         self._ended = self._stopping = False
+        self._error: Exception | None = None
         context = contextvars.copy_context()  # It holds the deadline.
         threading.Thread(target=context.run, args=(self._work, run), daemon=True).start()
 
@@ -53,13 +54,16 @@ class Leader:
             self._ended = not isinstance(item, tuple)
             if isinstance(item, tuple):
                 self._ahead[item[0]].append(item[1])
-            elif item is not None:
-                raise item
+            else:
+                self._error = item
         return self._ahead[value].popleft() if self._ahead[value] else None
 
     def finish(self) -> None:
+        """Waits for the end of the run, and raises its error if it had one."""
         self._wanted.clear()
         self.take(ir.Value())
+        if self._error is not None:
+            raise self._error
 
     def __enter__(self) -> Self:
         return self

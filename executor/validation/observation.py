@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from executor.validation.families import REARRANGING
 from executor.validation.findings import Findings
 from executor.validation.subject import Subject, bodies, descendants
 from executor.validation.tolerance import is_float
@@ -120,12 +121,11 @@ def _is_saturated(value: ir.Value, result: Array) -> bool:
 
 
 def _bounds(value: ir.Value | None) -> tuple[int, int] | None:
-    passing = ("Cast", "Flatten", "Identity", "ReduceMean", "Reshape", "Squeeze", "Unsqueeze")
     while value is not None and (node := value.producer()) is not None:
         if node.op_type == "If":
             found = (_bounds(body.outputs[value.index() or 0]) for body in bodies(node).values())
             return next(filter(None, found), None)
-        if node.op_type not in (*passing, "Transpose"):
+        if node.op_type not in REARRANGING and node.op_type != "ReduceMean":
             return _BOUNDS.get(node.op_type)
         value = node.inputs[0]
     return None

@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from executor.reference.precision import widen
 from executor.runtimes import quirks
+from executor.validation.families import APPROXIMATED
 from executor.validation.findings import Findings
 from executor.validation.isolation import Contender, RuntimeFailure
 from executor.validation.judge import Expectation, Reference
 from executor.validation.pieces import Case, Example, side_by_side
-from executor.validation.rounding import APPROXIMATED, APPROXIMATION_SPACINGS
 from executor.validation.subject import Subject, bodies, descendants, is_used
 from executor.validation.tolerance import Deviation, Tolerance, is_float, measure
-from executor.validation.unspecified import excuse, is_rounding_tie
+from executor.validation.unspecified import is_rounding_tie, set_aside
 from interchange.errors import ExecutionError
 from interchange.graphs import declared_shape
 
@@ -26,6 +26,7 @@ from interchange.graphs import declared_shape
 # bound a batch, and with it the memory that a comparison takes.
 _BATCH_NODES = 200
 _BATCH_BYTES = 16 * 2**20
+_APPROXIMATION_SPACINGS = 8
 
 
 @dataclass
@@ -108,7 +109,7 @@ class Replay:
         exact: dict[Case, list[Any]],
         assembled: tuple[Example, list[list[str]]] | None = None,
     ) -> None:
-        """Passes the nodes that plainly agree. A batch that fails is halved until the cause is alone."""
+        """Passes the nodes that plainly agree. A batch that fails is halved, to find the cause."""
         example, names = assembled or self.assemble(cases)
         try:
             results = contender.run(example.model, example.feeds, optimize=False)
@@ -170,21 +171,20 @@ class Replay:
         example: Example,
     ) -> Deviation:
         deviation = judge(actual)
-        node, note = case.node, partial(self._findings.note, node=case.node, backend=contender.name)
-        if deviation.agrees or (
-            not self._tolerance.is_explicit and is_rounding_tie(case, index, actual)
-        ):
+        node, runtime = case.node, contender.description.runtime
+        note = partial(self._findings.note, node=node, backend=contender.name)
+        is_tie = not self._tolerance.is_explicit and is_rounding_tie(case, index, actual)
+        if deviation.agrees or is_tie:
             if deviation.ill_conditioned or not deviation.agrees:
-                note(
-                    "ill-conditioned", f"differs by {deviation.error:.3g}, as rounding can make it"
-                )
+                note("ill-conditioned", f"is off by {deviation.error:.3g}, as rounding can make it")
             return replace(deviation, excess=min(deviation.excess, 1.0))
         self.outcomes[contender].deviant.add(node)
         opset = self._subject.model.opset_imports.get("", 1)
-        if reason := excuse(case, index, actual, opset, lambda mended: judge(mended).agrees):
+        mended, reason = set_aside(case, index, actual, opset, runtime)
+        if reason and (deviation := judge(mended)).agrees:
             note("unspecified", f"differs in {reason}, which the specification leaves open")
-            return replace(deviation, excess=1.0)
-        known = quirks.known_fault(contender.description.runtime, node)
+            return deviation
+        known = quirks.known_fault(runtime, node)
         self._findings.fault(
             self._subject,
             node.outputs[index],
@@ -198,7 +198,7 @@ class Replay:
 
 
 def _floor(case: Case) -> float:
-    return APPROXIMATION_SPACINGS if case.node.op_type in APPROXIMATED else 0
+    return _APPROXIMATION_SPACINGS if case.node.op_type in APPROXIMATED else 0
 
 
 def _is_static(value: ir.Value) -> bool:

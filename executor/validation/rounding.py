@@ -6,110 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.validation.families import APPROXIMATED, EXACT, SUMMING
 from executor.validation.tolerance import Tolerance, is_float, scale_of
 from interchange.tensors import HALF_TYPES, Array
-
-# Runtimes approximate these with an absolute error of a few spacings at 1, however small the result.
-APPROXIMATED = frozenset(
-    [
-        "Acos",
-        "Asin",
-        "Atan",
-        "Atanh",
-        "Acosh",
-        "Asinh",
-        "Celu",
-        "Cos",
-        "Elu",
-        "Erf",
-        "Gelu",
-        "GRU",
-        "LSTM",
-        "Log",
-        "LogSoftmax",
-        "Mish",
-        "RNN",
-        "Selu",
-        "Sigmoid",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Swish",
-        "Tanh",
-        "BiasGelu",
-        "FastGelu",
-        "QuickGelu",
-    ]
-)
-APPROXIMATION_SPACINGS = 8
-# The error of a sum follows the size of its terms, not that of its result.
-_SUMMING = frozenset(
-    [
-        "Attention",
-        "AveragePool",
-        "BatchNormalization",
-        "Conv",
-        "ConvTranspose",
-        "CumSum",
-        "DFT",
-        "Einsum",
-        "FusedConv",
-        "FusedGemm",
-        "FusedMatMul",
-        "GRU",
-        "Gemm",
-        "GlobalAveragePool",
-        "GridSample",
-        "GroupNormalization",
-        "InstanceNormalization",
-        "LSTM",
-        "LayerNormalization",
-        "MatMul",
-        "MultiHeadAttention",
-        "RNN",
-        "ReduceMean",
-        "ReduceSum",
-        "Resize",
-        "STFT",
-        "SkipLayerNormalization",
-    ]
-)
-# These move values and round none.
-_MOVING = frozenset(
-    [
-        "Abs",
-        "Concat",
-        "Constant",
-        "ConstantOfShape",
-        "Dropout",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Identity",
-        "If",
-        "Loop",
-        "Max",
-        "MaxPool",
-        "Min",
-        "Neg",
-        "Pad",
-        "ReduceMax",
-        "ReduceMin",
-        "Relu",
-        "Reshape",
-        "Scan",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "TopK",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-    ]
-)
 
 
 class Jitter:
@@ -124,7 +23,7 @@ class Jitter:
         self._salt = np.uint64((2 * trial + 1) * 0x9E3779B97F4A7C15 % 2**64)
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-        if node.op_type not in _MOVING:
+        if node.op_type not in EXACT:
             outputs[:] = [self.disturbed(value, node.op_type) for value in outputs]
 
     @np.errstate(all="ignore")
@@ -132,7 +31,7 @@ class Jitter:
         if not is_float(value) or not value.size:
             return value
         exact = value.astype(np.float64)
-        size = np.abs(exact) + (scale_of(exact) if op_type in _SUMMING else 0)
+        size = np.abs(exact) + (scale_of(exact) if op_type in SUMMING else 0)
         size += op_type in APPROXIMATED
         spacing = self._tolerance.spacing(value.dtype)
         bits = value.view(f"u{value.itemsize}")

@@ -1,12 +1,13 @@
 """Differences that the specification allows, or on which it is silent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from executor.runtimes.quirks import RECURRENT
+from executor.runtimes.quirks import CLIP_AS_THE_REFERENCE, RECURRENT
+from executor.validation.families import ORDERING
 from executor.validation.pieces import Case
 from executor.validation.tolerance import difference, is_float
 from interchange.tensors import Array
@@ -14,39 +15,24 @@ from interchange.tensors import Array
 # What is left open, and in which elements of the output.
 Licence = tuple[str, Any]
 
-_NAN_IS_OPEN = [
-    "ArgMax",
-    "ArgMin",
-    "Clip",
-    "GlobalMaxPool",
-    "Hardmax",
-    "Max",
-    "MaxPool",
-    "Min",
-    "ReduceMax",
-    "ReduceMin",
-    "Relu",
-    "Sign",
-    "TopK",
-]
+_CLIP = "whether clip bounds the cell state"
 _TAKES_ALPHA = {"affine", "elu", "hardsigmoid", "leakyrelu", "scaledtanh", "thresholdedrelu"}
 
 
-def excuse(
-    case: Case, index: int, actual: Any, opset: int, agrees: Callable[[Array], bool]
-) -> str | None:
-    """What the specification leaves open, if output `index` is wrong nowhere else.
-
-    `agrees` judges a tensor that stands in for `actual`.
-    """
+def set_aside(case: Case, index: int, actual: Any, opset: int, runtime: str) -> tuple[Any, str]:
+    """Output `index` with the reference's values wherever any would do, and what was left open."""
     expected = case.outputs[index]
     if not isinstance(actual, np.ndarray) or actual.shape != expected.shape:
-        return None
+        return actual, ""
+    reasons = []
     with np.errstate(all="ignore"):
         for reason, where in _licences(case, index, actual, opset):
-            if np.any(where) and agrees(np.where(where, expected, actual)):
-                return reason
-    return None
+            if reason == _CLIP and runtime in CLIP_AS_THE_REFERENCE:
+                continue
+            if np.any(where & (actual != expected)):
+                actual = np.where(where, expected, actual)
+                reasons.append(reason)
+    return actual, " and ".join(reasons)
 
 
 def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Licence]:
@@ -56,7 +42,7 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
     x, second = (*case.inputs, None, None)[:2]
     if op_type in RECURRENT:
         yield from _recurrent(case, index, attributes)
-    elif op_type in _NAN_IS_OPEN and any(is_float(v) and np.isnan(v).any() for v in case.inputs):
+    elif op_type in ORDERING and any(is_float(v) and np.isnan(v).any() for v in case.inputs):
         floats = is_float(expected) and op_type not in ("Hardmax", "TopK")
         yield "what NaN does here", np.isnan(expected) if floats else True
     elif op_type == "ReduceMean" and not is_float(x):
@@ -103,7 +89,7 @@ def _recurrent(case: Case, index: int, attributes: dict[str, Any]) -> Iterator[L
     if lengths is not None and (lengths != case.inputs[0].shape[batch_first]).any():
         return  # The licences below cover every element, and would hide lengths that are ignored.
     if case.node.op_type == "LSTM" and "clip" in attributes:
-        yield "whether clip bounds the cell state", True
+        yield _CLIP, True
     if attributes.get("input_forget"):
         yield "how input_forget couples the gates", True
     names = [name.lower() for name in attributes.get("activations", ())]

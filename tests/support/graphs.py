@@ -56,7 +56,8 @@ def branching():
             else_branch = e () => (float[?,?] q) {
                 [narrow] n = MatMul(x, w2)
                 [repeat] q = Loop(trips, go, n) <body = b (int64 i, bool c, float[?,?] s)
-                    => (bool d, float[?,?] u) { d = Identity(c) [cosine] v = Cos(s) [grow] u = Add(v, s) }>
+                    => (bool d, float[?,?] u)
+                    { d = Identity(c) [cosine] v = Cos(s) [grow] u = Add(v, s) }>
             }> }"""
     return with_weights(parse(graph), w1=(36, 4), w2=(18, 4))
 

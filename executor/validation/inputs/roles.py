@@ -8,6 +8,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
+from executor.validation.families import REARRANGING
 from executor.validation.subject import bodies
 from interchange.graphs import declared_shape
 from interchange.tensors import Array, to_array
@@ -37,25 +38,6 @@ class Role:
 
 Use = tuple[ir.Node, int]
 
-_REARRANGING = frozenset(
-    [
-        "Cast",
-        "CastLike",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-        "Pad",
-        "ReverseSequence",
-    ]
-)
 _COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 _NEEDS_POSITIVE = {
@@ -132,7 +114,7 @@ def _uses(value: ir.Value, seen: set[ir.Value]) -> Iterator[Use]:
     for node, index in value.uses():
         yield node, index
         following: list[ir.Value] = []
-        if (node.op_type in _REARRANGING and not index) or node.op_type in ("Concat", "Where"):
+        if (node.op_type in REARRANGING and not index) or node.op_type in ("Concat", "Where"):
             following = list(node.outputs)
         elif node.op_type in ("Loop", "Scan") and (index or node.op_type == "Scan"):
             following = list(bodies(node)["body"].inputs[index : index + 1])
@@ -143,7 +125,7 @@ def _uses(value: ir.Value, seen: set[ir.Value]) -> Iterator[Use]:
 
 def _source(value: ir.Value | None) -> ir.Value | None:
     """A value before it was moved or cast."""
-    while value is not None and (node := value.producer()) and node.op_type in _REARRANGING:
+    while value is not None and (node := value.producer()) and node.op_type in REARRANGING:
         value = node.inputs[0]
     return value
 
@@ -198,7 +180,7 @@ def compared_values(node: ir.Node, index: int) -> Iterator[float]:
 
 
 def decides_a_branch(node: ir.Node) -> bool:
-    logical = (*_REARRANGING, "And", "Not", "Or", "ReduceMax", "ReduceMin")
+    logical = (*REARRANGING, "And", "Not", "Or", "ReduceMax", "ReduceMin")
     users = [use.node for use in node.outputs[0].uses()]
     return any(
         user.op_type == "If" or (user.op_type in logical and decides_a_branch(user))

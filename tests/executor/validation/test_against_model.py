@@ -60,6 +60,18 @@ def test_a_change_that_makes_a_later_node_fail_is_found():
     assert blamed(ex.compare(perceptron(), other)) == [("squash", "model")]
 
 
+def test_a_changed_row_that_no_sample_reads_is_found():
+    text = "g (int64[n] ids) => (float[n,2] y) { [lookup] y = Gather(table, ids) }"
+    first, second = (with_weights(parse(text), table=(50_000, 2)) for _ in range(2))
+    table = second.graph.initializer[0]
+    table.raw_data = table.raw_data[:-8] + bytes(8)
+    assert blamed(ex.compare(first, second)) == [("lookup", "model")]
+    report = ex.compare(first, second, feeds={"ids": [1, 2]})
+    assert (report.faults, noted(report, "unchecked")) == ([], ["lookup"])
+    with pytest.raises(ix.ExecutionError, match="lookup"):
+        ex.compare(first, second, feeds={"ids": [50_000]})
+
+
 def test_names_that_mean_something_else_raise_no_alarm():
     first = parse("g (float[n,4] x) => (float[n,4] y) { t = Neg(x) u = Abs(t) y = Sqrt(u) }")
     second = parse("g (float[n,4] in) => (float[n,4] out) { t = Abs(in) out = Sqrt(t) }")
@@ -107,13 +119,13 @@ def test_a_half_precision_copy_is_held_to_its_own_precision(high, faults):
     assert blamed(report) == faults
 
 
-@pytest.mark.parametrize(("operator", "ok"), [("Atan", False), ("Identity", True)])
+@pytest.mark.parametrize(("operator", "ok"), [("Neg", False), ("Reciprocal", True)])
 def test_a_second_model_that_only_a_backend_runs_is_compared_by_its_outputs(operator, ok):
-    first = parse(f"g (float[2,2] x) => (float[2,2] y) {{ y = {operator}(x) }}")
-    second = parse("g (float[2,2] x) => (float[2,2] y) { y = MemcpyToHost(x) }")
-    second.graph.node[0].CopyFrom(onnx.helper.make_node("Scale", ["x"], ["y"], scale=1.0))
-    second.opset_import[0].version = 9
-    assert ex.compare(first, second).ok == ok
+    text = "g (float[n,1,1] x) => (float[n,1,1] y) { y = OP(x) }"
+    first, second = (parse(text.replace("OP", op)) for op in (operator, "com.microsoft.Inverse"))
+    second.opset_import.add(domain="com.microsoft", version=1)
+    report = ex.compare(first, second)
+    assert (report.ok, noted(report, "unchecked")) == (ok, [""])
 
 
 def test_models_with_other_inputs_are_refused():

@@ -55,7 +55,8 @@ def test_a_fault_is_found_inside_scan_and_functions(compare_faulty):
     model = parse("""g (float[time,4] x, float[4] h) => (float[4] y) {
         y = Scan <num_scan_inputs = 1, body = b (float[4] s, float[4] t) => (float[4] u)
             { u = local.cell(s, t) }> (h, x) }
-        <domain: "local", opset_import: ["": 18]> cell (a, b) => (c) { m = Add(a, b) c = Tanh(m) }""")
+        <domain: "local", opset_import: ["": 18]> cell (a, b) => (c)
+        { m = Add(a, b) c = Tanh(m) }""")
     model.opset_import.add(domain="local", version=1)
     assert [fault.op_type for fault in compare_faulty(model, "Tanh").faults] == ["Tanh"]
 
@@ -174,7 +175,8 @@ def test_overflow_of_the_models_own_type_is_a_fault():
     ],
 )
 def test_random_operators_get_the_same_draws(compare_faulty, draw):
-    model = parse(f"""g (float[n,6] x) => (float[n,6] y) <float ratio = {{0.3}}, bool training = {{1}}>
+    model = parse(f"""g (float[n,6] x) => (float[n,6] y)
+        <float ratio = {{0.3}}, bool training = {{1}}>
         {{ {draw} a = Add(x, r) y = Sin(a) }}""")
     assert ex.compare(model).ok
     assert blamed(compare_faulty(model, "Sin")) == [("y", "kernel")]
@@ -208,8 +210,8 @@ def test_memory_does_not_grow_with_the_intermediates(two_models):
 
 
 def pooling(body):
-    graph = f"""g (float[batch,time,8] x, int32[batch] lengths) => (float[batch,4] y) <int64[1] one = {{1}}>
-        {{ [project] a = MatMul(x, w) {body} [last] y = Tanh(p) }}"""
+    graph = f"""g (float[batch,time,8] x, int32[batch] lengths) => (float[batch,4] y)
+        <int64[1] one = {{1}}> {{ [project] a = MatMul(x, w) {body} [last] y = Tanh(p) }}"""
     return with_weights(parse(graph), w=(8, 4))
 
 

@@ -55,8 +55,10 @@ def test_each_branch_gets_its_value_and_its_shape():
     ],
 )
 def test_both_sides_of_other_conditions_are_reached(condition):
-    model = parse(f"""g (float[n,4] x, bool flag) => (float y) <float zero = {{0}}, int64 nine = {{9}}> {{
-        {condition} y = If(c) <then_branch = t () => (float p) {{ p = Constant <value_float = 1.0> () }},
+    model = parse(f"""g (float[n,4] x, bool flag) => (float y)
+        <float zero = {{0}}, int64 nine = {{9}}> {{
+        {condition} y = If(c) <
+            then_branch = t () => (float p) {{ p = Constant <value_float = 1.0> () }},
             else_branch = e () => (float q) {{ q = Constant <value_float = 2.0> () }}> }}""")
     assert {run_onnxruntime(model, feeds)[0].item() for feeds in several(model)} == {1, 2}
 
@@ -65,7 +67,8 @@ def test_both_sides_of_other_conditions_are_reached(condition):
     "graph",
     [
         "g (float[a,b] x, float[c,d] z) => (float[?,?] y) { y = MatMul(x, z) }",
-        "g (float[a] x, float[b] z, float[c] w) => (float[?] y) { j = Concat <axis = 0> (x, z) y = Add(j, w) }",
+        "g (float[a] x, float[b] z, float[c] w) => (float[?] y)"
+        "{ j = Concat <axis = 0> (x, z) y = Add(j, w) }",
         "g (float[n,1,t] x) => (float[?,?,?] y) { y = MaxPool <kernel_shape = [400]> (x) }",
         "g (float[n] x) => (float[?,?] y) <int64[2] s = {-1, 13}> { y = Reshape(x, s) }",
         "g (float[n] x) => (float[n] y) { a = Neg(x) b = Neg(a) y = Log(b) }",

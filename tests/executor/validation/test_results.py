@@ -130,8 +130,10 @@ def test_the_page_is_self_contained_and_escaped(model, tmp_path):
 DRIVER = """<iframe src="report.html" width="1200" height="900"></iframe><pre></pre><script>
 onload = () => {
   const page = frames[0].document, all = (selector) => [...page.querySelectorAll(selector)];
-  const shown = () => all("#nodes tbody tr").filter((r) => r.offsetHeight).map((r) => r.cells[2].textContent);
-  const found = {images: all("img").length, points: all("circle").length, node: all("summary code")[0].textContent};
+  const shown = () => all("#nodes tbody tr")
+    .filter((r) => r.offsetHeight).map((r) => r.cells[2].textContent);
+  const found = {images: all("img").length, points: all("circle").length,
+    node: all("summary code")[0].textContent};
   all("#nodes th")[5].click();
   found.worst = shown()[0];
   all("#nodes th")[5].click();
