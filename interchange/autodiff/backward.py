@@ -1,6 +1,8 @@
 """Reverse-mode differentiation of an expression: prunes, applies rules, unbroadcasts and adds."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 from interchange import op
@@ -13,12 +15,11 @@ from interchange.autodiff.activity import (
 )
 from interchange.autodiff.cotangents import (
     add_gradients,
-    is_never_broadcast,
-    unbroadcast,
+    summed_to,
     zeros_like,
 )
 from interchange.autodiff.function_bodies import expand
-from interchange.autodiff.masking import guarded, masks_its_inputs
+from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call, Term, ancestors, current_prefix, current_scope
@@ -57,28 +58,27 @@ def backpropagate(
     seeds, boundary = list(seeds), set(boundary)
     _, calls = ancestors((y.term for y, _ in seeds), stop=boundary.__contains__)
     active = active_terms(calls, targets)
-    behind_where = {y.term for y, _ in seeds if masked}
     gradients: dict[Term, Value] = {}
+    hazards: defaultdict[Term, Hazards] = defaultdict(Hazards)
 
-    def accumulate(term: Term, gradient: Value) -> None:
+    def accumulate(term: Term, gradient: Value, held: Hazards) -> None:
+        hazards[term] = hazards[term].joined(held)
         total = add_gradients(gradients[term], gradient) if term in gradients else gradient
         gradients[term] = _shaped_like(total, term)
 
     for y, seed in seeds:
         if y.term in active:
-            accumulate(y.term, seed)
+            accumulate(y.term, seed, Hazards(masked))
     missing: list[str] = []
     for call in reversed(calls):
         given = tuple(None if t in boundary else gradients.get(t) for t in call.outputs)
         if all(g is None for g in given) or not any(needed := needed_operands(call, active)):
             continue
-        is_masked = not behind_where.isdisjoint(call.outputs)
-        if masks_its_inputs(call, is_masked=is_masked):
-            behind_where.update(term for term in call.operands if term)
+        held = reduce(Hazards.joined, (hazards[term] for term in call.outputs))
         token = current_prefix.set(f"{call.label}/grad/")
         try:
             try:
-                results = _differentiate(call, given, needed, is_masked)
+                results = _differentiate(call, given, needed, held)
             except MissingRulesError as error:
                 # Carry on with stand-ins, to find the other nodes that lack a rule.
                 missing = [*error.nodes, *missing]
@@ -86,7 +86,7 @@ def backpropagate(
                 results = [zeros_like(as_float(t)) if t and wanted else None for t, wanted in pairs]
             for term, gradient in zip(call.operands, results, strict=False):
                 if term is not None and gradient is not None:
-                    accumulate(term, _checked(gradient, term))
+                    accumulate(term, _checked(gradient, term), held.behind(call))
         except BuildError as error:
             raise GradientError(f"{call.label} ({call.op_type}): {error}") from error
         finally:
@@ -97,7 +97,7 @@ def backpropagate(
 
 
 def _differentiate(
-    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...], is_masked: bool
+    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...], held: Hazards
 ) -> Sequence[Value | None]:
     rule = find_rule(call.domain, call.op_type)
     if rule is not None and (refused := rule.refuses(call.attributes)):
@@ -107,13 +107,13 @@ def _differentiate(
         for term, is_needed in zip(call.inputs, needed, strict=False)
     ]
     if rule is None or rule.decomposes:
-        return _through_simpler_operators(rule, call, given, inputs, needed, is_masked)
+        return _through_simpler_operators(rule, call, given, inputs, needed, held.masked)
     schema = schema_of(call.op_type, call.domain, call.version)
     pairs = zip(call.outputs, given, strict=True)
     outputs = tuple(Value(term) if g is None else as_float(term) for term, g in pairs)
     is_single = (schema.max_output if schema else len(outputs)) == 1
     g_and_y = (given[0], outputs[0]) if is_single else (given, outputs)
-    keywords = _keywords(rule, call, needed=needed, masked=is_masked)
+    keywords = _keywords(rule, call, needed=needed, **held._asdict())
     entries = _as_sequence(rule.function(*g_and_y, *inputs, **keywords))
     results = []
     for x, is_needed, entry in zip(call.operands, needed, entries, strict=False):
@@ -121,10 +121,10 @@ def _differentiate(
         if gradient is not None and not isinstance(gradient, Value):
             raise BuildError(f"its rule gave {type(gradient).__name__}, not a Value or None.")
         if x and gradient is not None:
-            if rule.pointwise and is_masked and given[0] is not None:
+            if rule.pointwise and held.masked and given[0] is not None:
                 gradient = guarded(gradient, given[0])
-            if rule.broadcasts and not is_never_broadcast(Value(x), inputs):
-                gradient = unbroadcast(gradient, Value(x), call.outputs[0].type.shape)
+            if rule.broadcasts:
+                gradient = summed_to(Value(x), gradient, outputs[0], inputs)
         results.append(gradient)
     return results
 

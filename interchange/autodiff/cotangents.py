@@ -32,23 +32,33 @@ def unbroadcast(g: Value, x: Value, full: Shape | None = None) -> Value:
     if added:
         g = op.reduce_sum(g, list(range(added)), keepdims=0)
     differing = [axis for axis, size in enumerate(shape) if size != full[added + axis]]
-    if any(not isinstance(shape[axis], int) for axis in differing):
-        return _sum_where_one(g, op.shape(x))
-    ones = [axis for axis in differing if shape[axis] == 1]
-    return op.reduce_sum(g, ones) if ones else g
+    if ones := [axis for axis in differing if shape[axis] == 1]:
+        g = op.reduce_sum(g, ones)
+    unsure = [axis for axis in differing if not isinstance(shape[axis], int)]
+    return _sum_if_stretched(g, x, unsure) if unsure else g
 
 
-def is_never_broadcast(x: Value, inputs: Sequence[Value | None]) -> bool:
-    """Whether the other inputs are all scalars, which holds even where ranks are unknown."""
-    return all(other is None or other.term is x.term or rank_of(other) == 0 for other in inputs)
+def _sum_if_stretched(g: Value, x: Value, axes: Sequence[int]) -> Value:
+    """Splits each of these axes in two, the copies and the size in `x`, and sums the copies.
+
+    The axes of the sum are then constant, as OpenVINO needs them.
+    """
+    own, rank = op.shape(x), x.ndim
+    copies = op.where(op.equal(own, 1), op.shape(g), 1)
+    order = [i for axis in range(rank) for i in ([rank + axis, axis] if axis in axes else [axis])]
+    split = op.reshape(g, op.gather(op.concat(own, copies, axis=0), order), allowzero=1)
+    return op.reduce_sum(split, [place for place, i in enumerate(order) if i >= rank], keepdims=0)
+
+
+def summed_to(x: Value, g: Value, y: Value, inputs: Sequence[Value | None]) -> Value:
+    """`g` in the shape of `x`, which was broadcast with `inputs` to the shape of `y`."""
+    if all(other is None or other.term is x.term or rank_of(other) == 0 for other in inputs):
+        return g  # This holds even where ranks are unknown.
+    return unbroadcast(g, x, y.type.shape)
 
 
 def _unbroadcast_any_rank(g: Value, x: Value) -> Value:
     added = op.sub(op.shape(op.shape(g)), op.shape(shape_of(x)))
     padded = op.concat(op.expand([1], added), shape_of(x), axis=0)
-    return reshape_like(_sum_where_one(g, padded), x)
-
-
-def _sum_where_one(g: Value, shape: Value) -> Value:
-    axes = op.reshape(op.non_zero(op.equal(shape, 1)), [-1])
-    return op.reduce_sum(g, axes, noop_with_empty_axes=1)
+    axes = op.reshape(op.non_zero(op.equal(padded, 1)), [-1])
+    return reshape_like(op.reduce_sum(g, axes, noop_with_empty_axes=1), x)

@@ -5,16 +5,34 @@ product would slow all models down, so the guard is added only behind a Where, a
 zeros keep their places.
 """
 
+from typing import NamedTuple
+
 from interchange import op
 from interchange.builder.expression import Call
 from interchange.builder.value import Value
 
 _MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
+_WITH_POLES = frozenset(
+    {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "Sqrt"}
+)
 
 
-def masks_its_inputs(call: Call, *, is_masked: bool) -> bool:
-    """Whether the gradients of a call's inputs hold zeros from a Where."""
-    return call.op_type == "Where" or (is_masked and call.op_type not in _MIXING)
+class Hazards(NamedTuple):
+    """What a gradient may hold that a plain product would turn into NaN."""
+
+    masked: bool = False
+    """Zeros from a Where."""
+    steep: bool = False
+    """Infinities from a pole."""
+
+    def behind(self, call: Call) -> "Hazards":
+        """The hazards in the gradients of a call's inputs, given those of its outputs."""
+        if call.op_type in _MIXING:
+            return Hazards()
+        return self.joined(Hazards(call.op_type == "Where", call.op_type in _WITH_POLES))
+
+    def joined(self, other: "Hazards") -> "Hazards":
+        return Hazards(self.masked or other.masked, self.steep or other.steep)
 
 
 def guarded(product: Value, g: Value) -> Value:
@@ -22,7 +40,8 @@ def guarded(product: Value, g: Value) -> Value:
 
     Only NaN is replaced: a zero of `g` may be a coincidence, with a derivative of its own.
     """
-    return op.where(op.is_nan(product) & op.equal(g, 0), 0, product)
+    # OpenVINO miscompiles IsNaN here, so NaN is found as what differs from itself.
+    return op.where(op.equal(g, 0) & ~op.equal(product, product), 0, product)
 
 
 def only_where(condition: Value, g: Value) -> Value:

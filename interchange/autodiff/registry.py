@@ -4,8 +4,8 @@ A rule takes the gradient of the output `g`, the output `y`, and the inputs, wit
 omitted one. For an operator that can have several outputs, `g` and `y` are tuples, and an output
 without a gradient has None in `g`. Keyword-only parameters are attributes, as for kernels; a rule
 must take every attribute that the node sets, with `**_` for those that do not affect the gradient.
-It may also ask for `call`, the node itself, `needed`, a flag for each operand, and `masked`, which
-says that `g` holds zeros from a Where.
+It may also ask for `call`, the node itself, `needed`, a flag for each operand, and the fields of
+`masking.Hazards`.
 
 It returns the gradient of each input, then of each capture of its bodies; or one value, for the
 first input. None, or a missing entry at the end, says that no gradient flows there. An entry may be

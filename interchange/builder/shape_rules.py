@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import zip_longest
+from functools import reduce
+from itertools import starmap, zip_longest
 from math import prod
 from typing import Any
 
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value, known_sizes
+from interchange.builder.symbols import broadcast, capped, divided, shifted
 from interchange.builder.types import Shape, Type
 from interchange.graphs import Dim
 
@@ -20,10 +22,10 @@ def refine_all(
     """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
     if op_type == "Attention":  # It reads a size that is not known as 0.
         return [of.with_shape(of.shape and (size or None for size in of.shape)) for of in types]
-    return [refine(op_type, inputs, attributes, types[0]), *types[1:]]
+    return [_refine(op_type, inputs, attributes, types[0]), *types[1:]]
 
 
-def refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes, to: Type) -> Type:
+def _refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes, to: Type) -> Type:
     """The type that ONNX inferred for a first output, with its gaps filled where we can."""
     rule = _RULES.get(op_type)
     if rule is None or (to.shape is not None and None not in to.shape):
@@ -37,13 +39,19 @@ def refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes, 
 
 def broadcast_shape(a: Sequence[Dim], b: Sequence[Dim]) -> Shape:
     """The result of broadcasting two shapes that are taken to be compatible."""
+    return tuple(starmap(broadcast, zip_longest(a[::-1], b[::-1], fillvalue=1)))[::-1]
 
-    def combine(x: Dim, y: Dim) -> Dim:
-        if x == 1 or y == 1:
-            return y if x == 1 else x
-        return x if x == y or isinstance(x, int) else y if isinstance(y, int) else None
 
-    return tuple(combine(x, y) for x, y in zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
+def _elementwise(_: Attributes, *operands: Term) -> Shape | None:
+    shapes = [term.type.shape for term in operands if term.type.shape is not None]
+    return reduce(broadcast_shape, shapes) if len(shapes) == len(operands) else None
+
+
+def _matrix_product(_: Attributes, a: Term, b: Term) -> Shape | None:
+    left, right = a.type.shape or (), b.type.shape or ()
+    if min(len(left), len(right)) < 2:
+        return None
+    return (*broadcast_shape(left[:-2], right[:-2]), left[-2], right[-1])
 
 
 def _reshape(attributes: Attributes, x: Term, shape: Term) -> Shape | None:
@@ -101,8 +109,29 @@ def _same_rank(_: Attributes, x: Term, *others: Term | None) -> Shape | None:
     return _except_on(x, None)
 
 
-def _on_fourth_input(_: Attributes, x: Term, *others: Term | None) -> Shape | None:
-    return _except_on(x, others[2] if len(others) > 2 else None)
+def _slice(
+    _: Attributes, x: Term, starts: Term, ends: Term, axes: Term | None = None, *steps: Term | None
+) -> Shape | None:
+    shape, sliced = _except_on(x, axes), exact_value(axes)
+    is_prefix = known_sizes(starts) == [0] and all(known_sizes(s) == [1] for s in steps if s)
+    if not shape or not x.type.shape or sliced is None or not is_prefix:
+        return shape
+    axis, (end,) = sliced.item() % len(shape), known_sizes(ends) or [None]
+    size = x.type.shape[axis]
+    if end == size or (isinstance(end, int) and end >= 2**62):
+        return x.type.shape
+    if isinstance(end, str) and isinstance(size, int):
+        return (*shape[:axis], capped(end, size), *shape[axis + 1 :])
+    return shape
+
+
+def _pad(
+    _: Attributes, x: Term, pads: Term, fill: Term | None = None, axes: Term | None = None
+) -> Shape | None:
+    shape, widths = x.type.shape, exact_value(pads)
+    if shape is None or widths is None or axes is not None or len(widths) != 2 * len(shape):
+        return _except_on(x, axes)
+    return tuple(map(shifted, shape, widths.reshape(2, -1).sum(0).tolist()))
 
 
 def _reduced(attributes: Attributes, x: Term, axes: Term | None = None) -> Shape | None:
@@ -116,12 +145,34 @@ def _unsqueeze(_: Attributes, x: Term, axes: Term) -> Shape | None:
     return (None,) * (len(x.type.shape) + len(added))
 
 
-def _convolution(_: Attributes, x: Term, weights: Term, bias: Term | None = None) -> Shape | None:
+def _same_rank_as_either(_: Attributes, x: Term, weights: Term, *bias: Term | None) -> Shape | None:
     shape = x.type.shape or weights.type.shape
     return None if shape is None else (None,) * len(shape)
 
 
+def _windowed(attributes: Attributes, x: Term, *weights: Term) -> Shape | None:
+    filters = weights[0].type.shape if weights else None
+    shape = x.type.shape or (filters and (None,) * len(filters))
+    if not shape:
+        return None
+    rank = len(shape) - 2
+    kernel = attributes.get("kernel_shape") or (filters or shape)[2:]
+    strides, dilations = (attributes.get(name, (1,) * rank) for name in ("strides", "dilations"))
+    pads = attributes.get("pads", (0,) * 2 * rank)
+    sizes: list[Dim] = [shape[0], None, *[None] * rank]
+    for axis, (taps, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=False)):
+        if attributes.get("auto_pad", "").startswith("SAME"):
+            sizes[2 + axis] = divided(shifted(shape[2 + axis], stride - 1), stride)
+        elif isinstance(taps, int) and not attributes.get("ceil_mode"):
+            offset = sum(pads[axis::rank]) - (taps - 1) * dilation - 1 + stride
+            sizes[2 + axis] = divided(shifted(shape[2 + axis], offset), stride)
+    return tuple(sizes)
+
+
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_BROADCASTING = (
+    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Sum Where"
+)
 _RULES: dict[str, Callable[..., Shape | None]] = {
     "Reshape": _reshape,
     "ConstantOfShape": _filled,
@@ -131,8 +182,12 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     "Transpose": lambda a, x: (None,) * len(a["perm"]) if "perm" in a else None,
     "Flatten": lambda *_: (None, None),
     "Gemm": _same_rank,
-    **dict.fromkeys(("Slice", "Pad"), _on_fourth_input),
-    **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
+    "Slice": _slice,
+    "Pad": _pad,
+    "MatMul": _matrix_product,
+    "ConvTranspose": _same_rank_as_either,
+    **dict.fromkeys(("AveragePool", "Conv", "LpPool", "MaxPool"), _windowed),
+    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
     **dict.fromkeys(("Tile", "Resize"), _same_rank),
     **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS.split()), _reduced),
 }

@@ -3,6 +3,7 @@
 from math import pi, sqrt
 
 from interchange import op
+from interchange.autodiff.axes import converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, decomposition, discrete, vjp
 from interchange.builder.value import Value
@@ -11,12 +12,16 @@ discrete("Hardmax")
 
 
 @vjp("Relu")
-def relu(g: Value, y: Value, x: Value) -> Gradients:
-    return only_where(y > 0, g)  # Reading y lets a runtime fuse the Relu with what gave x.
+def relu(g: Value, y: Value, x: Value, *, steep: bool) -> Gradients:
+    # Reading y lets a runtime fuse the Relu with what gave x. A product is several times faster
+    # than Where in onnxruntime, but would not stop an infinity, as in sqrt(relu(x)).
+    return only_where(y > 0, g) if steep else g * converted(y > 0, g.dtype)
 
 
 @vjp("LeakyRelu")
 def leaky_relu(g: Value, y: Value, x: Value, *, alpha: float) -> Gradients:
+    if 0 < alpha <= 1:
+        return g * op.max(converted(y > 0, g.dtype), alpha)
     return op.where(x > 0, g, g * alpha)
 
 

@@ -29,7 +29,8 @@ def rotary_embedding(
     width = quotient(size_of(x, -1), inner)
     leading = [size_of(x, 0), product(sizes_of(x, 1, -2)), size_of(x, -2), inner]
     heads, half = reshaped(x, *leading, width), quotient(rotary_embedding_dim or width, 2)
-    rotated, rest = op.split(heads, as_shape([2 * half, width - 2 * half]), axis=-1)
+    cut = as_shape([2 * half])
+    rotated, rest = op.slice(heads, [0], cut, [4]), op.slice(heads, cut, [END], [4])
     pairs = reshaped(rotated, *leading, *((half, 2) if interleaved else (2, half)))
     axis = 5 if interleaved else 4
     real, imaginary = (op.gather(pairs, part, axis=axis) for part in (0, 1))

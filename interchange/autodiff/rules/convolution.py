@@ -21,6 +21,9 @@ from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, reshape_like, size_of
 from interchange.builder.value import Value
 
+# Up to here, a product for each image and their sum cost less than rearranging the images.
+_FEW_WEIGHTS = 2**17
+
 
 @vjp("Conv")
 def conv(
@@ -88,20 +91,36 @@ def _mirrored(w: Value, tracks: Sequence[Track], group: int) -> Value:
 
 
 def _of_weights(g: Value, x: Value, w: Value, tracks: Sequence[Track], group: int) -> Value:
-    """One product of `g` with the patches of `x`, whose channels come last to be copied whole."""
+    """The product of `g` with the patches of `x`."""
     batch, outputs, inputs = size_of(x, 0), size_of(w, 0), size_of(w, 1)
     places, taps = product([t.count for t in tracks]), product([t.kernel for t in tracks])
     padded = pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
     sizes = [t.before + t.size + t.after for t in tracks]
-    pixels = op.transpose(reshaped(padded, batch, group, inputs, product(sizes)), perm=[1, 0, 3, 2])
-    if not _is(taps, 1) or any(t.stride > 1 for t in tracks):
-        pixels = op.gather(pixels, _patch_positions(tracks, sizes), axis=2)
-    rows = op.transpose(reshaped(g, batch, outputs, places), perm=[1, 0, 2])
-    total = op.matmul(
-        reshaped(rows, group, quotient(outputs, group), batch * places),
-        reshaped(pixels, group, batch * places, taps * inputs),
+    g, planes = (
+        reshaped(g, batch, outputs, places),
+        reshaped(padded, batch, inputs * group, product(sizes)),
     )
-    return reshape_like(op.transpose(reshaped(total, outputs, taps, inputs), perm=[0, 2, 1]), w)
+    is_pointwise, count = _is(taps, 1) and all(t.stride == 1 for t in tracks), outputs * inputs
+    if is_pointwise and group == 1 and isinstance(count, int) and count <= _FEW_WEIGHTS:
+        each = op.matmul(g, op.transpose(planes, perm=[0, 2, 1]))
+        return reshape_like(op.reduce_sum(each, [0], keepdims=0), w)
+    # With the channels last, a patch is copied in long runs. Moving one axis at a time is fast.
+    grouped = planes if group == 1 else _batch_second(planes, group)
+    pixels = op.transpose(reshaped(grouped, group * batch, inputs, product(sizes)), perm=[0, 2, 1])
+    patches = pixels if is_pointwise else op.gather(pixels, _patch_positions(tracks, sizes), axis=1)
+    total = op.matmul(
+        reshaped(_batch_second(g, outputs), group, quotient(outputs, group), batch * places),
+        reshaped(patches, group, batch * places, taps * inputs),
+    )
+    if not _is(taps, 1):
+        total = op.transpose(reshaped(total, outputs, taps, inputs), perm=[0, 2, 1])
+    return reshape_like(total, w)
+
+
+def _batch_second(x: Value, parts: Size) -> Value:
+    """[batch, channels, places] as [parts, batch, the rest]."""
+    rest = quotient(size_of(x, 1), parts) * size_of(x, 2)
+    return op.transpose(reshaped(x, size_of(x, 0), parts, rest), perm=[1, 0, 2])
 
 
 def _patch_positions(tracks: Sequence[Track], sizes: Sequence[Size]) -> Value:

@@ -1,9 +1,10 @@
 """Gradients of arithmetic on each element."""
 
-from math import pi, sqrt
+import math
 
 from interchange import op
 from interchange.autodiff.axes import converted
+from interchange.autodiff.cotangents import summed_to
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradient, Gradients, discrete, vjp
 from interchange.builder.expression import Term
@@ -28,9 +29,10 @@ def mean(g: Value, y: Value, *terms: Value) -> Gradients:
     return [g / len(terms)] * len(terms)
 
 
-@vjp("Sub", broadcasts=True)
+@vjp("Sub")
 def sub(g: Value, y: Value, a: Value, b: Value) -> Gradients:
-    return g, lambda: -g
+    # Summing first leaves less to negate.
+    return lambda: summed_to(a, g, y, [b]), lambda: -summed_to(b, g, y, [a])
 
 
 @vjp("Neg")
@@ -129,7 +131,7 @@ def log1p(g: Value, y: Value, x: Value) -> Gradients:
 
 @vjp("Erf", pointwise=True)
 def erf(g: Value, y: Value, x: Value) -> Gradients:
-    return g * (op.exp(-(x * x)) * (2 / sqrt(pi)))
+    return g * op.exp(math.log(2 / math.sqrt(math.pi)) - x * x)
 
 
 @vjp("Sin", pointwise=True)

@@ -24,15 +24,25 @@ from interchange.autodiff.scattering import (
     scatter_back,
     scatter_flat,
 )
-from interchange.builder.sizes import filled, rank_of, reshape_like, shape_of, size_of
+from interchange.builder.sizes import as_shape, filled, rank_of, reshape_like, shape_of, size_of
 from interchange.builder.value import Value
+
+_INDEX = np.dtype(np.int64)
+_LARGE_TABLE = 4096
 
 
 @vjp("Gather")
 def gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int) -> Gradients:
     if rank_of(indices) != 1:
         g = reshaped(g, *sizes_of(x, 0, axis), product(sizes_of(indices)), *sizes_after(x, axis))
-    return scatter_along(g, flat(indices), axis, size_of(x, axis))
+    size, rows = size_of(x, axis), flat(indices)
+    if not isinstance(size, int) or size < _LARGE_TABLE:
+        return scatter_along(g, rows, axis, size)
+    # Most rows of an embedding get zeros. Summing the others apart writes the table only once.
+    count, rows = size_of(rows, 0), converted(rows, _INDEX)
+    unused = filled(as_shape([size]), 0, _INDEX)
+    slots = op.scatter_elements(unused, rows, count_up(count) + 1, reduction="max")
+    return op.gather(scatter_along(g, op.gather(slots, rows), axis, count + 1), slots, axis=axis)
 
 
 @vjp("GatherElements")
@@ -76,7 +86,7 @@ def _scatter(
 def _overwritten(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
     # Of several updates to one place, only that which was written last has any effect.
     numbers = count_up(size_of(at, 0))
-    last = op.scatter_elements(filled(shape_of(x), -1, np.dtype(np.int64)), at, numbers)
+    last = op.scatter_elements(filled(shape_of(x), -1, _INDEX), at, numbers)
     is_last = op.equal(op.gather(last, at), numbers)
     return only_where(last < 0, g), only_where(is_last, op.gather(g, at))
 
@@ -119,7 +129,7 @@ def tensor_scatter(
 ) -> Gradients:
     def of_update() -> Value:
         # Position 0 collects the gradients of all that the update did not overwrite.
-        blank = filled(shape_of(cache), 0, np.dtype(np.int64))
+        blank = filled(shape_of(cache), 0, _INDEX)
         sources = op.tensor_scatter(blank, positions_in(update) + 1, starts, **attributes)
         count = op.reshape(op.size(update), [1]) + 1
         total = scatter_add(count, flat(sources), flat(g))

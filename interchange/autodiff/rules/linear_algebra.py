@@ -2,6 +2,7 @@
 
 from interchange import op
 from interchange.autodiff.axes import (
+    count_up,
     identity_matrix,
     product,
     reshaped,
@@ -18,11 +19,28 @@ from interchange.builder.value import Value
 def matmul(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     if rank_of(b) == 2:
         # One product over all the rows, instead of one for each batch and a sum.
-        return op.matmul(g, swap_last_axes(b)), op.gemm(_rows(a), _rows(g), transA=1)
+        return op.matmul(g, _transposed(b)), _outer_sum(_rows(a), _rows(g))
     if (rank_of(a) or 0) > 1 and (rank_of(b) or 0) > 1:
         return _of_matrices(g, a, b)
     of_a, of_b = _of_matrices(*_vectors_as_matrices(g, a, b))
     return reshape_like(of_a, a), reshape_like(of_b, b)
+
+
+def _is_square_weight(x: Value) -> bool:
+    """OpenVINO gives wrong products if it reads such a matrix both plain and transposed."""
+    return x.term.stored is not None and rank_of(x) == 2 and x.shape[0] == x.shape[1]
+
+
+def _transposed(matrix: Value) -> Value:
+    if not _is_square_weight(matrix):
+        return op.transpose(matrix)
+    # Runtimes fold this into a new constant, where a plain Transpose becomes a flag.
+    return op.transpose(op.gather(matrix, count_up(size_of(matrix, 0))))
+
+
+def _outer_sum(a: Value, b: Value) -> Value:
+    # The Reshape keeps onnxruntime from folding the Transpose into the product, which is slower.
+    return op.matmul(reshaped(op.transpose(a), size_of(a, 1), size_of(a, 0)), b)
 
 
 def _rows(x: Value) -> Value:
@@ -86,6 +104,8 @@ def gemm(
     def of_a() -> Value:
         if transA:
             return op.gemm(b, g, alpha=alpha, transA=transB, transB=1)
+        if _is_square_weight(b):
+            return op.gemm(g, _transposed(b), alpha=alpha, transB=transB)
         return op.gemm(g, b, alpha=alpha, transB=int(not transB))
 
     def of_b() -> Value:

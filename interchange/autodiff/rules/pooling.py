@@ -38,10 +38,13 @@ def average_pool(
     margins = as_attribute([t.before + t.after for t in tracks])
     if not ceil_mode and (count_include_pad or (margins is not None and not any(margins))):
         return _sum_windows_back(g / prod(window["kernel_shape"]), x, tracks)
+    if count_include_pad:
+        # Runtimes differ on whether an overhang counts, so ask this one what share is padding.
+        ones = filled(as_shape([1, 1, *(t.size for t in tracks)]), 1, g.dtype)
+        g = g * op.average_pool(ones, ceil_mode=1, count_include_pad=1, **window)
     for axis, t in enumerate(tracks):
-        first, last = (0, t.after) if count_include_pad else (t.before, 0)
         places = t.places()
-        is_counted = (places >= first) & (places < t.before + t.size + last)
+        is_counted = (places >= t.before) & (places < t.before + t.size)
         counts = op.reduce_sum(converted(is_counted, g.dtype), [1], keepdims=0)
         g = g / op.reshape(nonzero(counts), [-1, *[1] * (len(tracks) - 1 - axis)])
     return _sum_windows_back(g, x, tracks)

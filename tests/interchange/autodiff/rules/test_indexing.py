@@ -7,6 +7,7 @@ ROWS = np.array([[0], [-1], [2]])
 CASES = [
     *(case("Gather", normal(4, 4, 4), AT, axis=axis) for axis in (0, 1, -1)),
     case("Gather", X, -1, axis=1),
+    case("Gather", normal(5000, 2), [[7, -1], [4999, 7]]),
     case("Gather", X, np.int32([1, 1])),
     case("Gather", X, np.zeros(0, np.int64)),
     case("GatherElements", X, AT, axis=-1),
