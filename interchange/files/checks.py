@@ -12,10 +12,10 @@ import onnx
 import onnx_ir as ir
 
 from interchange.errors import ModelError, listing
+from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
 from interchange.files.weights import all_graphs
 from interchange.graphs import find_schema, node_label, subgraphs
-from interchange.limits import check_nesting, current_limits, exceeded
 
 _REEXPORT = "The model is malformed: export it again, or repair the tool that edited it."
 
@@ -29,7 +29,7 @@ def check_and_sort(model: ir.Model) -> None:
         _check_graph(root, opsets, model)
         sort_graph(root)
     if model.functions:
-        _check_calls(model)
+        check_calls(model)
 
 
 def check_ir_version(version: int) -> None:
@@ -67,7 +67,7 @@ def _check_versions(model: ir.Model) -> None:
                     f"The model uses {opset}, which is too new: onnx {onnx.__version__} defines "
                     f"up to {newest[domain]}. Upgrade onnx, or export with an older opset."
                 )
-            if not 0 <= version < 2**31:
+            if not (1 if domain in newest else 0) <= version < 2**31:
                 raise ModelError(f"The model imports {opset}, which cannot exist. {_REEXPORT}")
 
 
@@ -184,33 +184,3 @@ def _span(counts: range) -> str:
     if counts.stop >= 2**31:
         return f"at least {counts.start}"
     return str(counts.start) if len(counts) == 1 else f"{counts.start} to {counts.stop - 1}"
-
-
-def _check_calls(model: ir.Model) -> None:
-    """Refuses functions that call themselves, nest too deep, or stand for too many nodes."""
-    measured: dict[ir.Function, tuple[int, int]] = {}
-
-    def measure(graph: ir.Graph, depth: int, callers: tuple[ir.Function, ...]) -> tuple[int, int]:
-        """The levels below a graph, and its nodes once every call is inlined."""
-        check_nesting(depth)
-        inner = []
-        for node in graph:
-            inner += [measure(body, depth + 1, callers) for body in subgraphs(node)]
-            if (function := model.functions.get(node.op_identifier())) is None:
-                continue
-            if function in callers:
-                chain = " -> ".join(repr(f.name) for f in (*callers, function))
-                raise ModelError(f"A function calls itself ({chain}), which ONNX forbids.")
-            if function not in measured:
-                measured[function] = measure(function.graph, depth + 1, (*callers, function))
-            inner.append(measured[function])
-        levels = max((levels + 1 for levels, _ in inner), default=0)
-        check_nesting(depth + levels)
-        return levels, len(graph) + sum(nodes for _, nodes in inner)
-
-    _, nodes = measure(model.graph, 0, ())
-    if nodes > current_limits().inlined_nodes:
-        raise exceeded("inlined_nodes", f"The model's function calls stand for {nodes:,} nodes")
-    for function in model.functions.values():
-        if function not in measured:
-            measure(function.graph, 0, (function,))

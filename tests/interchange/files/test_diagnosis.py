@@ -102,6 +102,15 @@ def test_a_malformed_graph(nodes, message, caplog):
     assert not caplog.records
 
 
+def test_a_call_must_give_what_its_function_needs():
+    with pytest.raises(ix.ModelError, match="'Fill' without the attribute 'level'"):
+        as_model(
+            parse("""g () => (float y) { y = local.Fill() }
+                <domain: "local", opset_import: ["": 18]>
+                Fill <level> () => (y) { y = Constant <value_float: float = @level> () }""")
+        )
+
+
 def test_an_ir_model_is_checked_too():
     model = ir.from_proto(linear())
     model.graph[0].outputs[0].name = "x"
@@ -114,6 +123,7 @@ def test_an_ir_model_is_checked_too():
     [
         (lambda m: setattr(m, "ir_version", 99), "IR version 99 is too new.*Upgrade onnx"),
         (lambda m: setattr(m.opset_import[0], "version", 99), "opset 99.*too new.*older opset"),
+        (lambda m: setattr(m.opset_import[0], "version", 0), "opset 0.*cannot exist"),
         (lambda m: m.graph.initializer.append(m.graph.initializer[0]), "'w' is defined twice"),
         (lambda m: m.graph.initializer[0].ClearField("raw_data"), "1,024 values, but it holds 0"),
         (lambda m: m.graph.initializer[0].dims.append(2), "8,192 bytes, but it holds 4,096"),
