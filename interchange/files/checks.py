@@ -6,7 +6,7 @@ Unknown operators pass: whether they can run depends on the backend.
 
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -122,7 +122,7 @@ class _Form(NamedTuple):
     inputs: range
     outputs: range
     required_inputs: tuple[tuple[int, str], ...]
-    attribute_types: Mapping[str, int]
+    attribute_types: Mapping[str, ir.AttributeType]
     required_attributes: frozenset[str]
 
 
@@ -130,6 +130,7 @@ class _Form(NamedTuple):
 def _form(domain: str, op_type: str, opset: int) -> _Form | None:
     if (schema := find_schema(domain, op_type, opset)) is None:
         return None
+    attributes: Mapping[str, Any] = schema.attributes
     single = onnx.defs.OpSchema.FormalParameterOption.Single
     return _Form(
         range(schema.min_input, schema.max_input + 1),
@@ -137,8 +138,8 @@ def _form(domain: str, op_type: str, opset: int) -> _Form | None:
         tuple(
             (i, formal.name) for i, formal in enumerate(schema.inputs) if formal.option == single
         ),
-        {name: int(formal.type) for name, formal in schema.attributes.items()},
-        frozenset(name for name, formal in schema.attributes.items() if formal.required),
+        {name: ir.AttributeType[formal.type.name] for name, formal in attributes.items()},
+        frozenset(name for name, formal in attributes.items() if formal.required),
     )
 
 
@@ -175,7 +176,7 @@ def _fault(node: ir.Node, form: _Form) -> str | None:
     for name, attribute in node.attributes.items():
         expected = form.attribute_types.get(name, attribute.type)
         if attribute.type != expected and not attribute.is_ref():
-            wanted = ir.AttributeType(expected).name
+            wanted = expected.name
             return f"has {attribute.type.name} for the attribute {name!r}, which must be {wanted}"
     return None
 
