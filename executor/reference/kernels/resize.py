@@ -45,7 +45,7 @@ def _half_pixel_symmetric(axis: _Axis) -> Array:
 
 
 def _align_corners(axis: _Axis) -> Array:
-    return axis.places * (axis.old - 1) / max(axis.new - 1, 1)
+    return np.asarray(axis.places * (axis.old - 1) / max(axis.new - 1, 1))
 
 
 def _crop(axis: _Axis) -> Array:
