@@ -16,7 +16,7 @@ Feeds = Mapping[str, Any] | Mapping[Value, Any] | None
 
 
 @overload
-def evaluate(  # type: ignore[overload-overlap]
+def evaluate(
     values: Sequence[Operand], feeds: Feeds = None, backend: str = "reference", **settings: Any
 ) -> list[Array]: ...
 @overload

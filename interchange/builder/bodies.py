@@ -74,7 +74,9 @@ def _loop(inputs: Sequence[Term | None], attributes: Mapping[str, Any]) -> Trace
             break
         carried = stable
     stacked = [_with_axis(of, 0, None) for of in _types(body.results[1 + len(carried) :])]
-    return {"body": body}, [*carried, *stacked]
+    # A loop may start from an optional, and end with what that holds.
+    finals = [a._replace(container=b.container) for a, b in zip(carried, given, strict=True)]
+    return {"body": body}, [*finals, *stacked]
 
 
 def _scan(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:

@@ -58,8 +58,8 @@ class Origin(Enum):
 class GradientSlot:
     """Where `backward` leaves a leaf's gradient. In-place forms pass it on from term to term."""
 
-    holder: int
-    """The serial of the newest of those terms."""
+    owner: Value
+    """The handle that stands for the leaf. To any other, an in-place form is plain arithmetic."""
     grad: Value | None = None
     is_enabled: bool = True
 

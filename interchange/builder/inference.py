@@ -13,9 +13,11 @@ from onnx.defs import OpSchema
 from interchange.builder.attributes import encoded
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
+from interchange.builder.ranks import with_ranks
 from interchange.builder.shape_rules import refine_all
 from interchange.builder.types import Type
 from interchange.errors import BuildError
+from interchange.files.protos import Parts, restore_maps, rewrite_for_ir
 from interchange.graphs import Dim
 from interchange.tensors import Array, DType, numpy_type, onnx_type
 
@@ -82,7 +84,9 @@ def infer(
         cause = re.sub(r"\[\w+Error\] ?", "", str(error)).strip().rstrip(".")
         raise BuildError(f"{name}({given}{settings}): {cause}.") from None
     results = _restored(results, symbols) if symbols else results
-    return refine_all(name, inputs, attributes, results) if use_shapes else results
+    if not use_shapes:
+        return results
+    return with_ranks(name, inputs, refine_all(name, inputs, attributes, results))
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:
@@ -136,8 +140,9 @@ def _infer(
         {f"x{index}": type_proto(of) for index, of in enumerate(types) if of},
         {f"x{index}": _tensor_proto(value) for index, value in enumerate(values) if value},
     )
-    # A few operators infer nothing for some outputs, all of which have the first input's type.
-    default = types[0].dtype if types and types[0] else np.dtype(np.float32)
+    # A few operators infer nothing for some outputs, which are float32 or like the first input.
+    is_float = not types or schema.outputs[0].types == {"tensor(float)"}
+    default = types[0].dtype if not is_float and types[0] else np.dtype(np.float32)
     return tuple(_from_proto(inferred.get(name, onnx.TypeProto()), default) for name in node.output)
 
 
@@ -176,12 +181,21 @@ def node_proto(
 def type_proto(of: Type) -> onnx.TypeProto:
     if of.container is None:
         return onnx.helper.make_tensor_type_proto(onnx_type(of.dtype), of.shape)
-    return ir.serde.serialize_value(of.to_value("x", symbols=True)).type
+    holder = _holder(ir.serde.serialize_value(of.to_value("x", symbols=True)).type)
+    restore_maps(holder)
+    return holder.graph.input[0].type
+
+
+def _holder(proto: onnx.TypeProto) -> onnx.ModelProto:
+    """A model around one type, since onnx-ir holds a map only in the disguise that files get."""
+    return onnx.ModelProto(graph=onnx.GraphProto(input=[onnx.ValueInfoProto(type=proto)]))
 
 
 def _from_proto(proto: onnx.TypeProto, default: DType) -> Type:
     if proto.WhichOneof("value") != "tensor_type":
-        container = ir.serde.deserialize_type_proto_for_type(proto)
+        holder = _holder(proto)
+        rewrite_for_ir(Parts(holder))
+        container = ir.serde.deserialize_type_proto_for_type(holder.graph.input[0].type)
         return Type.declared(ir.Value(type=container), default)
     tensor = proto.tensor_type
     dtype = numpy_type(tensor.elem_type) if tensor.elem_type else default

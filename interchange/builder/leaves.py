@@ -48,9 +48,9 @@ def parameter(array: ArrayLike, name: str | None = None, *, requires_grad: bool 
     term = _leaf(_snapshot(array, None), Origin.INITIALIZER)
     term.name = name and current_prefix.get() + name
     term.trainable = requires_grad
-    term.slot = GradientSlot(term.serial, is_enabled=requires_grad and term.type.is_float)
     term.known = None
-    return Value(term)
+    term.slot = GradientSlot(Value(term), is_enabled=requires_grad and term.type.is_float)
+    return term.slot.owner
 
 
 def constant(array: ArrayLike, dtype: DTypeLike | None = None) -> Value:

@@ -268,7 +268,7 @@ def _replacements(calls: Sequence[Call]) -> dict[Term, Term]:
 
 
 def _must_keep_name(term: Term) -> bool:
-    is_current = term.slot is not None and term.slot.holder == term.serial
+    is_current = term.slot is not None and term.slot.owner.term is term
     return term.origin is Origin.INPUT or (is_current and isinstance(term.stored, np.ndarray))
 
 

@@ -148,6 +148,33 @@ def _hamming_window(node: Spelling, opset: int) -> Spelling:
     )
 
 
+def _pool(node: Spelling, opset: int) -> Spelling:
+    """With `ceil_mode`, inference before opset 22 counts a last window that starts in the padding,
+    though no runtime computes it. Where that would happen, padding replaces `ceil_mode`."""
+    settings = dict(node.attributes)
+    sizes = (node.inputs[0].type.shape or ())[2:] if node.inputs[0] else ()
+    fixed = [size for size in sizes if isinstance(size, int)]
+    count = len(settings["kernel_shape"])
+    if (
+        opset >= 22
+        or not settings.pop("ceil_mode", 0)
+        or "auto_pad" in settings
+        or len(fixed) < count
+    ):
+        return node
+    strides, dilations = (np.array(settings.get(k, [1] * count)) for k in ("strides", "dilations"))
+    before, after = np.reshape(settings.get("pads", [0] * 2 * count), (2, count))
+    spans = (np.array(settings["kernel_shape"]) - 1) * dilations + 1
+    ends = fixed + before
+    starts = -((spans - ends - after) // strides) * strides
+    overhangs = np.where(starts < ends, starts + spans - ends - after, 0)
+    if np.all(starts < ends) or (settings.get("count_include_pad") and overhangs.any()):
+        return node
+    return node._replace(
+        attributes={**settings, "pads": [*before.tolist(), *(after + overhangs).tolist()]}
+    )
+
+
 def _mean_variance_normalization(node: Spelling, opset: int) -> Spelling:
     # The checker cannot expand its function body unless the default is written out.
     return node._replace(attributes={"axes": (0, 2, 3), **node.attributes})
@@ -170,9 +197,11 @@ def _floors_floats(node: Spelling) -> bool:
 
 
 _ADAPTERS: dict[tuple[str, str], Callable[[Spelling, int], Spelling]] = {
+    ("", "AveragePool"): _pool,
     ("", "DFT"): _dft,
     ("", "GridSample"): _grid_sample,
     ("", "HammingWindow"): _hamming_window,
+    ("", "MaxPool"): _pool,
     ("", "MeanVarianceNormalization"): _mean_variance_normalization,
 }
 # What later opsets added that only their text records.

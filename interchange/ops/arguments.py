@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from interchange import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import Size, rank_of, size_of
@@ -70,7 +72,7 @@ def as_size(size: Any, like: Value | None = None) -> Size:
         return scalar_size(like, like.shape.index(size))
     if size is None or isinstance(size, str):
         raise BuildError(f"{size!r} does not say whose size it is. Use `value.size(dim)` instead.")
-    if isinstance(size, Value) or getattr(size, "ndim", 0):
+    if isinstance(size, Value) or (isinstance(size, np.ndarray) and size.ndim):
         return integers(size, "A size")
     return integer(size, "A size")
 

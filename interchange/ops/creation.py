@@ -28,7 +28,7 @@ def full(size: Sizes, fill_value: Operand, *, dtype: DTypeLike | None = None) ->
     shape = shape_from("full", [size])
     if isinstance(fill_value, int | float):
         return filled(shape, fill_value, of)
-    return op.expand(*promote(fill_value, dtype=of), shape)
+    return op.expand(promote(fill_value, dtype=of)[0], shape)
 
 
 def zeros(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike = "float32") -> Value:

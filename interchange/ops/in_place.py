@@ -9,8 +9,8 @@ import numpy as np
 
 from interchange import op
 from interchange.builder import marks
+from interchange.builder.expression import Origin
 from interchange.builder.leaves import as_value, parameter
-from interchange.builder.sizes import static_shape
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
@@ -37,11 +37,10 @@ _unnamed_draws = count()
 
 def _repoint(handle: Value, result: Value) -> Value:
     """A leaf stays one, with its `.grad`, as after an update under PyTorch's `no_grad`."""
-    if (slot := handle.term.slot) is not None:
-        # Any other term may be held elsewhere, where it must not turn into a leaf.
-        is_renewal = result.term.slot is slot
-        result = result if is_renewal else op.identity(result)
-        result.term.slot, slot.holder = slot, result.term.serial
+    slot = handle.term.slot
+    if slot is not None and slot.is_enabled and slot.owner is handle:
+        result = op.identity(result)  # Held elsewhere, `result` must not turn into a leaf.
+        result.term.slot = slot
     handle.term = result.term
     return handle
 
@@ -66,7 +65,9 @@ def _form(
 
 
 def _is_stored_parameter(value: Value) -> bool:
-    return bool(value.term.trainable) and value.type.is_float and static_shape(value) is not None
+    term = value.term
+    is_own = term.slot is not None and term.slot.owner is value
+    return is_own and term.origin is Origin.INITIALIZER and term.type.is_float
 
 
 def _renew(handle: Value, draw: Callable[[np.random.Generator, Any], Array], seed: Any) -> Value:
@@ -79,9 +80,9 @@ def _renew(handle: Value, draw: Callable[[np.random.Generator, Any], Array], see
     if seed is None and old.name:
         seed = [zlib.crc32(old.name.encode()), zlib.crc32(old.stored.tobytes())]
     generator = np.random.default_rng(next(_unnamed_draws) if seed is None else seed)
-    new = parameter(np.asarray(draw(generator, static_shape(handle)), handle.dtype))
-    new.term.name, new.term.slot = old.name, old.slot
-    return _repoint(handle, new)
+    handle.term = new = parameter(np.asarray(draw(generator, handle.shape), handle.dtype)).term
+    new.name, new.slot, new.trainable = old.name, old.slot, old.trainable
+    return handle
 
 
 class InPlaceMethods:
@@ -176,8 +177,9 @@ class InPlaceMethods:
         """Takes the elements of `src`. A parameter stores an array as its new weights."""
         (new,) = promote(src, dtype=self.dtype)
         spread = shape.expand_as(new, self)
-        if _is_stored_parameter(self) and not isinstance(src, Value):
-            return _renew(self, lambda _, size: np.broadcast_to(new.term.stored, size), 0)
+        array = None if isinstance(src, Value) else new.term.stored
+        if _is_stored_parameter(self) and isinstance(array, np.ndarray):
+            return _renew(self, lambda _, size: np.broadcast_to(array, size), 0)
         is_whole = new.type.shape is not None and new.type.shape == self.type.shape
         return _assign(self, new if is_whole else spread)
 

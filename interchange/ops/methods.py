@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -38,7 +39,11 @@ def _reflected(function: Callable[[Operand, Operand], Value]) -> Callable[[Any, 
 
 
 def _equality(function: Callable[[Operand, Operand], Value]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: NotImplemented if other is None else function(self, other)
+    def compare(self: Any, other: Any) -> Any:
+        is_operand = hasattr(other, "__array__") or isinstance(other, Number | Sequence)
+        return function(self, other) if is_operand else NotImplemented
+
+    return compare
 
 
 def _conversion(dtype: DTypeLike) -> Callable[[Any], Value]:
@@ -134,7 +139,9 @@ class TensorMethods(InPlaceMethods):
     count_nonzero = reduction.count_nonzero
     cumsum = reduction.cumsum
     logsumexp = reduction.logsumexp
+    max = reduction.max
     mean = reduction.mean
+    min = reduction.min
     norm = reduction.norm
     prod = reduction.prod
     reduce_all = reduction.reduce_all

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from interchange import op
 from interchange.builder.leaves import as_value
 from interchange.builder.lifting import Lifter, lift_input
 from interchange.builder.types import Type, may_be_equal
@@ -41,7 +42,7 @@ class ModelFunction:
             raise BuildError(f"The model also needs the input {listing(missing)}.")
         graph = self._model.graph
         results = self._lifter.lift(graph, environment)
-        return {v.name or "": Value(y.term) for v, y in zip(graph.outputs, results, strict=True)}
+        return {v.name or "": _ranked(y, v) for v, y in zip(graph.outputs, results, strict=True)}
 
     @cached_property
     def parameters(self) -> Mapping[str, Value]:
@@ -63,3 +64,12 @@ class ModelFunction:
         if value.dtype != declared.dtype or not may_be_equal(value.type.shape, declared.shape):
             raise BuildError(f"The model's input {name!r} is {declared}, but got {value.type}.")
         return self._inputs[name], value
+
+
+def _ranked(result: Value, declared: ir.Value) -> Value:
+    """A result with the declared rank, if inference lost it. A Transpose that moves nothing makes
+    the run fail should the file be wrong."""
+    if result.type.shape is not None or result.type.container or declared.shape is None:
+        return Value(result.term)
+    rank = len(declared.shape)
+    return op.transpose(result, perm=range(rank)) if rank else op.reshape(result, [])

@@ -47,7 +47,7 @@ def set_requires_grad(value: Value, requires_grad: bool = True) -> Value:
             raise GradientError(f"{value!r} is computed from parameters. Use `detach()` instead.")
         return value
     if requires_grad:
-        term.slot = term.slot or GradientSlot(term.serial)
+        term.slot = term.slot or GradientSlot(value)
         term.known = None
     if term.slot is not None:
         term.slot.is_enabled = requires_grad

@@ -1,8 +1,10 @@
 """Reductions. `dim` is an int, a list, or None for all dimensions."""
 
+import builtins
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple, overload
 
 from numpy.typing import DTypeLike
 
@@ -123,7 +125,9 @@ def var(
     count = numel(x) if axes is None else product([size(x, axis) for axis in axes])
     deviations = x - mean(x, dim, keepdim=True)
     freedom = (
-        max(count - lost, 0.0) if isinstance(count, int) else op.max(to(count, x.dtype) - lost, 0)
+        builtins.max(count - lost, 0.0)
+        if isinstance(count, int)
+        else op.max(to(count, x.dtype) - lost, 0)
     )
     return to(sum(deviations * deviations, dim, keepdim) / freedom, dtype)
 
@@ -179,6 +183,35 @@ def _position(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
     merged = x.permute(*kept, *sorted(axes)).flatten(len(kept))
     index = operator(merged, axis=len(kept), keepdims=0)
     return op.unsqueeze(index, sorted(axes)) if keepdim else index
+
+
+class Extremes(NamedTuple):
+    values: Value
+    indices: Value
+
+
+@overload
+def max(input: Operand) -> Value: ...
+@overload
+def max(input: Operand, dim: int, keepdim: bool = False) -> Extremes: ...
+def max(input: Operand, dim: int | None = None, keepdim: bool = False) -> Value | Extremes:
+    """The largest element; or along `dim`, the first largest ones and their indices."""
+    return amax(input) if dim is None else _extremes(argmax, as_value(input), dim, keepdim)
+
+
+@overload
+def min(input: Operand) -> Value: ...
+@overload
+def min(input: Operand, dim: int, keepdim: bool = False) -> Extremes: ...
+def min(input: Operand, dim: int | None = None, keepdim: bool = False) -> Value | Extremes:
+    """The smallest element; or along `dim`, the first smallest ones and their indices."""
+    return amin(input) if dim is None else _extremes(argmin, as_value(input), dim, keepdim)
+
+
+def _extremes(position: Operator, x: Value, dim: int, keepdim: bool) -> Extremes:
+    indices = position(x, axis_of(x, dim), keepdim=True)
+    values = x.gather(dim, indices) if rank_of(x) != 0 else x
+    return Extremes(*(v if keepdim else v.squeeze(dim) for v in (values, indices)))
 
 
 def cumsum(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value:

@@ -36,6 +36,7 @@ def test_fit_matches_scipy(full):
 
 
 @pytest.mark.peers
+@pytest.mark.filterwarnings("ignore:Best performing initialization did not converge")
 @pytest.mark.parametrize("kind", ["diag", "full"])
 def test_fit_finds_the_optimum_of_scikit_learn(kind):
     from sklearn.mixture import GaussianMixture
@@ -44,11 +45,11 @@ def test_fit_finds_the_optimum_of_scikit_learn(kind):
         3,
         covariance_type=kind,
         means_init=FEEDS["centres"],
-        tol=1e-12,
-        max_iter=1000,
+        tol=0,
+        max_iter=2000,
         random_state=0,
     ).fit(FEEDS["x"])
-    outputs = example.fit(full=kind == "full", tolerance=1e-12)
+    outputs = example.fit(full=kind == "full", tolerance=-1)
     means, score = ex.evaluate([outputs["means"], outputs["log_likelihood"]], FEEDS, "cpu")
-    np.testing.assert_allclose(means, theirs.means_, atol=1e-4)
+    np.testing.assert_allclose(means, theirs.means_, atol=1e-8)
     assert score == pytest.approx(theirs.score(FEEDS["x"]), abs=1e-8)

@@ -11,7 +11,7 @@ from interchange import op
 from interchange.builder.calls import NEWEST_OPSET
 from interchange.builder.naming import function_name
 from tests.support.expressions import ROWS, assert_computes, placeholders
-from tests.support.nodes import assert_same
+from tests.support.nodes import assert_same, run_onnxruntime
 
 IMAGE = np.random.default_rng(0).normal(size=(1, 2, 4, 4)).astype(np.float32)
 
@@ -130,3 +130,26 @@ def test_optimisers_return_what_they_update():
     settings = {"alpha": 0.5, "beta": 1, "mode": "standard", "norm_coefficient": 0}
     weights, velocity = op.momentum(0.1, np.int64(1), [1.0], [2.0], [4.0], **settings)
     assert_same(ex.evaluate([weights, velocity]), np.float32([[0.6], [4]]))
+
+
+@pytest.mark.parametrize("pool", [op.max_pool, op.average_pool])
+def test_a_window_that_starts_in_the_padding_is_not_counted_in_older_opsets(pool):
+    y = pool(IMAGE, kernel_shape=[1, 3], strides=[2, 2], ceil_mode=1)
+    reduce = np.max if pool is op.max_pool else np.mean
+    windows = [IMAGE[:, :, ::2, :3], IMAGE[:, :, ::2, 2:]]
+    assert_computes(y, np.stack([reduce(window, -1) for window in windows], -1))
+
+
+def test_a_classifier_may_end_in_a_sequence_of_maps():
+    (x,), feeds = placeholders([np.float32([[0.25, 0.75]])])
+    model = checked({"y": op.zip_map(x, classlabels_int64s=[3, 4])}, 18)
+    assert run_onnxruntime(model, feeds) == [[{3: 0.25, 4: 0.75}]]
+
+
+def test_ranks_survive_sizes_and_axes_that_come_at_run_time():
+    (x,), feeds = placeholders([IMAGE])
+    axes, sizes = ix.input("axes", "int64", [1]), ix.input("sizes", "int64", [2])
+    found = [op.reduce_sum(x, axes, keepdims=0), op.squeeze(x, axes), op.split(x, sizes, axis=3)[1]]
+    found.append(op.hann_window(sizes[1]))
+    expected = [IMAGE[0], IMAGE[0], IMAGE[..., 2:], np.float32([0, 1])]
+    assert_computes(found, expected, feeds | {"axes": np.array([0]), "sizes": np.array([2, 2])})

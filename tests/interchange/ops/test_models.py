@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from scipy import special
 
 import executor as ex
@@ -40,6 +41,14 @@ def test_its_parameters_can_be_trained(scaler):
     scaler([[1, 10]], 0)["y"].sum().backward()
     w -= w.grad
     assert_computes(scaler([[1, 1]], 0)["y"], np.float32([[1, -7]]))
+
+
+def test_an_output_keeps_the_rank_that_only_the_file_knows():
+    data = np.ones((2, 1, 3), np.float32)
+    model, feeds = node_model("Squeeze", data)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y0", 1, ["a", "b"]))
+    y = ix.as_function(model)(ix.input("x0", "float32", [None] * 3))["y0"]
+    assert_computes(y.T, data[:, 0].T, feeds)
 
 
 def test_an_old_opset_keeps_its_meaning():

@@ -110,6 +110,15 @@ def test_an_update_in_place_keeps_a_parameter_a_leaf():
     assert_computes([w, w.grad], [f32(0.5), f32(2)])
 
 
+def test_in_place_forms_on_other_handles_are_differentiated_through():
+    w, frozen = ix.parameter([1.0]), ix.parameter([1.0], requires_grad=False)
+    same = w.float()
+    same *= 3
+    frozen += same
+    frozen.backward()
+    assert_computes([w, w.grad], [f32(1), f32(3)])
+
+
 def test_initialising_a_parameter_stores_new_weights():
     def program():
         w, v = (ix.parameter(np.zeros(4000, np.float32), name) for name in "wv")
