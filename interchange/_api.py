@@ -22,7 +22,9 @@ from interchange.examples import example_path
 from interchange.files import load, save, to_proto
 from interchange.limits import set_limits, time_limit
 from interchange.ops import *
+from interchange.passes.state import expose_state
 from interchange.recurrent import *
+from interchange.streaming import streaming_metadata
 from interchange.training import *
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -13,7 +13,7 @@ from interchange.builder.known_values import exact_value
 from interchange.builder.replay import replay_call
 from interchange.builder.sizes import filled, shape_of
 from interchange.builder.types import Type
-from interchange.builder.value import Value
+from interchange.builder.value import Value, producer
 from interchange.errors import BuildError
 from interchange.graphs import RANDOM_OPERATORS
 
@@ -58,8 +58,7 @@ def pull_back(
 
 def supersede(call: Call, outputs: Sequence[Value]) -> None:
     """Lets a call that also saves residuals stand in for `call`, so that only one of them runs."""
-    replacement = outputs[0].term.call
-    assert replacement is not None
+    replacement = producer(outputs[0])
     if call.scope is current_scope.get():
         replacement.supersedes = {a: b.term for a, b in zip(call.outputs, outputs, strict=False)}
         replacement.name = call.name

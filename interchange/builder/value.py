@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from interchange.builder.expression import Term
+from interchange.builder.expression import Call, Term
 from interchange.builder.types import Shape, Type
 from interchange.errors import BuildError
 from interchange.tensors import DType
@@ -111,3 +111,9 @@ class NamedSize(str):
 
 
 Operand: TypeAlias = Value | ArrayLike
+
+
+def producer(value: Value) -> Call:
+    """The call that a value has just come from."""
+    assert value.term.call is not None
+    return value.term.call

@@ -4,8 +4,9 @@ import numpy as np
 
 from interchange.builder.calls import apply
 from interchange.builder.expression import name_scope
+from interchange.builder.value import producer
 from interchange.recurrent.cells import Values
-from interchange.recurrent.layer import RNN, Layer, producer
+from interchange.recurrent.layer import RNN, Layer
 from interchange.recurrent.unrolled import Unrolled
 
 

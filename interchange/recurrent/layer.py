@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from interchange import op
-from interchange.builder.expression import Call
 from interchange.builder.sizes import Size
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activation
@@ -91,11 +90,6 @@ def unstacked(x: Value, count: int, axis: int = 0) -> list[Value]:
 def swapped(x: Value) -> Value:
     """A tensor of rank 3 with its first two axes exchanged."""
     return op.transpose(x, perm=[1, 0, 2])
-
-
-def producer(value: Value) -> Call:
-    assert value.term.call is not None
-    return value.term.call
 
 
 def _reordered(weights: Value, source: str, target: str, axis: int) -> Value:

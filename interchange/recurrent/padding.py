@@ -6,8 +6,7 @@ import numpy as np
 
 from interchange import op
 from interchange.builder.sizes import as_shape, size_of
-from interchange.builder.value import Value
-from interchange.recurrent.layer import producer
+from interchange.builder.value import Value, producer
 
 
 class Padding:

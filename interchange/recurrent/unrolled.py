@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from interchange import op
+from interchange.builder.closed_scan import closed
 from interchange.builder.expression import current_scope
 from interchange.builder.sizes import as_shape, filled, static_shape
-from interchange.builder.value import Value
+from interchange.builder.value import Value, producer
 from interchange.recurrent.cells import Cell, Values, cells_of, outer_sum
-from interchange.recurrent.closed_scan import closed
-from interchange.recurrent.layer import Layer, producer, stacked, stacked_fields, unstacked
+from interchange.recurrent.layer import Layer, stacked, stacked_fields, unstacked
 from interchange.recurrent.padding import padding_of
 
 _Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]

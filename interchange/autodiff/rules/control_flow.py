@@ -20,6 +20,7 @@ from interchange.autodiff.backward_step import (
 from interchange.autodiff.pullback import noise_types, pull_back, run_forward, supersede
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.tapes import Entry, Tape, tape_for
+from interchange.builder.closed_scan import closed
 from interchange.builder.expression import Body, Call
 from interchange.builder.leaves import constant
 from interchange.builder.types import Type
@@ -166,7 +167,7 @@ def _scan(
         for key, column in zip(("axes", "directions"), zip(*orders, strict=True), strict=False)
         if any(column)
     }
-    return op.scan(*state, *sequences, body=body, num_scan_inputs=len(sequences), **layout)
+    return closed(op.scan(*state, *sequences, body=body, num_scan_inputs=len(sequences), **layout))
 
 
 @vjp("Loop")

@@ -6,7 +6,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
-from tests.support.gradients import assert_standard
+from tests.support.gradients import assert_close, assert_standard
 from tests.support.nodes import run_onnxruntime
 
 RNG = np.random.default_rng(0)
@@ -151,3 +151,12 @@ def test_a_gradient_operator_that_names_nothing_is_explained():
     model = onnx.parser.parse_model(GRADIENT_OPERATORS.replace('["h"]', '["nope"]'))
     with pytest.raises(ix.ModelError, match="'nope'"):
         ex.Session(model)
+
+
+@pytest.mark.peers
+def test_jvp_through_a_recurrent_layer_runs_on_openvino():
+    x, direction = np.random.default_rng(2).normal(size=(2, 2, 5, 8)).astype(np.float32)
+    model = ix.jvp("example:tagger", wrt="x")
+    feeds = {"x": x, "lengths": [5, 5], "x_tangent": direction}
+    exact = ex.Session(model, "reference", precision="float64").run(feeds)["logits_tangent"]
+    assert_close(ex.Session(model, "openvino").run(feeds)["logits_tangent"], exact)

@@ -6,8 +6,7 @@ from typing import Any
 from interchange import op
 from interchange.builder.expression import Call, Origin, Term, ancestors
 from interchange.builder.replay import replay, replay_call
-from interchange.builder.value import Value
-from interchange.recurrent.layer import producer
+from interchange.builder.value import Value, producer
 
 # Runtimes compute these once, while they load a model, if all their inputs are stored.
 _FOLDED = {
