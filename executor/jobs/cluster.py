@@ -42,7 +42,7 @@ def on_cluster(job: Job, items: Sequence[Item], address: str) -> Generator[Outco
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             shipped = client.submit(_arrived, _Shipment(job), pure=False)
-        waiting, running = deque(items), {}
+        waiting, running = deque(items), dict[Any, Item]()
         while waiting or running:
             most = 2 * _thread_count(client, address) + 2
             while waiting and len(running) < most:
@@ -54,11 +54,13 @@ def on_cluster(job: Job, items: Sequence[Item], address: str) -> Generator[Outco
                 else:
                     work = partial(_work, item.name, item.source.name, job.suffix, files)
                     running[client.submit(work, shipped, pure=False)] = item
-            with suppress(TimeoutError):
+            with suppress(TimeoutError), client.as_current():
                 distributed.wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
             check_deadline()
             for future in [future for future in running if future.done()]:
-                yield _collected(future, running.pop(future), distributed.KilledWorker)
+                if outcome := _collected(future, running[future], distributed.KilledWorker):
+                    del running[future]
+                    yield outcome
 
 
 def _thread_count(client: Any, address: str) -> int:
@@ -73,9 +75,12 @@ def _thread_count(client: Any, address: str) -> int:
         ) from None
 
 
-def _collected(future: Any, item: Item, killed: type[Exception]) -> Outcome:
+def _collected(future: Any, item: Item, killed: type[Exception]) -> Outcome | None:
+    """None if the result was lost with its worker just now, and Dask is still making it again."""
     try:
-        outcome, result = future.result()
+        outcome, result = future.result(timeout=_PATIENCE_SECONDS)
+    except TimeoutError:
+        return None
     except killed:
         return Outcome(item.name, error="Every worker that took this sample died.")
     except Error:

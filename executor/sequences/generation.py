@@ -169,4 +169,4 @@ class _Decoder:
                 f"Decoding failed after {seen} tokens, on {len(tokens)} more. Check that the model "
                 f"takes so many, and that the tokenizer is its own. {error}"
             ) from error
-        return logits.reshape(-1, logits.shape[-1])[-1]
+        return logits.reshape(-1)[-logits.shape[-1] :]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from executor.sequences.recognition import Conventions
 from executor.session import Session
 from executor.signature import Port
 from interchange.errors import InputError, listing, suggestion
@@ -27,7 +28,7 @@ class Pair(NamedTuple):
 
 
 def find_pairs(
-    session: Session, given: Mapping[str, str | None], declared: Mapping[str, str]
+    session: Session, given: Mapping[str, str | None], conventions: Conventions
 ) -> list[Pair]:
     """The pairs that are given, then those declared, then those that the model suggests.
 
@@ -36,9 +37,9 @@ def find_pairs(
     matcher = _Matcher(session)
     for name, output in given.items():
         matcher.assign(name, output, "given")
-    for name, output in declared.items():
+    for name, output in conventions.declared.state.items():
         if name not in given and output not in given.values():
-            matcher.assign(name, output, "declared")
+            matcher.assign(name, output, "recognised" if conventions.name else "declared")
     matcher.match("by name", _names_match)
     matcher.match("by structure", matcher.share_a_cell)
     matcher.keep_data()

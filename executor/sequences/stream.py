@@ -72,10 +72,16 @@ class Stream:
         self._guard = FrameGuard(self.session, self._conventions) if is_framed else None
         self._unproven = declared.rewritten and bool(self.pairs)
         runtime = self.session.runtime
-        on_device = isinstance(runtime, DeviceRuntime) and runtime.accelerated
-        self._device = runtime if isinstance(runtime, DeviceRuntime) and on_device else None
+        self._device = (
+            runtime if isinstance(runtime, DeviceRuntime) and runtime.accelerated else None
+        )
         self._check_data = FeedChecker(self._data, match_dimensions=False)
-        self.reset()
+        self._state: dict[str, Any] | None = None
+        self._context: Array | None = None
+        self._rows = 1
+        self.steps = 0
+        self.pending: Mapping[str, Array] = {}
+        """The samples of each series that `run_series` keeps for the next frame."""
 
     def step(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Runs one step. If it fails, the state stays as it was.
@@ -171,11 +177,7 @@ class Stream:
     def reset(self, rows: int | Iterable[int] | Array | None = None) -> None:
         """Returns to the first state: all of it, or only some rows, given by index or by mask."""
         if rows is None:
-            self._state: dict[str, Any] | None = None
-            self._context: Array | None = None
-            self.pending: Mapping[str, Array] = {}
-            """The samples of each series that `run_series` keeps for the next frame."""
-            self._rows, self.steps = 1, 0
+            self._state, self._context, self.pending, self.steps = None, None, {}, 0
         elif self._state is not None:
             chosen, state = self._chosen(rows), self.state
             for name, value in state.items():
@@ -228,11 +230,11 @@ def _paired(
     conventions = Conventions(session)
     if state is not None and not state:
         return session, conventions, []
-    pairs = find_pairs(session, state or {}, conventions.declared.state)
+    pairs = find_pairs(session, state or {}, conventions)
     # A guess from shapes alone says nothing about what the cells do.
     is_exposed = any(pair.reason != "by shape" for pair in pairs)
     if is_exposed or not any(map(is_cell, all_nodes(session.model))):
         return session, conventions, pairs
     session = session.with_model(expose_state(session.model))
     conventions = Conventions(session)
-    return session, conventions, find_pairs(session, state or {}, conventions.declared.state)
+    return session, conventions, find_pairs(session, state or {}, conventions)

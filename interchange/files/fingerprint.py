@@ -4,7 +4,7 @@ import hashlib
 
 import onnx_ir as ir
 
-from interchange.files.weights import raw_bytes, stored_tensors
+from interchange.files.weights import all_graphs, raw_bytes, stored_tensors
 from interchange.tensors import to_array
 
 _PLAIN = ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS")
@@ -13,8 +13,8 @@ _PLAIN = ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS")
 def fingerprint(model: ir.Model) -> str:
     """A digest of the nodes and weights, whichever file or format they came from."""
     digest = hashlib.sha256()
-    for graph in (model.graph, *model.functions.values()):
-        for node in graph.all_nodes():
+    for graph in all_graphs(model):
+        for node in graph:
             attributes = {
                 name: ir.serde.serialize_attribute(attribute).SerializeToString()
                 for name, attribute in sorted(node.attributes.items())

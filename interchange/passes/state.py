@@ -141,7 +141,7 @@ class _Exposer:
         recurrence, x = cell.inputs[2], cell.inputs[0]
         size = cell.attributes.get_int("hidden_size")
         if size is None and recurrence is not None and recurrence.shape:
-            size = recurrence.shape[2]  # type: ignore[assignment]
+            size = recurrence.shape[2]
         batch_first = cell.attributes.get_int("layout", 0)
         batch = x.shape[0 if batch_first else 1] if x is not None and x.shape else None
         rows = batch if isinstance(batch, int) and batch > 0 else None

@@ -131,13 +131,18 @@ def command(
     note(f"State: {stream}")
     if restore is not None:
         stream.restore(restore)
-    with progress("Steps") if output else nullcontext(lambda: None) as advance:
+    # A bar would get in the way of results on the same terminal.
+    with progress("Steps") if output else nullcontext(_no_progress) as advance:
         options = {**framing, "note": note}
         _, count = deliver(stream, files, feeds, options, output, format, plot, lambda _: advance())
     if save is not None:
         stream.save(save)
     if written := [str(path) for path in (output, plot, save) if path is not None]:
         note(f"Ran {count:,} samples. Wrote {', '.join(written)}")
+    return None
+
+
+def _no_progress() -> None:
     return None
 
 

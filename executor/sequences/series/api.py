@@ -12,7 +12,7 @@ from executor.sequences.series.running import Rows, SeriesRun
 from executor.sequences.series.sinks import Lines, Spool, format_of
 from executor.sequences.stream import Stream
 from executor.session import Session
-from interchange.errors import FileError
+from interchange.errors import FileError, InputError
 from interchange.files.storage import PathLike
 from interchange.tensors import Array
 
@@ -48,7 +48,11 @@ def run_series(
         output: An .npz, .csv or .jsonl file that gets the results. None are then returned.
         plot: A .png, .svg or .pdf file that gets a picture of them.
     """
-    stream = stream if isinstance(stream, Stream) else Stream(stream)
+    if isinstance(stream, Session):
+        data = {port.name: None for port in stream.inputs if port.name in series}
+        stream = Stream(stream, data or None)
+    elif not isinstance(stream, Stream):
+        raise InputError("run_series takes an opened model: run_series(Session(model), ...).")
     options = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
     format = None if output is None else format_of(output)
     return deliver(stream, series, feeds or {}, options, output, format, plot)[0]
@@ -74,9 +78,9 @@ def deliver(
     with ExitStack() as stack:
         run = SeriesRun(stream, series, feeds, stack, **options)
         has_lines = format in ("csv", "jsonl")
-        sinks = (
-            [Lines(target, format, run.rate, stack), on_rows] if format and has_lines else [on_rows]
-        )
+        sinks = [on_rows]
+        if format and has_lines:
+            sinks.append(Lines(target, format, run.rate, stack))
         spool = Spool(run.no_rows(), stack, target.parent if target and not has_lines else None)
         sinks += [spool] if picture or not has_lines else []
         samples = 0
@@ -91,7 +95,7 @@ def deliver(
             for rows in run:
                 for sink in sinks:
                     sink(rows)
-                samples = rows.start + rows.span
+                samples = rows.end
         except KeyboardInterrupt:
             if samples and "-" in map(str, series.values()):
                 finish()  # That is how a live recording ends.

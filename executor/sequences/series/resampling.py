@@ -22,7 +22,8 @@ def resampled(blocks: Iterable[Array], rate: int, target: int) -> Iterator[Array
     held, done = None, 0
 
     def converted(samples: Array) -> Array:
-        return np.asarray(signal.resample_poly(samples, up, down, window=taps), np.float32)
+        result = signal.resample_poly(samples, up, down, window=taps)  # type: ignore[call-overload]
+        return np.asarray(result, np.float32)
 
     for block in blocks:
         held = block if held is None else np.concatenate([held, block])

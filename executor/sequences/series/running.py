@@ -35,7 +35,9 @@ class Rows(NamedTuple):
     start: int
     """The index of the step's first new sample."""
     span: int
-    """The samples that the rows stand for."""
+    """The samples that the rows stand for, which for whole frames includes any padding."""
+    end: int
+    """The number of real samples so far."""
 
 
 class SeriesRun:
@@ -60,7 +62,7 @@ class SeriesRun:
         session = stream.session
         ports = {port.name: port for port in session.inputs}
         rate_input = next((name for name in ports if name.lower() in _RATE_NAMES), None)
-        if rate_input in feeds:
+        if rate_input is not None and rate_input in feeds:
             rate = rate or int(np.ravel(feeds[rate_input])[0])
         raw_format = RawFormat.parse(raw) if raw else None
         self._feeds, framing = open_feeds(session, series, rate, raw_format, note, stack)
@@ -92,6 +94,11 @@ class SeriesRun:
         if framing.input not in (None, lead.port.name):
             framing = Declaration(rate=framing.rate, rewritten=framing.rewritten)
         is_declared = framing.window is not None
+        if context == 0 and framing.context and framing.input:
+            raise InputError(
+                f"The model needs {framing.context} samples of context, and gives poor results "
+                "without. Leave out --context."
+            )
         context = framing.context if context is None else context
         window = window or framing.window or (fixed and fixed - context)
         # A cell treats samples one by one, so it does not matter where the frames are cut.
@@ -146,7 +153,7 @@ class SeriesRun:
             raise
         except Error:
             longer = None
-        axes = {}
+        axes: dict[str, int] = {}
         for name, x in results.items():
             if longer is not None:
                 found = [a for a, size in enumerate(x.shape) if size != longer[name].shape[a]]
@@ -187,7 +194,7 @@ class SeriesRun:
             results = stream.step(self._step_feeds(frames))
             rows = {name: self._rows(name, value, frames[0]) for name, value in results.items()}
             span = frames[0].fresh if self._time_axes else -(-frames[0].fresh // window) * window
-            yield Rows(rows, start, span)
+            yield Rows(rows, start, span, start + frames[0].fresh)
             start += frames[0].fresh
         held = {
             feed.port.name: framer.held for feed, framer in zip(self._feeds, framers, strict=True)

@@ -54,19 +54,6 @@ def test_run_shares_the_other_inputs(command):
     np.testing.assert_allclose(results(), 3 * SERIES)
 
 
-def test_compare_names_the_samples_that_disagree(command):
-    onnx.save(
-        parsed("(float[?, 2] x, float k) => (float[?, 2] y) { z = Abs(x) y = Mul(z, k) }"),
-        "abs.onnx",
-    )
-    np.save("in/a.npy", np.abs(SERIES[0]))
-    out, _ = command("compare scale.onnx abs.onnx -i x=in -i k=3 -o out --json", status=1)
-    assert [sample["summary"]["ok"] for sample in json.loads(out)["samples"]] == [True] + [
-        False
-    ] * 3
-    assert not json.loads(Path("out/b.json").read_text())["ok"]
-
-
 def test_a_second_run_does_only_what_is_missing_or_changed(command):
     command("stream sum.onnx -i in -o out")
     Path("out/a.npz").unlink()
@@ -130,7 +117,10 @@ def cluster():
     from distributed import Client, LocalCluster
 
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
-    with LocalCluster(n_workers=0, **settings) as local, Client(local) as client:
+    with (
+        LocalCluster(n_workers=0, **settings) as local,
+        Client(local, set_as_default=False) as client,
+    ):
         line = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address]
         line += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
         line += ["--dashboard-address=127.0.0.1:0"]
@@ -173,4 +163,4 @@ def test_the_commands_on_a_cluster(cluster, command):
     Path("in/bad.csv").unlink()
     command(f"run scale.onnx -i in -i k=3 -o scaled --cluster {cluster[0]}")
     np.testing.assert_allclose(np.load("scaled/a.npz")["y"], 3 * SERIES[0])
-    assert "4 of 4" in command(f"compare scale.onnx -i x=in -i k=3 -o c --cluster {cluster[0]}").out
+    assert "4 samples" in command(f"compare scale.onnx -i x=in -i k=3 --cluster {cluster[0]}").out

@@ -70,7 +70,9 @@ def test_a_model_of_fixed_sizes_gets_full_batches():
 
 def test_time_may_come_first():
     model = parsed(
-        '(float[?, ?, 3] x, int32[?] n) => (y, h) { y, h = GRU <hidden_size = 4, direction = "reverse"> (x, W, R, "", n) }',
+        """(float[?, ?, 3] x, int32[?] n) => (y, h) {
+        y, h = GRU <hidden_size = 4, direction = "reverse"> (x, W, R, "", n)
+    }""",
         W=(1, 12, 3),
         R=(1, 12, 4),
     )

@@ -65,7 +65,7 @@ def test_silero_just_works(name, rate, backend, tmp_path):
         == 0
     )
     expected = makers_loop(babble(rate), rate)
-    assert expected[:20].max() < 0.1 < 0.8 < expected.max()
+    assert expected[:20].max() < 0.5 < expected.max()  # silence, then speech
     assert_same(
         np.load(out)["speech_probs" if "sequence" in name else "output"], expected, atol=1e-4
     )

@@ -279,5 +279,7 @@ def test_declared_context_and_rate_are_supplied(tmp_path):
     assert stream.step({"x": np.ones((2, 3))})["frame"].tolist() == [[3, 1, 1, 1], [0, 1, 1, 1]]
     with pytest.raises(ix.InputError, match="1 samples of context and 3 new"):
         stream.step({"x": np.ones((2, 7))})
+    with pytest.raises(ix.InputError, match="needs 1 samples of context"):
+        ex.run_series(stream.session, {"x": np.ones(9)}, context=0)
     with pytest.raises(ix.InputError, match="works at 100 Hz, not 50"):
         stream.step({"x": np.ones((2, 4)), "rate": 50})
