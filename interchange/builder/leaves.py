@@ -105,7 +105,7 @@ def _snapshot(data: Any, dtype: DType | None) -> Array:
         copy.flags.writeable = False
         return copy
     if hasattr(data, "detach") and hasattr(data, "cpu"):
-        data = data.detach().cpu().numpy()
+        data = _from_torch(data.detach().cpu())
     try:
         array = np.asarray(data)
         if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
@@ -121,6 +121,13 @@ def _snapshot(data: Any, dtype: DType | None) -> Array:
         raise BuildError(f"{data!r} cannot be held in {dtype}. Cast the other operand instead.")
     copy.flags.writeable = False
     return copy
+
+
+def _from_torch(tensor: Any) -> Array:
+    dtype = as_dtype(tensor.dtype)
+    # PyTorch hands NumPy only its own types, but float32 holds every narrower float exactly.
+    array: Array = tensor.float().numpy().astype(dtype) if dtype.isbuiltin == 2 else tensor.numpy()
+    return array
 
 
 def _surely_fits(data: Any, dtype: DType) -> bool:

@@ -161,3 +161,13 @@ def test_a_chain_of_100000_nodes_needs_no_recursion():
     assert len(ix.build({"y": y + x}).graph) == 100_001
     del y
     gc.collect()
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64", "int32", "bool"])
+def test_a_pytorch_tensor_keeps_its_type(dtype):
+    import torch
+
+    tensor = torch.tensor([0, 1.5], requires_grad=True).to(getattr(torch, dtype))
+    result = ex.evaluate(ix.parameter(tensor))
+    assert (result.dtype.name, result.tolist()) == (dtype, tensor.tolist())

@@ -8,7 +8,8 @@ from scipy import special
 import executor as ex
 import interchange as ix
 from tests.support.expressions import assert_computes
-from tests.support.nodes import node_model
+from tests.support.nodes import assert_same, node_model
+from tests.support.published import model_feeds, model_path
 
 
 @pytest.fixture
@@ -71,3 +72,15 @@ def test_an_old_opset_keeps_its_meaning():
 def test_wrong_arguments(scaler, arguments, keywords, message):
     with pytest.raises(ix.BuildError, match=message):
         scaler(*arguments, **keywords)
+
+
+@pytest.mark.peers
+def test_pooling_after_minilm():
+    feeds = model_feeds("minilm")
+    inputs = {name: ix.input(name, "int64", ["batch", "tokens"]) for name in feeds}
+    (hidden,) = ix.as_function(model_path("minilm"))(**inputs).values()
+    pooled = (hidden * inputs["attention_mask"][..., None]).sum(1)
+    found = ex.evaluate(pooled / pooled.norm(dim=-1, keepdim=True), feeds, "cpu")
+    (states,) = ex.Session(model_path("minilm")).run(feeds).values()
+    sums = np.einsum("btd,bt->bd", states, feeds["attention_mask"].astype(np.float32))
+    assert_same(found, sums / np.linalg.norm(sums, axis=1, keepdims=True))
