@@ -80,6 +80,8 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
 
     def _compile(self, model: ir.Model) -> _Compiled:
         ragged = self._workarounds and quirks.split_ragged_recurrences(model)
+        if self._workarounds:
+            quirks.unshare_square_weights(model)
         probes = quirks.guard_openvino(model)
         try:
             with hand_over(model, writable=True) as parcel:

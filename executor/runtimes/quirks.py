@@ -186,6 +186,26 @@ def saturates(runtime: str, arrays: Iterable[Array]) -> bool:
     )
 
 
+def unshare_square_weights(model: ir.Model) -> None:
+    """Gives a copy to each node that transposes a square weight which others read too.
+
+    OpenVINO packs a weight once, and would use that for the plain and the transposed product alike.
+    """
+    for node in list(all_nodes(model)):
+        is_gemm = node.op_type == "Gemm" and node.attributes.get_int("transB", 0)
+        index = 1 if is_gemm else 0
+        if (is_gemm or node.op_type == "Transpose") and (weight := node.inputs[index]) is not None:
+            tensor = None if weight.is_graph_input() else ir.convenience.get_const_tensor(weight)
+            shape = () if tensor is None else tensor.shape.numpy()
+            if (
+                tensor is not None
+                and len(shape) > 1
+                and shape[-1] == shape[-2]
+                and len(weight.uses()) > 1
+            ):
+                node.replace_input_with(index, Inserter(node, "copy").constant(tensor.numpy()))
+
+
 def split_ragged_recurrences(model: ir.Model) -> bool:
     """Leaves no bidirectional node that takes lengths. Returns whether any node takes them.
 

@@ -40,6 +40,7 @@ class RuntimeCheck:
         self._advance = advance
         self._contenders = list(filter(self._accepts_versions, contenders))
         self._observer = Observer(subject)
+        self._weak_spots: dict[ir.Value, ir.Node | None] = {}
         self._unpinned = set(filter(is_random, subject.scopes))
 
     def _accepts_versions(self, contender: Contender) -> bool:
@@ -170,7 +171,9 @@ class RuntimeCheck:
         self, contender: Contender, feeds: Feeds, output: ir.Value, deviation: Deviation
     ) -> None:
         tolerance = self._tolerance.computed_in(contender.description.precision)
-        spot = weakest_spot(self._subject, feeds, tolerance, output)
+        if output not in self._weak_spots:
+            self._weak_spots[output] = weakest_spot(self._subject, feeds, tolerance, output)
+        spot = self._weak_spots[output]
         message = (
             f"{'magnifies rounding, so that ' if spot else ''}{output.name!r} differs by up to "
             f"{deviation.error:.3g}, as it does when the reference rounds otherwise"

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from executor.feeds import FeedChecker
 from executor.signature import Port
@@ -14,6 +13,7 @@ from executor.validation.judge import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.graphs import dependencies, node_label, subgraphs
+from interchange.passes.inlining import inline_functions
 
 
 class Subject:
@@ -23,7 +23,8 @@ class Subject:
         original = as_model(source)
         self.model = original
         if original.functions:
-            self.model = InlinePass()(copy_model(original)).model
+            self.model = copy_model(original)
+            inline_functions(self.model)
         self.pinned, self.unpinned = pin_draws(self.model, seed)
         is_path = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if is_path else original.graph.name or "model"  # type: ignore[arg-type]

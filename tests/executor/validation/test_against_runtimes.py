@@ -55,7 +55,7 @@ def test_a_fault_is_found_inside_scan_and_functions(compare_faulty):
     model = parse("""g (float[time,4] x, float[4] h) => (float[4] y) {
         y = Scan <num_scan_inputs = 1, body = b (float[4] s, float[4] t) => (float[4] u)
             { u = local.cell(s, t) }> (h, x) }
-        <domain: "local", opset_import: ["": 18]> cell (a, b) => (c)
+        <domain: "local", opset_import: ["": 17]> cell (a, b) => (c)
         { m = Add(a, b) c = Tanh(m) }""")
     model.opset_import.add(domain="local", version=1)
     assert [fault.op_type for fault in compare_faulty(model, "Tanh").faults] == ["Tanh"]
@@ -237,3 +237,30 @@ def test_openvino_is_blamed_for_ignoring_lengths():
     (fault,) = ex.compare(model, backends=["cpu", "openvino"]).faults
     assert (fault.node, fault.backend, fault.cause) == ("node", "openvino", "kernel")
     assert "sequence_lens" in fault.message
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(
+    "product", ["t = Transpose(w) z = MatMul(b, t)", "z = Gemm <transB = 1> (b, w)"]
+)
+def test_openvino_mixing_up_a_weight_and_its_transpose_is_found_and_worked_around(product):
+    graph = "g (float[n,8] a, float[n,8] b) => (float[n,8] y, float[n,8] z)"
+    model = with_weights(parse(f"{graph} {{ y = MatMul(a, w) {product} }}"), w=(8, 8))
+    (fault,) = ex.compare(model, backends=["openvino"]).faults
+    assert fault.cause == "optimizer"
+    assert "y (MatMul)" in fault.nodes
+    assert ex.compare(model, backends=["openvino"], options={"workarounds": True}).ok
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("openvino", marks=pytest.mark.peers)])
+def test_a_gradient_graph_raises_no_alarm(backend):
+    x = ix.input("x", "float32", ["batch", "time", 8])
+    lengths = ix.input("lengths", "int32", ["batch"])
+    rng = np.random.default_rng(0)
+    w, r, b = (rng.normal(0, 0.3, (2, 16, *rest)).astype(np.float32) for rest in ([8], [4], []))
+    state = ix.input("state", "float32", ["batch", 2, 4])
+    weights = ix.parameter(w, name="W"), r, b
+    y, _, _ = ix.lstm_sequence(x, state, state, lengths, *weights, 4, "bidirectional")
+    model = ix.build({"y": y, "loss": y.square().sum(dim=[2, 3]).mean()})
+    backward = ix.grad(model, of=["loss", "y"], wrt=["W", "x"])
+    assert ex.compare(backward, backends=[backend]).faults == []

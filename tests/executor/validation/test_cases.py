@@ -24,7 +24,7 @@ def run_openvino(model, feeds):
 
 def tensors(folder, stem):
     paths = sorted((folder / "test_data_set_0").glob(f"{stem}_*.pb"))
-    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+    return [onnx.numpy_helper.to_array(onnx.load_tensor(path)).copy() for path in paths]
 
 
 def is_right(run, folder):
