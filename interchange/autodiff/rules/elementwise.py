@@ -7,7 +7,7 @@ from interchange.autodiff.axes import converted
 from interchange.autodiff.cotangents import summed_to
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradient, Gradients, discrete, vjp
-from interchange.builder.expression import Term
+from interchange.builder.expression import Call, Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.value import Value
 
@@ -195,13 +195,15 @@ def atanh(g: Value, y: Value, x: Value) -> Gradients:
 
 
 @vjp("Max", "Min", broadcasts=True)
-def extreme(g: Value, y: Value, *operands: Value) -> Gradients:
+def extreme(g: Value, y: Value, *operands: Value, call: Call) -> Gradients:
     """A tie goes to the first of the operands that tie."""
+    best, loses = (op.max, op.less) if call.op_type == "Max" else (op.min, op.greater)
     shares: list[Gradient] = []
-    for x in operands[:-1]:
-        is_chosen = op.equal(x, y)
-        shares.append(only_where(is_chosen, g))
-        g = op.where(is_chosen, 0, g)
+    for index, x in enumerate(operands[:-1], start=1):
+        rest = operands[index:]
+        is_beaten = loses(x, best(*rest) if len(rest) > 1 else rest[0])
+        shares.append(op.where(is_beaten, 0, g))
+        g = only_where(is_beaten, g)
     return [*shares, g]
 
 
@@ -210,12 +212,14 @@ def clip(
     g: Value, y: Value, x: Value, low: Value | None = None, high: Value | None = None
 ) -> Gradients:
     """An element that lies on a bound keeps its gradient."""
-    is_kept = op.equal(x, y)
-    clipped = op.where(is_kept, 0, g)
-    if low is None or high is None:
-        return only_where(is_kept, g), clipped, clipped
-    is_low = (x < low) & (low <= high)
-    return only_where(is_kept, g), only_where(is_low, g), op.where(is_low, 0, clipped)
+    of_low = of_high = None
+    if high is not None:
+        is_above = (x if low is None else op.max(x, low)) > high
+        g, of_high = op.where(is_above, 0, g), only_where(is_above, g)
+    if low is not None:
+        is_below = x < low
+        g, of_low = op.where(is_below, 0, g), only_where(is_below, g)
+    return g, of_low, of_high
 
 
 @vjp("Where", broadcasts=True)

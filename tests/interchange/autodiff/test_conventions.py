@@ -1,0 +1,237 @@
+"""What gradients do where finite differences cannot tell: ties, kinks, poles and rounding."""
+
+import numpy as np
+import onnx
+import pytest
+
+import executor as ex
+import interchange as ix
+from interchange import op
+from interchange.autodiff import registry
+from tests.support.gradient_cases import floats, normal
+from tests.support.gradients import assert_close, assert_gradients
+from tests.support.nodes import run_onnxruntime
+
+
+def slopes(function, *points, **settings):
+    """The gradients of a function's sum, on which the reference and onnxruntime agree."""
+    feeds = {f"x{i}": np.float32(x) for i, x in enumerate(points)}
+    xs = [ix.input(name, "float32", [None] * x.ndim) for name, x in feeds.items()]
+    model = ix.build({"total": op.reduce_sum(function(*xs), keepdims=0)})
+    backward = ix.grad(model, wrt=list(feeds), **settings)
+    exact, plain = (list(ex.Session(backward, b).run(feeds).values()) for b in ("reference", "cpu"))
+    for a, b in zip(exact[1:], plain[1:], strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
+    return exact[1] if len(points) == 1 else exact[1:]
+
+
+def fake_quantized(x):
+    return op.dequantize_linear(op.quantize_linear(x, 0.5, np.int8(120)), 0.5, np.int8(120))
+
+
+@pytest.mark.parametrize(
+    ("function", "point", "expected"),
+    [
+        (op.reduce_max, [3, 1, 3, 3], [1 / 3, 0, 1 / 3, 1 / 3]),
+        (op.reduce_min, [1, 1, 2], [0.5, 0.5, 0]),
+        (lambda x: op.leaky_relu(x, alpha=0.25), [-1, 0, 1], [0.25, 0.25, 1]),
+        (lambda x: op.leaky_relu(x, alpha=-2), [-1, 0, 1], [-2, -2, 1]),
+        (op.relu, [-1, 0, 1], [0, 0, 1]),
+        (op.abs, [-1, 0, 1], [-1, 0, 1]),
+        (lambda x: op.clip(x, 0, 1), [-1, 0, 1, 2], [0, 1, 1, 0]),
+        (op.reduce_l2, [0, 0], [0, 0]),
+        (lambda x: op.sqrt(x * x + op.pow(x, 2.0)), [0, 1], [0, 2**0.5]),
+        (op.sqrt, [0, 4], [np.inf, 0.25]),
+        (lambda x: op.sqrt(x) * floats(0, 1), [0, 4], [0, 0.25]),
+        (lambda x: op.sqrt(op.relu(x)), [-1, 4], [0, 0.25]),
+        (lambda x: op.where(x > 0, op.sqrt(x), 0), [-1, 0, 4], [0, 0, 0.25]),
+        (lambda x: op.where(x > 0, x * op.log(x), 0), [-1, 0, 1], [0, 0, 1]),
+        (lambda x: op.where(x > 0, op.sin(op.sqrt(x)) / x, 0), [-1, 0], [0, 0]),
+        (lambda x: op.where(x > 50, x, op.log(1 + op.exp(x))), [1000, 0], [1, 0.5]),
+        (lambda x: op.where(x > -1, op.softmax(x * np.inf), x), [-2, -3], [1, 1]),
+        (lambda x: op.round(x) + op.floor(x) + op.sign(x) + op.hardmax(x), [0.3, 2.6], [0, 0]),
+        (lambda x: op.cast(op.cast(x, to="int32"), to="float32") * x, [1.5, -2.5], [1, -2]),
+        (fake_quantized, [0.3, 1.1], [0, 0]),
+    ],
+)
+def test_slope_at_a_special_point(function, point, expected):
+    np.testing.assert_allclose(slopes(function, point), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("function", [op.max, op.min])
+def test_a_tie_goes_to_the_first_operand(function):
+    np.testing.assert_array_equal(slopes(function, [2], [2]), [[1], [0]])
+    other = 1 if function is op.max else 3
+    np.testing.assert_array_equal(slopes(function, [other], [2], [2]), [[0], [1], [0]])
+
+
+def test_an_unchosen_branch_adds_nothing_to_a_broadcast_weight():
+    of_x, of_w = slopes(lambda x, w: op.where(x > 0, op.log(x) * w, 0), [-1, 0, np.e], 2)
+    np.testing.assert_allclose([*of_x, of_w], [0, 0, 2 / np.e, 1], rtol=1e-6)
+
+
+def test_the_zeros_of_where_stay_exact_in_a_second_derivative():
+    def slope(x):
+        return ix.gradients(op.reduce_sum(op.where(x > 0, op.sqrt(x), 0), keepdims=0), x)
+
+    np.testing.assert_allclose(slopes(slope, [-1, 0, 4]), [0, 0, -1 / 32])
+
+
+def test_a_gradient_that_happens_to_be_zero_keeps_its_own_derivative():
+    def slope(x):
+        error = op.sqrt(x) - 2
+        return ix.gradients(op.reduce_sum(error * error, keepdims=0), x)
+
+    np.testing.assert_allclose(slopes(slope, [4]), [1 / 8])
+
+
+def test_one_model_sums_over_whichever_axes_were_broadcast_in_each_run():
+    a, b = (ix.input(name, "float32", [None, None]) for name in "ab")
+    model = ix.build({"y": op.tanh(a * b) + a})
+    for first, second in [((3, 4), (3, 4)), ((1, 4), (3, 1)), ((3, 4), (1, 1)), ((0, 4), (1, 4))]:
+        assert_gradients(model, {"a": normal(*first), "b": normal(*second, seed=1)})
+
+
+def test_residual_branches_need_no_check_for_broadcasting():
+    x = ix.input("x", "float32", ["batch", 2, "time"])
+    w = ix.parameter(normal(2, 2, 3), name="w")
+    same = op.conv(op.pad(x, [0, 0, 2, 0, 0, 0]), w) + x
+    halved = op.conv(same, w, strides=[2], pads=[1, 1])
+    y = halved + op.max_pool(x, kernel_shape=[1], strides=[2])
+    backward = assert_gradients(ix.build({"y": y}), {"x": normal(2, 2, 7)}, wrt="x")
+    assert "ReduceSum" not in {node.op_type for node in backward.graph.node}
+
+
+@pytest.mark.parametrize(
+    "gather", [op.gather, lambda x, at: op.gather_nd(x, op.unsqueeze(at, [1]))]
+)
+def test_no_update_is_lost_on_several_threads(gather):
+    x, at = ix.input("x", "float32", [3, 2]), ix.input("at", "int64", ["n"])
+    backward = ix.grad(ix.build({"y": op.reduce_sum(gather(x, at), keepdims=0)}), wrt="x")
+    feeds = {"x": normal(3, 2), "at": np.arange(200_000) % 2}
+    _, counts = run_onnxruntime(ix.to_proto(backward), feeds, threads=4)
+    np.testing.assert_array_equal(counts[:, 0], [100_000, 100_000, 0])
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_dropout_uses_its_own_mask(backend):
+    x, training = ix.input("x", "float32", [200]), ix.input("training", "bool", [])
+    session = ex.Session(ix.grad(ix.build({"y": op.dropout(x, 0.75, training)}), wrt="x"), backend)
+    ones = np.ones(200, np.float32)
+    for trains, values in [(True, {0, 4}), (False, {1})]:
+        results = session.run({"x": ones, "y_grad": ones, "training": np.array(trains)})
+        assert set(results["y"]) == values
+        np.testing.assert_array_equal(results["x_grad"], results["y"])
+
+
+def test_half_precision_gradients_run_on_onnxruntime():
+    x = ix.input("x", "float16", ["n", 4])
+    y = op.layer_normalization(op.gather(x, [1, 1, 0]), np.ones(4, np.float16))
+    model = ix.build({"y": op.reduce_mean(op.relu(y), [1])})
+    assert_gradients(model, {"x": normal(2, 4).astype(np.float16)})
+
+
+def test_rounding_goes_straight_through_on_request():
+    point = [0.3, 2.6, 4.5]
+    gradient = slopes(lambda x: op.round(x) * op.floor(x), point, straight_through=True)
+    np.testing.assert_array_equal(gradient, np.round(point) + np.floor(point))
+    # The last value saturates.
+    np.testing.assert_array_equal(slopes(fake_quantized, point, straight_through=True), [1, 1, 0])
+
+
+def test_the_scale_of_dequantize_linear_has_a_gradient():
+    codes = np.arange(-6, 6, dtype=np.int8).reshape(2, 6)
+    for shape, attributes in [((), {}), ((2,), {"axis": 0}), ((2, 2), {"block_size": 3})]:
+        scale = ix.input("scale", "float32", shape)
+        y = op.dequantize_linear(codes, scale, np.ones(shape, np.int8), **attributes)
+        assert_gradients(ix.build({"y": y}, opset=21), {"scale": normal(*shape)})
+
+
+def _dynamic_product(x, w):
+    codes, scale, zero = op.dynamic_quantize_linear(x)
+    moved = op.transpose(op.reshape(op.transpose(codes), [3, -1]))
+    return op.cast(op.matmul_integer(moved, w, zero, np.uint8(2)), to="float32") * (scale * 0.5)
+
+
+def _static_product(x, w):
+    zero = np.uint8(128)
+    y = op.qlinear_matmul(
+        op.quantize_linear(x, 0.1, zero), 0.1, zero, w, 0.5, np.uint8(2), 1.0, zero
+    )
+    return op.dequantize_linear(y, 1.0, zero)
+
+
+def _static_convolution(x, w):
+    zero, filters = np.uint8(128), w.T[..., None]
+    codes = op.quantize_linear(op.unsqueeze(x, [2]), 0.1, zero)
+    y = op.qlinear_conv(codes, 0.1, zero, filters, 0.5, np.uint8(2), 1.0, zero, np.int32([3, -3]))
+    return op.dequantize_linear(y, 1.0, zero)
+
+
+@pytest.mark.parametrize("layer", [_dynamic_product, _static_product, _static_convolution])
+def test_a_quantised_layer_goes_straight_through_as_its_float_form(layer):
+    w = np.uint8([[1, 7], [4, 0], [2, 9]])
+    gradient = slopes(lambda x: layer(x, w), normal(2, 3), straight_through=True)
+    np.testing.assert_allclose(gradient, np.tile(((w - 2.0) * 0.5).sum(1), (2, 1)), rtol=1e-5)
+
+
+@pytest.fixture
+def own_rules(monkeypatch):
+    registry.find_rule("", "Add")
+    for table in ("_RULES", "_STRAIGHT_THROUGH_RULES"):
+        monkeypatch.setattr(registry, table, dict(getattr(registry, table)))
+
+
+FOREIGN = """
+<ir_version: 8, opset_import: ["" : 18, "acme" : 1]>
+g (float[2] x) => (float[2] y) {
+    [first] a = acme.Scale <factor = 3.0> (x)
+    [second] y = acme.Twice (a)
+}"""
+
+
+def test_all_missing_rules_are_listed_and_users_can_add_them(own_rules):
+    model = onnx.parser.parse_model(FOREIGN)
+    with pytest.raises(ix.GradientError, match=r"first \(acme.Scale\)\n  second \(acme.Twice\)"):
+        ix.grad(model, wrt="x")
+    ix.register_gradient("Twice", domain="acme")(lambda g, y, x: g + g)
+    ix.register_gradient("Scale", domain="acme")(lambda g, y, x: g)
+    with pytest.raises(ix.GradientError, match="with the attribute 'factor'"):
+        ix.grad(model, wrt="x")
+    ix.register_gradient("Scale", domain="acme")(lambda g, y, x, *, factor: g * factor)
+    proto = ix.to_proto(ix.grad(model, wrt="x"))
+    for node in (node for node in proto.graph.node if node.domain):
+        node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+    results = run_onnxruntime(proto, {"x": floats(0, 0), "y_grad": floats(1, 2)})
+    np.testing.assert_array_equal(results[1], [6, 12])
+
+
+def test_a_users_rule_replaces_ours_and_is_checked(own_rules):
+    ix.register_gradient("Round")(lambda g, y, x: g * 5)
+    np.testing.assert_array_equal(slopes(op.round, [0.2]), [5])
+    ix.register_gradient("Round")(lambda g, y, x: op.reduce_sum(g, keepdims=0))
+    with pytest.raises(ix.GradientError, match=r"Round.*gave a gradient of float32\[\]"):
+        slopes(op.round, [0.2])
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("shape", [(2, 8, 6), ("batch", 8, None)])
+def test_gradients_run_on_openvino(shape):
+    import openvino
+
+    x, gain = ix.input("x", "float32", shape), ix.input("gain", "float32", [None, 1, None])
+    square = ix.parameter(normal(8, 8), name="square")
+    h = op.conv(
+        x * gain, ix.parameter(normal(8, 4, 3), name="w"), group=2, strides=[2], pads=[1, 1]
+    )
+    h = op.matmul(op.transpose(op.relu(h), perm=[0, 2, 1]), square)
+    model = ix.build({"y": op.log(op.softmax(op.gather(h / 8, [0, 0, 2], axis=1)))})
+    backward = ix.to_proto(ix.grad(model, wrt=["x", "gain", "w", "square"]))
+    feeds = {"x": normal(2, 8, 6), "gain": normal(1, 1, 6), "y_grad": normal(2, 3, 8)}
+    core = openvino.Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}
+    results = core.compile_model(core.read_model(backward.SerializeToString()), "CPU", settings)(
+        feeds
+    )
+    for name, expected in ex.Session(backward, "reference").run(feeds).items():
+        assert_close(results[name], expected, name)
