@@ -156,7 +156,14 @@ def read_safetensors(file: BinaryIO, source: str) -> dict[str, Array]:
                 raise ValueError(f"the data of {name!r} lies outside it")
             file.seek(start + begin)
             arrays[name] = np.frombuffer(file.read(end - begin), dtype).reshape(shape)
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise FileError(
             f"{source} is a truncated or damaged safetensors file, or has an unknown type "
             f"({error}). Copy or write it again."

@@ -22,11 +22,7 @@ def check_calls(model: ir.Model) -> None:
             inner += [measure(body, depth + 1, callers) for body in subgraphs(node)]
             if (function := model.functions.get(node.op_identifier())) is None:
                 continue
-            if missing := [name for name in needed(function) if name not in node.attributes]:
-                raise ModelError(
-                    f"{node_label(node)} calls the function {function.name!r} without the "
-                    f"attribute {listing(missing)}, which has no default. Give it a value."
-                )
+            _check_call(node, function, needed(function))
             if function in callers:
                 chain = " -> ".join(repr(f.name) for f in (*callers, function))
                 raise ModelError(f"A function calls itself ({chain}), which ONNX forbids.")
@@ -43,6 +39,19 @@ def check_calls(model: ir.Model) -> None:
     for function in model.functions.values():
         if function not in measured:
             measure(function.graph, 0, (function,))
+
+
+def _check_call(node: ir.Node, function: ir.Function, needed: list[str]) -> None:
+    call = f"{node_label(node)} calls the function {function.name!r}"
+    if missing := [name for name in needed if name not in node.attributes]:
+        raise ModelError(
+            f"{call} without the attribute {listing(missing)}, which has no default. Give it one."
+        )
+    if len(node.inputs) > len(function.inputs) or len(node.outputs) > len(function.outputs):
+        raise ModelError(
+            f"{call} with {len(node.inputs)} inputs and {len(node.outputs)} outputs, but it has "
+            f"only {len(function.inputs)} and {len(function.outputs)}. Export the model again."
+        )
 
 
 def _needed_attributes(function: ir.Function) -> list[str]:

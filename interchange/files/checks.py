@@ -145,6 +145,11 @@ def _form(domain: str, op_type: str, opset: int) -> _Form | None:
 
 def _check_node(node: ir.Node, opsets: Mapping[str, int], model: ir.Model) -> None:
     _check_text(node.domain, node.op_type, node.name or "", *node.attributes)
+    if not node.op_type:
+        raise ModelError(f"The node {node_label(node)!r} names no operator. {_REEXPORT}")
+    for name, attribute in node.attributes.items():
+        if attribute.type == ir.AttributeType.UNDEFINED and not attribute.is_ref():
+            raise ModelError(f"{_describe(node)} has no type for {name!r}. {_REEXPORT}")
     if node.domain not in opsets:
         raise ModelError(
             f"{_describe(node)} is of the domain {node.domain or 'ai.onnx'!r}, for which the model "
@@ -178,6 +183,10 @@ def _fault(node: ir.Node, form: _Form) -> str | None:
         if attribute.type != expected and not attribute.is_ref():
             wanted = expected.name
             return f"has {attribute.type.name} for the attribute {name!r}, which must be {wanted}"
+    # onnxruntime aborts the process on this one.
+    parts = node.attributes.get("num_outputs") if node.op_type == "Split" else None
+    if parts is not None and parts.value not in (None, len(node.outputs)):
+        return f"has {len(node.outputs)} outputs, which must equal its num_outputs of {parts.value}"
     return None
 
 

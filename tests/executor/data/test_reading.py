@@ -109,6 +109,7 @@ BAD_FILES = {
     "truncated: it has 140 bytes, and needs 152": ("x.npy", FILES["npy"][:140]),
     "truncated or damaged .npz": ("x.npz", FILES["npz"][:200]),
     "truncated or damaged safetensors": ("x.safetensors", FILES["safetensors"][:-4]),
+    "damaged safetensors": ("x.safetensors", (2).to_bytes(8, "little") + b'""'),
     "truncated, damaged or not an ONNX TensorProto": ("x.pb", FILES["pb"][:-4]),
     "not valid JSON.*line 1": ("x.json", FILES["json"][:-4]),
     "'x' is given twice": ("x.json", b'{"x": 1, "x": 2}'),

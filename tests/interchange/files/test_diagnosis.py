@@ -91,6 +91,7 @@ def test_paths_that_are_no_file(tmp_path):
         ("y = Add(x)", "has 1 inputs, but takes 2"),
         ('y = Add("", x)', "omits its input 'A'"),
         ("y = Constant()", "takes exactly one value"),
+        ("y, z, w = Split <num_outputs = 2> (x)", "must equal its num_outputs of 2"),
         ("y = Cast(x)", "lacks the attribute 'to'"),
         ('y = Softmax <axis = "last"> (x)', "STRING for the attribute 'axis', which must be INT"),
         ("y = other.Op(x)", "'other', for which the model imports no opset"),
@@ -102,13 +103,18 @@ def test_a_malformed_graph(nodes, message, caplog):
     assert not caplog.records
 
 
-def test_a_call_must_give_what_its_function_needs():
-    with pytest.raises(ix.ModelError, match="'Fill' without the attribute 'level'"):
-        as_model(
-            parse("""g () => (float y) { y = local.Fill() }
-                <domain: "local", opset_import: ["": 18]>
-                Fill <level> () => (y) { y = Constant <value_float: float = @level> () }""")
-        )
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("y = local.Fill()", "without the attribute 'level'"),
+        ("y, z = local.Fill <level = 1.0> ()", "with 0 inputs and 2 outputs"),
+    ],
+)
+def test_a_call_must_fit_its_function(call, message):
+    function = """<domain: "local", opset_import: ["": 18]>
+        Fill <level> () => (y) { y = Constant <value_float: float = @level> () }"""
+    with pytest.raises(ix.ModelError, match=f"'Fill' {message}"):
+        as_model(parse(f"g () => (float y) {{ {call} }} {function}"))
 
 
 def test_an_ir_model_is_checked_too():
@@ -124,6 +130,8 @@ def test_an_ir_model_is_checked_too():
         (lambda m: setattr(m, "ir_version", 99), "IR version 99 is too new.*Upgrade onnx"),
         (lambda m: setattr(m.opset_import[0], "version", 99), "opset 99.*too new.*older opset"),
         (lambda m: setattr(m.opset_import[0], "version", 0), "opset 0.*cannot exist"),
+        (lambda m: m.graph.node[0].attribute.add(name="a"), "no type for 'a'"),
+        (lambda m: m.graph.node[0].ClearField("op_type"), "names no operator"),
         (lambda m: m.graph.initializer.append(m.graph.initializer[0]), "'w' is defined twice"),
         (lambda m: m.graph.initializer[0].ClearField("raw_data"), "1,024 values, but it holds 0"),
         (lambda m: m.graph.initializer[0].dims.append(2), "8,192 bytes, but it holds 4,096"),
