@@ -70,8 +70,9 @@ def render(report: Report) -> str:
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _faults(faults: Sequence[Fault]) -> Markup:
-    return Markup("".join(_fault(fault, number) for number, fault in enumerate(faults)))
+def _faults(faults: Sequence[Fault]) -> Markup | None:
+    details = [_fault(fault, number) for number, fault in enumerate(faults)]
+    return tag("div", *details, class_="scroll") if details else None
 
 
 def _fault(fault: Fault, number: int) -> Markup:

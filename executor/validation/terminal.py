@@ -78,12 +78,12 @@ def _fault(fault: Fault) -> Iterator[Line]:
 
 def _layers(report: Report) -> Iterator[Line]:
     if len(ranking := report.ranking()) > 1:
-        yield Line(f"{'Adds error':>10} {'So far':>9} {'Cosine':>9}  Layer", "bold")
+        yield Line(f"{'Adds error':>10} {'So far':>9} {'Cosine':>9}  Layer, by its tensor", "bold")
         for row in ranking[:_LAYERS]:
             numbers = (
                 f"{decibels(row.snr_db):>10} {decibels(row.total_snr_db):>9} {row.cosine:9.6f}"
             )
-            yield Line(f"{numbers}  {row.node} ({row.op_type})")
+            yield Line(f"{numbers}  {row.output}")
 
 
 def _notes(report: Report) -> Iterator[Line]:

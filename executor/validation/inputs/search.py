@@ -24,6 +24,7 @@ from interchange.limits import check_deadline, check_tensor_size
 
 _MOST_ATTEMPTS = 400
 _MOST_BRANCH_SAMPLES = 8
+_HEAVY_BYTES = 2**30  # A model that computes more than this gets one set of sizes, not two.
 _LARGEST_GUESS = 2**24  # Elements of one input.
 
 
@@ -62,6 +63,7 @@ class _Attempt:
     recipe: _Recipe
     feeds: dict[str, Any] = field(default_factory=dict)
     progress: int = 0
+    bytes_computed: int = 0
     branches: set[tuple[ir.Node, bool]] = field(default_factory=set)
     error: str | None = None
     is_meaningful: bool = False
@@ -69,6 +71,7 @@ class _Attempt:
 
     def watch(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
         self.progress += 1
+        self.bytes_computed += sum(getattr(output, "nbytes", 0) for output in outputs)
         if node.op_type == "If":
             self.branches.add((node, bool(inputs[0].item())))
 
@@ -156,6 +159,8 @@ class Generator:
         yield from self._attempts(replace(recipe, sizes=recipe.sizes | c) for c in changes)
 
     def _resized(self, known: _Attempt) -> list[_Attempt]:
+        if known.bytes_computed > _HEAVY_BYTES:
+            return []
         others = self._dimensions.others(known.recipe.sizes)
         recipes = (replace(known.recipe, sizes=sizes, draw=1) for sizes in others)
         good = (attempt for attempt in map(self._attempt, recipes) if attempt.error is None)
