@@ -90,6 +90,11 @@ def _expand(_: Attributes, x: Term, shape: Term) -> Shape | None:
     return None if sizes is None or x.type.shape is None else broadcast_shape(x.type.shape, sizes)
 
 
+def _shape(attributes: Attributes, x: Term) -> Shape:
+    start, end = attributes.get("start", 0), attributes.get("end")
+    return (1 if end == (start + 1 or None) else None,)
+
+
 def _range(_: Attributes, start: Term, limit: Term, delta: Term) -> Shape:
     counts_up = exact_value(start) == 0 and exact_value(delta) == 1
     size = limit.known.item() if counts_up and limit.known is not None else None
@@ -178,6 +183,7 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     "ConstantOfShape": _filled,
     "Expand": _expand,
     "Range": _range,
+    "Shape": _shape,
     "Unsqueeze": _unsqueeze,
     "Transpose": lambda a, x: (None,) * len(a["perm"]) if "perm" in a else None,
     "Flatten": lambda *_: (None, None),

@@ -13,6 +13,7 @@ from interchange.graphs import Dim
 _SHIFTED = re.compile(r"\?\((.*)\)([+-]\d+)")
 _CAPPED = re.compile(r"\?min\((.*),\d+\)")
 _UNION = "?|"
+_MOST_MEMBERS = 16
 
 
 def shifted(size: Dim, offset: int) -> Dim:
@@ -48,7 +49,9 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         # A capped size is 1 only where the size itself is, as with a table of positions.
         if (match := _CAPPED.fullmatch(other)) and match[1] == size:
             return size
-    return _UNION + "|".join(sorted(_members(a) | _members(b)))
+    members = sorted(_members(a) | _members(b))
+    union = _UNION + "|".join(members)
+    return union if len(members) <= _MOST_MEMBERS else f"?{_digest(union)}"
 
 
 def _members(size: str) -> set[str]:

@@ -1,9 +1,8 @@
-"""Gradients of matrix products and determinants."""
+"""Gradients of matrix products."""
 
 from interchange import op
 from interchange.autodiff.axes import (
     count_up,
-    identity_matrix,
     product,
     reshaped,
     sizes_of,
@@ -114,13 +113,3 @@ def gemm(
         return op.gemm(a, g, alpha=alpha, transA=int(not transA))
 
     return of_a, of_b, of_c
-
-
-@vjp("Det")
-def det(g: Value, y: Value, x: Value) -> Gradients:
-    # The cofactor (i, j) is the determinant with the unit vector j for row i. Unlike an inverse,
-    # it exists for a singular matrix.
-    identity = identity_matrix(size_of(x, -1), x.dtype)
-    rows, units = op.unsqueeze(identity, [1, 3]), op.unsqueeze(identity, [1])
-    cofactors = op.det(op.unsqueeze(x, [-4, -3]) * (1 - rows) + rows * units)
-    return op.unsqueeze(g, [-2, -1]) * cofactors

@@ -38,7 +38,7 @@ def with_fed_weights(model, of, intermediate):
     values = {w.name: w.term.stored.numpy() for w in weights}
     for w in weights:
         w.term.origin, w.term.stored, w.term.known = Origin.INPUT, None, None
-    lifted.outputs = dict(zip((of, intermediate), lifted.select([of, intermediate]), strict=True))
+    lifted.outputs = {name: lifted.tensors[name] for name in (of, intermediate)}
     proto = ix.to_proto(lifted.to_model())
     nodes = list(proto.graph.node)
     index = next(i for i, node in enumerate(nodes) if intermediate in node.output)
@@ -60,9 +60,10 @@ def choose_tensors(name, model):
     inner = [
         v.name
         for v in lifted.tensors.values()
-        if v.term in sources and v.term.call and v.term.call.op_type in ("Conv", "Softmax", "If")
+        if v.term in sources and v.term.call and v.term.call.op_type in ("Conv", "Softmax")
     ]
-    return of, [tensor for tensor in inner if tensor != of][-1]
+    # One Silero file computes everything inside an If, so that its output has to serve.
+    return of, [of, *(tensor for tensor in inner if tensor != of)][-1]
 
 
 def check_against_finite_differences(name):
@@ -75,7 +76,7 @@ def check_against_finite_differences(name):
     results, seed = run_backward(backward, feeds, of, plain[of])
     if of in results:
         assert_close(results[of], plain[of])
-    results["nudge_grad"] = results[f"{intermediate}_grad"]
+    results["nudge_grad"] = list(results.values())[-1]
     nudge = {"nudge": np.zeros_like(plain[intermediate])}
     point = {
         key: x.astype(np.float64) if is_float(x) else x

@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.support.gradient_cases import case, each_case, floats, normal
 
 PRODUCTS = [
@@ -16,6 +18,8 @@ CASES = [
     case("Gemm", normal(2, 3), normal(3, 4)),
     case("Det", normal(2, 3, 3)),
     case("Det", normal(1, 1)),
+    case("Det", normal(2, 9, 9)),
+    case("Det", normal(10, 10) * (np.arange(10) != 3), order=1),
     case("Gemm", normal(2, 3, 2), normal(4, 3), normal(4), transA=1, transB=1, **NEWEST),
     case("Gemm", normal(3), normal(3, 4), transA=1, alpha=0.5, **NEWEST),
     case(
