@@ -192,7 +192,7 @@ def unshare_square_weights(model: ir.Model) -> None:
     OpenVINO packs a weight once, and would use that for the plain and the transposed product alike.
     """
     for node in list(all_nodes(model)):
-        is_gemm = node.op_type == "Gemm" and node.attributes.get_int("transB", 0)
+        is_gemm = node.op_type == "Gemm" and node.attributes.get_int("transB") == 1
         index = 1 if is_gemm else 0
         if (is_gemm or node.op_type == "Transpose") and (weight := node.inputs[index]) is not None:
             tensor = None if weight.is_graph_input() else ir.convenience.get_const_tensor(weight)

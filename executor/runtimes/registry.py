@@ -3,7 +3,7 @@
 from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, cast
 
 from executor.runtimes.base import Backend
 from interchange.errors import BackendError, suggestion
@@ -19,19 +19,16 @@ _SUFFIX = "ExecutionProvider"
 
 def find_backend(name: str) -> Backend:
     """Imports a backend, which is the first moment that its runtime is loaded."""
-    backend: Backend
     if name in _BUILT_IN:
         module, attribute = _BUILT_IN[name].split(":")
-        backend = getattr(_imported(module), attribute)
-        return backend
+        return cast(Backend, getattr(_imported(module), attribute))
     for plugin in entry_points(group=ENTRY_POINT_GROUP, name=name):
         try:
-            backend = plugin.load()
+            return cast(Backend, plugin.load())
         except Exception as error:
             raise BackendError(
                 f"The backend {name!r} ({plugin.value}) cannot be loaded: {error}"
             ) from error
-        return backend
     for provider in _imported("onnxruntime").get_all_providers():
         if name.lower() in (provider.lower(), _short_name(provider).lower()):
             return partial(

@@ -105,14 +105,13 @@ class RuntimeCheck:
         try:
             results = contender.run(subject.untouched, feeds, whole=True)
         except RuntimeFailure as failure:
-            failures = self._outcome(contender, feeds, replay).failures
-            for case, own in failures:
+            outcome = self._outcome(contender, feeds, replay)
+            for case, own in outcome.failures:
                 self._blame_failure(contender, case, own, replay)
-            if not failures:
-                self._narrow(
-                    contender,
-                    Symptom(whole, subject.reference.outputs[-1], str(failure), failure.cause),
-                )
+            # A node that gives the wrong shape makes a later one fail, through no fault of its own.
+            if not outcome.failures and not outcome.misshapen:
+                last = subject.reference.outputs[-1]
+                self._narrow(contender, Symptom(whole, last, str(failure), failure.cause))
             return
         for case, own in replay.outcomes.get(contender, Outcome()).failures:
             message = f"checked only as part of the model, since it fails alone: {own}"
@@ -186,17 +185,8 @@ class RuntimeCheck:
         symptom = narrower.narrow(symptom)
         example = symptom.example
         group = [node for node in example.model.graph if node.op_type != "Constant"]
-        values = [value for node in self._subject.scopes for value in node.outputs]
-        named = [
-            value
-            for value in (*values, *self._subject.model.graph.outputs)
-            if value.name == symptom.output
-        ]
-        # Two branches may use one name for their tensors.
-        labels = {node.name for node in group}
-        output = max(named, key=lambda v: bool((node := v.producer()) and node.name in labels))
-        is_whole = example.model is self._subject.model
-        if not is_whole and not narrower.examine(example, trials=_FINAL_TRIALS):
+        output = self._subject.value_named(symptom.output, {node.name for node in group})
+        if symptom.judge and symptom.judge(trials=_FINAL_TRIALS).agrees:
             message = f"{symptom.problem}, as rounding can make it"
             self._findings.note("ill-conditioned", message, output.producer() or "", contender.name)
             return

@@ -26,8 +26,8 @@ class Alignment:
         self.pairs: dict[ir.Value, ir.Value] = {}
         self._taken: set[ir.Value] = set()
         a, b = first.model.graph, second.model.graph
-        required = ([v for v in graph.inputs if not v.is_initializer()] for graph in (b, a))
-        self.inputs = _match_ports(*required, "inputs", partial=False)
+        fed, given = ([v for v in graph.inputs if not v.is_initializer()] for graph in (b, a))
+        self.inputs = _match_ports(fed, given, "inputs", partial=False)
         self.outputs = _match_ports(b.outputs, a.outputs, "outputs", partial=True)
         for mine, theirs in (*self.inputs.items(), *self.outputs.items()):
             self._pair(mine, theirs)
@@ -92,7 +92,8 @@ class Alignment:
 
     def _by_weights(self) -> None:
         def readers(subject: Subject, done: Iterable[ir.Value]) -> dict[object, list[ir.Node]]:
-            found, paired = defaultdict(list), set(done)
+            found: dict[object, list[ir.Node]] = defaultdict(list)
+            paired = set(done)
             for node in (node for node in _working(subject) if paired.isdisjoint(node.outputs)):
                 tensors = (ir.convenience.get_const_tensor(v) for v in node.inputs if v is not None)
                 if any(tensor is not None and tensor.size >= _TELLING_SIZE for tensor in tensors):
@@ -139,7 +140,7 @@ class Alignment:
         """The stored inputs of the nodes that compute a pair: each one's name, and both arrays."""
         mine, theirs = value.producer(), self.pairs[value].producer()
         for b, a in zip(mine.inputs, theirs.inputs, strict=False) if mine and theirs else ():
-            new, old = (v and ir.convenience.get_const_tensor(v) for v in (b, a))
+            new, old = (None if v is None else ir.convenience.get_const_tensor(v) for v in (b, a))
             if b is not None and new is not None and old is not None:
                 yield b.name or "", to_array(new), to_array(old)
 

@@ -123,7 +123,8 @@ class Contender:
         options = {**options, **settings.options}
         self._settings = replace(settings, device=device or None, options=options)
         self._key = (os.getpid(), name)
-        self._child = _idle.pop(self._key, None) or _Child()
+        waiting: _Child | None = _idle.pop(self._key, None)
+        self._child = waiting or _Child()
         if self._child.surroundings != _surroundings():
             self._child.close()
             self._child = _Child()

@@ -135,7 +135,7 @@ class Expectation:
 
 def _alike(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return first.shape == second.shape
+        return bool(first.shape == second.shape)
     return type(first) is type(second)
 
 

@@ -40,12 +40,13 @@ def read_report(path: Path) -> Report:
 
     def measurement(row: dict[str, Any]) -> Measurement:
         # JSON has infinity only as a string.
-        return Measurement(
-            **row | {key: float(row[key]) for key in numbers if row[key] is not None}
-        )
+        row.update({key: float(row[key]) for key in numbers if row[key] is not None})
+        return Measurement(**row)
 
     return Report(
-        *(document[key] for key in ("model", "other", "seed")),
+        model=document["model"],
+        other=document["other"],
+        seed=document["seed"],
         backends={name: Description(**entry) for name, entry in document["backends"].items()},
         samples=[Sample(**sample) for sample in document["samples"]],
         faults=[Fault(**fault) for fault in document["faults"]],

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -12,7 +13,7 @@ from executor.validation.isolation import Contender, RuntimeFailure
 from executor.validation.judge import Expectation, Reference
 from executor.validation.pieces import Example, cut_out
 from executor.validation.subject import bodies, constant_values
-from executor.validation.tolerance import Tolerance
+from executor.validation.tolerance import Deviation, Tolerance
 from interchange.errors import ExecutionError, ModelError
 from interchange.files.copying import copy_model
 from interchange.passes.extraction import ancestors, entries, exits
@@ -29,6 +30,8 @@ class Symptom:
     problem: str
     failure: str | None = None
     """`refusal` or `crash`, where there was no result at all."""
+    judge: Callable[..., Deviation] | None = None
+    """Judges the same wrong result again, given a number of `trials`."""
 
 
 class Narrower:
@@ -39,9 +42,7 @@ class Narrower:
         self._tolerance = tolerance
         self._failure = failure
 
-    def examine(
-        self, example: Example, *, optimize: bool = True, trials: int = 4
-    ) -> Symptom | None:
+    def examine(self, example: Example, *, optimize: bool = True) -> Symptom | None:
         """The symptom that is being chased, if the example shows it."""
         try:
             expectation = Expectation(Reference(example.model), example.feeds)
@@ -54,9 +55,9 @@ class Narrower:
             symptom = Symptom(example, list(example.expected)[-1], str(failure), failure.cause)
             return symptom if failure.cause == self._failure else None
         for name in () if self._failure else example.expected:
-            deviation = expectation.judge(name, results[name], self._tolerance, trials=trials)
-            if not deviation.agrees:
-                return Symptom(example, name, deviation.problem)
+            judge = partial(expectation.judge, name, results[name], self._tolerance)
+            if not (deviation := judge()).agrees:
+                return Symptom(example, name, deviation.problem, judge=judge)
         return None
 
     def narrow(self, symptom: Symptom) -> Symptom:

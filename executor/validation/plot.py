@@ -15,8 +15,7 @@ _COLOURS = 5
 
 def plot(report: Report) -> Markup:
     sides = list(dict.fromkeys(row.backend for row in report.nodes))
-    positions = [item.position for item in (*report.nodes, *report.faults)]
-    last = max(*positions, 1)
+    last = max([1, *(row.position for row in report.nodes), *(f.position for f in report.faults)])
     faults = {(fault.backend, fault.position): n for n, fault in enumerate(report.faults)}
     marks = []
     for row in report.nodes:

@@ -35,6 +35,8 @@ class Outcome:
 
     deviant: set[ir.Node] = field(default_factory=set)
     """Nodes that differ, rightly or not, and so explain a difference after them."""
+    misshapen: bool = False
+    """Whether any of those gives another shape."""
     failures: list[tuple[Case, RuntimeFailure]] = field(default_factory=list)
     """Nodes that gave no result. That may be down to being run alone."""
 
@@ -179,6 +181,7 @@ class Replay:
                 note("ill-conditioned", f"is off by {deviation.error:.3g}, as rounding can make it")
             return replace(deviation, excess=min(deviation.excess, 1.0))
         self.outcomes[contender].deviant.add(node)
+        self.outcomes[contender].misshapen |= np.shape(actual) != np.shape(case.outputs[index])
         opset = self._subject.model.opset_imports.get("", 1)
         mended, reason = set_aside(case, index, actual, opset, runtime)
         if reason and (deviation := judge(mended)).agrees:

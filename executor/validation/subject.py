@@ -1,7 +1,7 @@
 """A model, made ready to be looked into."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import onnx_ir as ir
@@ -42,6 +42,12 @@ class Subject:
 
     def checked(self, feeds: Feeds) -> dict[str, Any]:
         return FeedChecker(self.inputs, match_dimensions=False)(feeds)
+
+    def value_named(self, name: str, labels: Collection[str | None]) -> ir.Value:
+        """Two branches may use one name, so one that a node of `labels` computes comes first."""
+        values = [value for node in self.scopes for value in node.outputs]
+        named = (value for value in (*values, *self.model.graph.outputs) if value.name == name)
+        return max(named, key=lambda v: bool((node := v.producer()) and node.name in labels))
 
     def node_named_in(self, message: str) -> ir.Node | None:
         """The node that an error's message starts with."""

@@ -39,7 +39,8 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
     op_type = case.node.op_type
     attributes = {name: attribute.value for name, attribute in case.node.attributes.items()}
     expected = case.outputs[index]
-    x, second = (*case.inputs, None, None)[:2]
+    padded: list[Any] = [*case.inputs, None, None]
+    x, second = padded[:2]
     if op_type in RECURRENT:
         yield from _recurrent(case, index, attributes)
     elif op_type in ORDERING and any(is_float(v) and np.isnan(v).any() for v in case.inputs):
@@ -52,7 +53,7 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
     elif op_type in ("Div", "Mod") and not is_float(x):
         yield "integer division by zero", second == 0
     elif op_type in ("Cast", "CastLike") and is_float(x) and "int" in expected.dtype.name:
-        limits, wide = ml_dtypes.iinfo(expected.dtype), x.astype(np.float64)
+        limits, wide = ml_dtypes.iinfo(expected.dtype), x.astype(np.float64)  # type: ignore[no-untyped-call]
         yield "a cast out of range", ~((wide > limits.min - 1.0) & (wide < limits.max + 1.0))
     elif op_type in ("Resize", "Upsample") and opset < 11:
         yield "the coordinates of a resize before opset 11", True
@@ -65,7 +66,7 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
         and attributes.get("count_include_pad")
     ):
         inner = np.ones(expected.shape, bool)
-        inner[(..., *[slice(-1)] * (expected.ndim - 2))] = False
+        inner[(slice(None),) * 2 + (slice(-1),) * (expected.ndim - 2)] = False
         yield "whether a window's overhang counts in its average", inner
     elif op_type.startswith("Scatter") and attributes.get("reduction", "none") == "none":
         yield (
