@@ -28,19 +28,12 @@ class FrameGuard:
         self.batch_axis = axes.batch
         found = axes.time if declared.time_axis is None else declared.time_axis
         self._axis = -1 if found is None else found
-        self._accepted: object = None
 
     def __call__(
         self, feeds: Mapping[str, Any], context: Array | None
     ) -> tuple[Mapping[str, Any], Array | None]:
         """The completed feeds, and the context for the next step if it is ours to keep."""
         frame, rate = feeds.get(self.name), feeds.get(self._rate_input or "")
-        if type(frame) is np.ndarray and type(rate) is np.ndarray:
-            layout = frame.shape, rate.tobytes()
-            if layout == self._accepted:
-                return feeds, None
-        else:
-            layout = None
         if frame is None:
             return feeds, context
         frame = np.asarray(frame)
@@ -52,7 +45,6 @@ class FrameGuard:
             feeds = {**feeds, self._rate_input: framing.rate}
         width, window = frame.shape[self._axis], framing.window
         if not framing.context or window is None or width == window + framing.context:
-            self._accepted = layout
             return feeds, None
         if width != window or framing.stacked:
             raise InputError(

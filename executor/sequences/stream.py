@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from executor.feeds import FeedChecker
+from executor.preflight import Preflight
 from executor.runtimes.base import DeviceRuntime
 from executor.sequences.causality import check_streamable
 from executor.sequences.context import FrameGuard
 from executor.sequences.initial import StateLayout, batch_size
 from executor.sequences.pairing import Pair, find_pairs
 from executor.sequences.recognition import Conventions
+from executor.sequences.shortcut import Shortcut, layout_of
 from executor.sequences.snapshots import Snapshot, read_snapshot, write_snapshot
 from executor.session import Session
 from interchange.errors import Error, InputError, suggestion
 from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike
+from interchange.limits import seconds_left
 from interchange.passes.insertion import all_nodes
 from interchange.passes.state import expose_state, is_cell
 from interchange.tensors import Array
@@ -63,7 +66,9 @@ class Stream:
         }
         self._initial = {name: self._as_state(name, x) for name, x in (initial or {}).items()}
         results = [name for name in returned if name not in self.pairs.values()] or list(returned)
-        self.outputs = tuple([outputs] if isinstance(outputs, str) else outputs or results)
+        self.outputs = tuple(
+            dict.fromkeys([outputs] if isinstance(outputs, str) else outputs or results)
+        )
         wanted = (*self.outputs, *self.pairs.values())
         self._fetched = None if set(wanted) == returned.keys() else tuple(dict.fromkeys(wanted))
         self._shown = [name for name, output in self.pairs.items() if output in self.outputs]
@@ -75,7 +80,12 @@ class Stream:
         self._device = (
             runtime if isinstance(runtime, DeviceRuntime) and runtime.accelerated else None
         )
-        self._check_data = FeedChecker(self._data, match_dimensions=False)
+        is_wide = self.session.describe().precision == "float64"
+        self._check_data = FeedChecker(self._data, widen=is_wide, match_dimensions=False)
+        self._rate_input = declared.rate_input
+        self._shortcut = Shortcut(self.session, self.pairs, self.outputs)
+        self._may_cut_short = not (self._device or self._shown or Preflight(graph).is_needed)
+        self._steady: list[Any] | None = None
         self._state: dict[str, Any] | None = None
         self._context: Array | None = None
         self._rows = 1
@@ -89,15 +99,28 @@ class Stream:
         A state input among the feeds overrides what is carried. Where the model's framing is
         known, a frame may be fed without its context, and the rate may be left out.
         """
-        context = None
-        if type(feeds) is not dict and not isinstance(feeds, Mapping):
-            raise InputError(f"Feeds map input names to arrays, not {type(feeds).__name__}.")
-        if self._guard is not None:
-            feeds, context = self._guard(feeds, self._context)
-        results, state = self._advance(feeds)
-        self._state, self._context = state, context
+        if type(feeds) is not dict:
+            if not isinstance(feeds, Mapping):
+                raise InputError(f"Feeds map input names to arrays, not {type(feeds).__name__}.")
+            feeds = dict(feeds)
+        layout = layout_of(feeds, self._rate_input)
+        if layout and layout == self._steady and self._state and seconds_left() is None:
+            results, self._state = self._shortcut(self._state, feeds)
+        else:
+            completed, context = self._guard(feeds, self._context) if self._guard else (feeds, None)
+            results, self._state = self._advance(completed)
+            self._context = context
+            self._steady = layout if completed is feeds and self._needs_nothing(feeds) else None
         self.steps += 1
         return results
+
+    def _needs_nothing(self, feeds: Mapping[str, Any]) -> bool:
+        """Whether the runtime can take feeds like these as they are."""
+        if not self._may_cut_short or not self.pairs.keys().isdisjoint(feeds):
+            return False
+        return all(
+            value is feeds.get(name, self) for name, value in self._check_data(feeds).items()
+        )
 
     def _advance(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The results and the next state, which is not yet ours."""
@@ -208,6 +231,7 @@ class Stream:
     def restore(self, path: PathLike) -> None:
         """Goes on from what `save` wrote for this model."""
         saved = read_snapshot(path, self._model_id, list(self.pairs))
+        self._steady = None
         self._state = {name: self._as_state(name, x) for name, x in saved.state.items()} or None
         self.pending = {name: x for name, x in saved.samples.items() if name}
         self._context, self._rows, self.steps = saved.samples.get(""), saved.rows, saved.steps

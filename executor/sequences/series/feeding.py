@@ -34,6 +34,7 @@ class Feed:
     sample: tuple[int, ...]
     layout: Layout
     rows: int
+    is_table: bool
 
     def value(self, samples: Array, framing: Declaration) -> Array:
         """The input's value for the samples of one step."""
@@ -77,7 +78,7 @@ def open_feeds(
         shape = layout.shaped(np.zeros((1, *series.shape))).shape
         batch = likely_axes(graph, port).batch
         rows = 1 if batch is None else shape[batch]
-        feeds.append(Feed(port, series.name, blocks, series.shape, layout, rows))
+        feeds.append(Feed(port, series.name, blocks, series.shape, layout, rows, series.is_table))
     return feeds, framing
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from executor.feeds import describe_ports, unknown_input
-from executor.sequences.roles import arrivals, filled, input_value, role
+from executor.sequences.roles import arrivals, filled, input_value, known_axes, role
 from executor.sequences.series.audio import RawFormat
 from executor.sequences.series.feeding import Feed, Note, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames
@@ -100,6 +100,13 @@ class SeriesRun:
                 "without. Leave out --context."
             )
         context = framing.context if context is None else context
+        is_guess = known_axes(graph, lead.port).time is None and not (window or is_declared)
+        if lead.is_table and is_guess and fixed and fixed > 1:
+            raise InputError(
+                f"A row of {lead.name} does not fill the input {lead.port.name!r} "
+                f"({lead.port.describe()}). Add the missing columns, or if {fixed} rows make a "
+                f"frame, say so with --window {fixed - context}."
+            )
         window = window or framing.window or (fixed and fixed - context)
         # A cell treats samples one by one, so it does not matter where the frames are cut.
         ways = arrivals(input_value(graph, lead.port), len(lead.port.shape or ()))

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
@@ -41,6 +41,7 @@ class Series:
     shape: tuple[int, ...]
     """That of one sample."""
     audio: Audio | None = None
+    is_table: bool = False
 
 
 def is_audio(source: object) -> bool:
@@ -94,14 +95,16 @@ def _checked(series: Series) -> Series:
     first = next(series.blocks, None)
     if first is None or not first.size:
         raise InputError(f"{series.name} holds no samples.")
-    return Series(series.name, chain([first], series.blocks), first.shape[1:], series.audio)
+    return replace(series, blocks=chain([first], series.blocks), shape=first.shape[1:])
 
 
 def _table_series(path: str, port: Port, time_axis: int | None, stack: ExitStack) -> Series:
     sizes = [size for axis, size in enumerate(port.shape or ()) if axis != time_axis]
     width = max((size for size in sizes if isinstance(size, int)), default=1)
     table = stack.enter_context(open_table(path, width=width))
-    return _checked(Series(path, table.blocks(port.dtype or np.dtype(np.float32)), ()))
+    return _checked(
+        Series(path, table.blocks(port.dtype or np.dtype(np.float32)), (), is_table=True)
+    )
 
 
 def _mapped(path: str) -> Array:

@@ -227,6 +227,7 @@ def test_results_come_while_the_input_is_still_open(command):
         ("echo.onnx", "Give the series"),
         ("sum.onnx -i x=x.csv --window 4", "takes 1 samples at a step"),
         ("sum.onnx -i x=x.csv --no-state", "also needs 'total'"),
+        ("sum.onnx -i x=column.csv", "Add the missing columns"),
         ("lstm.onnx -i x=x.csv", "has 2 values for each sample"),
         ("picky.onnx -i input=a.wav --window 7", "rejects a window of 7"),
         ("example:tagger -i x=x.csv", "is bidirectional"),
@@ -237,6 +238,7 @@ def test_bad_input_is_explained_and_loses_nothing(line, message, command, tmp_pa
     (tmp_path / "noise.wav").write_bytes(RNG.bytes(500))
     (tmp_path / "cut.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:900])
     (tmp_path / "out.npz").write_text("earlier")
+    (tmp_path / "column.csv").write_text("1\n2\n")
     write_wav("silent.wav", [])
     onnx.save(parsed("(float[1, n] input) => (y) { y = MatMul(input, w) }", w=(8, 1)), "picky.onnx")
     assert message in command(f"{line} -o out.npz", status=2).err

@@ -155,6 +155,16 @@ def test_a_failed_step_leaves_the_state(stream):
     assert stream.steps == 4
 
 
+def test_feeds_are_still_converted_after_steps_that_needed_nothing(stream):
+    steps = [X[0], X[1], X[2].astype(np.float64), np.asfortranarray(X[3])]
+    assert_same(sums(stream, steps), X.cumsum(0))
+
+
+def test_a_stream_in_float64():
+    session = ex.Session(accumulator(), "reference", precision="float64")
+    assert_same(sums(ex.Stream(session), X), X.astype(np.float64).cumsum(0), rtol=1e-12, atol=0)
+
+
 def test_saved_state_resumes_on_another_backend(stream, tmp_path):
     sums(stream, X[:2])
     stream.save(tmp_path / "state")
