@@ -4,6 +4,7 @@ Each ratio is the time at ten times the size over ten times the time at the usua
 linear and 10 is quadratic. Also what a `Session` adds to one small step of onnxruntime.
 """
 
+import gc
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -50,10 +51,20 @@ def measure(threads: int) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         usual, large = (jobs(n * USUAL_LAYERS, Path(folder), threads) for n in (1, 10))
         for name in usual:
-            small_time, large_time = race(usual[name], large[name], rounds=3)
+            small_time, large_time = seconds(usual[name]), seconds(large[name])
             title = f"{name}, {40 * USUAL_LAYERS:,} nodes"
             yield Figure(title, large_time, "10 x a tenth of the size", 10 * small_time, target=1.5)
     yield session_overhead(threads)
+
+
+def seconds(job: Callable[[], object]) -> float:
+    """A job's time, without collections of what other jobs have left or still hold."""
+    gc.collect()
+    gc.freeze()
+    try:
+        return race(job, rounds=3)[0]
+    finally:
+        gc.unfreeze()
 
 
 def session_overhead(threads: int) -> Figure:
