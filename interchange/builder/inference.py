@@ -14,8 +14,8 @@ from interchange.builder.attributes import encoded
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.ranks import with_ranks
-from interchange.builder.shape_rules import refine_all
-from interchange.builder.types import Type
+from interchange.builder.shape_rules import broadcast_shape, refine_all
+from interchange.builder.types import Shape, Type
 from interchange.errors import BuildError
 from interchange.files.protos import Parts, restore_maps, rewrite_for_ir
 from interchange.graphs import Dim
@@ -24,27 +24,11 @@ from interchange.tensors import Array, DType, numpy_type, onnx_type
 # Only these operators read a float input to find a shape. Others would just miss the cache.
 _SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize"})
 # And these common ones read no input's value at all.
-_SHAPED_BY_SHAPES = frozenset(
-    [
-        "Add",
-        "Cast",
-        "Concat",
-        "Div",
-        "Equal",
-        "Gather",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "MatMul",
-        "Max",
-        "Min",
-        "Mod",
-        "Mul",
-        "Sub",
-        "Where",
-    ]
-)
+_SHAPED_BY_SHAPES = frozenset({"Concat", "Gather", "MatMul"})
+# These only broadcast, so one answer from onnx about their element types serves every shape.
+_NAMES = "Abs Add And Cast Div Equal Exp Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod "
+_NAMES += "Mul Neg Not Or Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh Where"
+_ELEMENTWISE = frozenset(_NAMES.split())
 
 
 class _FrozenArray(NamedTuple):
@@ -66,6 +50,8 @@ def infer(
 ) -> Sequence[Type]:
     """The output types, or a BuildError. Without `use_shapes`, only element types are checked."""
     name = schema.name
+    shape = _broadcast(inputs) if use_shapes and name in _ELEMENTWISE else None
+    use_shapes = use_shapes and shape is None
     symbols: dict[Dim, Dim] = {}
     types = tuple(
         [
@@ -85,8 +71,24 @@ def infer(
         raise BuildError(f"{name}({given}{settings}): {cause}.") from None
     results = _restored(results, symbols) if symbols else results
     if not use_shapes:
-        return results
+        return results if shape is None else [results[0].with_shape(shape)]
     return with_ranks(name, inputs, refine_all(name, inputs, attributes, results))
+
+
+def _broadcast(inputs: Sequence[Term | None]) -> Shape | None:
+    """The shape that all inputs broadcast to, or None if onnx has to judge them."""
+    result: Shape = ()
+    for term in inputs:
+        if term is None or (shape := term.type.shape) is None:
+            return None
+        if not result:
+            result = shape
+        elif shape and shape != result:
+            for a, b in zip(result[::-1], shape[::-1], strict=False):
+                if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
+                    return None
+            result = broadcast_shape(result, shape)
+    return result
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:
