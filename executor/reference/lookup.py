@@ -6,12 +6,18 @@ import onnx_ir as ir
 from executor.reference.registry import Kernel, find_kernel
 from interchange.graphs import find_schema, node_label
 
+_OLDEST_OPSET = 7
+# Older models run as long as their operators mean what they mean in that opset.
+_RETIRED_ATTRIBUTES = frozenset({"broadcast", "consumed_inputs"})
+
 
 def kernel_for(node: ir.Node, opset: int) -> Kernel | None:
     """The node's kernel. A standard operator has none in an opset older than itself."""
     # onnxruntime's optimiser writes LayerNormalization into models of any opset.
     is_standard = not node.domain and node.op_type != "LayerNormalization"
     if is_standard and not find_schema("", node.op_type, opset) and onnx.defs.has(node.op_type):
+        return None
+    if is_standard and opset < _OLDEST_OPSET and _RETIRED_ATTRIBUTES.intersection(node.attributes):
         return None
     return find_kernel(node.domain, node.op_type, opset)
 
@@ -29,7 +35,8 @@ def describe_unknown_operators(model: ir.Model) -> str:
                 operator = f"{node.op_type} in opset {opset} of {node.domain or 'ai.onnx'!r}"
                 found.setdefault(operator, node_label(node))
     operators = "; ".join(f"{operator}, at node {label!r}" for operator, label in found.items())
-    return (
-        f"The model has {'unknown operators' if len(found) > 1 else 'an unknown operator'}: "
-        f"{operators}. Give the reference backend a NumPy kernel with executor.register_kernel."
-    )
+    remedy = "Give the reference backend a NumPy kernel with executor.register_kernel."
+    if model.opset_imports.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
+        remedy = f"Convert the model to opset {_OLDEST_OPSET} or newer with onnx.version_converter."
+    problem = "unknown operators" if len(found) > 1 else "an unknown operator"
+    return f"The model has {problem}: {operators}. {remedy}"

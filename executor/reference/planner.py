@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,11 @@ class Planner:
             self._functions[key] = planner.plan(function.graph, function.inputs, function.outputs)
         return self._functions[key]
 
+    def initializer(self, value: ir.Value) -> Array:
+        if (tensor := value.const_value) is None:
+            raise ModelError(f"Nothing in the model defines the tensor {value.name!r}.")
+        return self.weight(value, lambda: to_array(tensor))
+
     def weight(self, value: ir.Value, read: Callable[[], Array]) -> Array:
         if value not in self._weights:
             array = self._weights[value] = widen(read()) if self.float64 else read()
@@ -123,15 +129,15 @@ class _GraphPlanner:
         if value is None:
             return ABSENT
         if value not in self._slot_of:
-            if (tensor := value.const_value) is None:
-                raise ModelError(f"Nothing in the model defines the tensor {value.name!r}.")
-            self._set_constant(value, self._planner.weight(value, lambda: to_array(tensor)))
+            self._set_constant(value, self._planner.initializer(value))
         return self._slot_of[value]
 
     def _add(self, node: ir.Node) -> None:
         inputs = _without_trailing(node.inputs)
         sources = tuple(map(self._slot, inputs))
-        outputs = _without_trailing([value if value.name else None for value in node.outputs])
+        outputs: Sequence[ir.Value | None] = [v if v.name else None for v in node.outputs]
+        if node.op_type != "Split":  # Its unnamed outputs still take their share.
+            outputs = _without_trailing(outputs)
         opset = self._scope.opsets.get(node.domain)
         if opset is None:
             raise ValueError(f"the model imports no opset for the domain {node.domain!r}")
@@ -230,7 +236,7 @@ class _GraphPlanner:
         graphs = {name: a for name, a in attributes.items() if isinstance(a, ir.Graph)}
         bound = bind(
             kernel,
-            widen_attributes(attributes) if float64 else attributes,
+            widen_attributes(node.domain, attributes) if float64 else attributes,
             {"output_count": output_count, "float_type": np.dtype("f8" if float64 else "f4")},
             [self._slots[slot] for slot in sources],
         )
@@ -241,12 +247,13 @@ class _GraphPlanner:
         captured = list(dict.fromkeys(v for body in graphs.values() for v in captured_values(body)))
         varying = [value for value in captured if self._slot(value) not in self._constant_slots]
         programs = {name: self._plan_body(body, captured, varying) for name, body in graphs.items()}
+        defaults = {name: self._default_inputs(body) for name, body in graphs.items()}
         count = len(sources)
 
         def compute_with_state(*arguments: Any) -> Any:
             state: RunState = arguments[count]
             named: dict[str, Any] = {
-                name: Body(graphs[name], program, state, arguments[count + 1 :])
+                name: Body(graphs[name], program, state, arguments[count + 1 :], defaults[name])
                 for name, program in programs.items()
             }
             if is_random:
@@ -262,6 +269,10 @@ class _GraphPlanner:
         for value in set(captured).difference(varying):
             planner._set_constant(value, self._slots[self._slot(value)])
         return planner.plan(body, [*body.inputs, *varying], body.outputs)
+
+    def _default_inputs(self, body: ir.Graph) -> list[Array]:
+        last = takewhile(ir.Value.is_initializer, reversed(body.inputs))
+        return [self._planner.initializer(value) for value in last][::-1]
 
 
 def _needed_nodes(graph: ir.Graph, outputs: Sequence[ir.Value]) -> list[ir.Node]:

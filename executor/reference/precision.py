@@ -31,12 +31,12 @@ def widen(value: Any) -> Any:
     return value
 
 
-def widen_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+def widen_attributes(domain: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes that ask for float64 wherever they named or held a narrower float."""
+    # In a user's operator, `precision=1` may mean anything.
+    typed = _TYPE_ATTRIBUTES if domain in ("", "ai.onnx.preview") else ()
     return {
-        name: ir.DataType.DOUBLE.value
-        if name in _TYPE_ATTRIBUTES and value in _FLOAT_CODES
-        else widen(value)
+        name: ir.DataType.DOUBLE.value if name in typed and value in _FLOAT_CODES else widen(value)
         for name, value in attributes.items()
     }
 

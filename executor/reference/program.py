@@ -127,10 +127,15 @@ class Body:
     _program: Program
     _state: RunState
     _captured: Sequence[Any]
+    _defaults: Sequence[Any]
+    """The values of the last inputs. Before IR 4, a body lists its initializers among them."""
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        if len(inputs) != len(self.graph.inputs):
-            raise ValueError(f"the body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
+        if missing := len(self.graph.inputs) - len(inputs):
+            if not 0 < missing <= len(self._defaults):
+                required = len(self.graph.inputs) - len(self._defaults)
+                raise ValueError(f"the body takes {required} inputs, not {len(inputs)}")
+            inputs += tuple(self._defaults[-missing:])
         return tuple(self._program.run(self._state, (*inputs, *self._captured)))
 
     def probe(self, *inputs: Any) -> tuple[Any, ...]:

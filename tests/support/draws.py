@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 
+import executor as ex
 from tests.support.nodes import assert_same, node_model, run_onnxruntime, run_reference
 
 
@@ -64,7 +65,11 @@ class Draw:
         model, feeds = node_model(op_type, *inputs, constants=constants, **node)
         try:
             expected = run_onnxruntime(model, feeds, optimize=False)
-            actual = run_reference(model, {name: self._scattered(x) for name, x in feeds.items()})
+            # A session makes feeds contiguous, but inside a model a kernel meets any layout.
+            actual = ex.Session(model, "reference").runtime.run(
+                {name: self._scattered(x) for name, x in feeds.items()},
+                tuple(value.name for value in model.graph.output),
+            )
             for ours, theirs in zip(actual, expected, strict=True):
                 assert type(ours) is type(theirs)
                 pairs = zip(ours, theirs, strict=True) if type(ours) is list else [(ours, theirs)]

@@ -130,7 +130,7 @@ def leaky_relu(x: Array, *, alpha: float) -> Array:
     return np.where(x < 0, x * alpha, x)
 
 
-@kernel("PRelu")
+@kernel("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
     spread = np.broadcast_to(slope, x.shape)
     if not np.isfinite(slope).all():
@@ -259,7 +259,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     peaks, terms = shifted == 0, np.exp(shifted)
     terms -= peaks
     further_peaks = peaks.sum(axis, x.dtype, keepdims=True) - 1
-    shifted -= np.log1p(terms.sum(axis, keepdims=True) + further_peaks)
+    shifted -= np.log1p(reduce_sum(terms, (axis,), True) + further_peaks)
     return shifted
 
 

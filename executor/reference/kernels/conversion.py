@@ -11,9 +11,10 @@ from interchange.tensors import Array, DType, numpy_type, onnx_type
 
 _NATIVE = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+_FNUZ_TYPES = frozenset(map(np.dtype, (ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz)))
 
 
-@kernel("Cast", prepares=True)
+@kernel("Cast", since=24, prepares=True)
 def _prepare_cast(
     x: Array | None, *, to: int, saturate: int | None, round_mode: str | None
 ) -> Callable[[Array], Array]:
@@ -21,9 +22,28 @@ def _prepare_cast(
     return lambda x: convert(x, dtype, saturates, rounding)
 
 
-@kernel("CastLike")
+@kernel("CastLike", since=24)
 def cast_like(x: Array, like: Array, *, saturate: int | None, round_mode: str | None) -> Array:
     return convert(x, like.dtype, saturate != 0, round_mode or "up")
+
+
+@kernel("Cast", prepares=True)
+def _prepare_cast_1(x: Array | None, *, to: int, saturate: int | None) -> Callable[[Array], Array]:
+    dtype, saturates = numpy_type(to), saturate != 0
+    return lambda x: _convert_1(x, dtype, saturates)
+
+
+@kernel("CastLike")
+def cast_like_15(x: Array, like: Array, *, saturate: int | None) -> Array:
+    return _convert_1(x, like.dtype, saturate != 0)
+
+
+def _convert_1(x: Array, dtype: DType, saturate: bool) -> Array:
+    """Before opset 24, infinities do not saturate in the FNUZ types: they become NaN."""
+    y = convert(x, dtype, saturate)
+    if dtype in _FNUZ_TYPES:
+        return np.where(np.isinf(convert(x, np.dtype(np.float64))), np.array(np.nan, dtype), y)
+    return y
 
 
 def convert(x: Array, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Array:

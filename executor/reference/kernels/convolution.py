@@ -13,7 +13,8 @@ from executor.reference.kernels.sliding import (
     Ints,
     Track,
     Window,
-    checked_pads,
+    check_pads_agree,
+    checked_auto_pad,
     extent,
     per_axis,
     place_window,
@@ -114,7 +115,9 @@ def _transposed_window(
     strides = per_axis("strides", strides, rank, least=1)
     dilations = per_axis("dilations", dilations, rank, least=1)
     output_padding = per_axis("output_padding", output_padding, rank, least=0)
-    pads = checked_pads(None if output_shape else pads, auto_pad, rank)
+    auto_pad = checked_auto_pad(auto_pad)
+    given = per_axis("pads", None if output_shape else pads, 2 * rank, least=0)
+    pads = given if auto_pad == "NOTSET" else (0,) * (2 * rank)
     if output_shape:
         # Some exporters also list the batch and the channels.
         spatial = output_shape[2:] if len(output_shape) == rank + 2 else output_shape
@@ -131,6 +134,7 @@ def _transposed_window(
         if size < 0:
             raise ValueError(f"the pads {before} and {after} exceed an output of {full}")
         tracks.append(Track(size, kernel[axis], stride, dilations[axis], before, after, count))
+    check_pads_agree(given, tracks, auto_pad)
     return Window(tracks)
 
 

@@ -4,6 +4,8 @@ from math import prod
 
 import numpy as np
 
+from executor.reference.kernels.reduction import reduce_l1, reduce_l2, reduce_mean
+from executor.reference.kernels.shape import checked_axes
 from executor.reference.numerics import checked_axis, computes_wide, per_channel
 from executor.reference.registry import kernel
 from interchange.tensors import Array, DType, numpy_type
@@ -11,9 +13,8 @@ from interchange.tensors import Array, DType, numpy_type
 
 def standardize(x: Array, axis: int, epsilon: float) -> tuple[Array, Array, Array]:
     """A new array with zero mean and unit variance from `axis` on; the mean; 1 / deviation."""
-    size = prod(x.shape[axis:])
-    rows = x.reshape(prod(x.shape[:axis]), size)
-    mean = rows.sum(1, keepdims=True) / size
+    rows = x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
+    mean = reduce_mean(rows, (1,), True)
     centered = rows - mean
     inverse = 1 / np.sqrt(_mean_square(centered) + epsilon)
     centered *= inverse
@@ -23,9 +24,9 @@ def standardize(x: Array, axis: int, epsilon: float) -> tuple[Array, Array, Arra
 
 def _mean_square(rows: Array) -> Array:
     # BLAS needs no temporary, but its sums are not pairwise, which long rows need.
-    size = rows.shape[1]
-    sums = np.vecdot(rows, rows) if size <= 8192 else np.square(rows).sum(1)
-    return np.asarray(sums[:, None] / size)
+    if rows.shape[1] > 8192:
+        return reduce_mean(np.square(rows), (1,), True)
+    return np.asarray(np.vecdot(rows, rows)[:, None] / rows.shape[1])
 
 
 def _working_type(x: Array, stash_type: int = 1) -> DType:
@@ -159,8 +160,8 @@ def _normalize_batch(
 def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
     if p not in (1, 2):
         raise ValueError(f"p must be 1 or 2, not {p}")
-    norm = np.linalg.vector_norm(x, ord=p, axis=checked_axis(axis, x.ndim), keepdims=True)
-    return np.asarray(x / np.where(norm == 0, 1, norm))
+    norm = (reduce_l1 if p == 1 else reduce_l2)(x, (checked_axis(axis, x.ndim),), True)
+    return np.asarray(x / np.where(norm == 0, 1, norm), x.dtype)
 
 
 @kernel("MeanVarianceNormalization", since=9)
@@ -168,8 +169,9 @@ def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
 def mean_variance_normalization(x: Array, *, axes: tuple[int, ...], epsilon: float = 1e-9) -> Array:
     if x.size == 0:
         return x
-    centered = x - x.mean(axes or None, keepdims=True)
-    deviation = np.sqrt(np.square(centered).mean(axes or None, keepdims=True))
+    axes = tuple(checked_axes(axes or range(x.ndim), x.ndim))
+    centered = x - reduce_mean(x, axes, True)
+    deviation = np.sqrt(reduce_mean(np.square(centered), axes, True))
     return np.asarray(centered / (deviation + epsilon))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.reduction import reduce_max, reduce_mean, reduce_sum
 from executor.reference.kernels.shape import integers
 from executor.reference.kernels.sliding import Ints, Track, Window, per_axis, place_window
 from executor.reference.numerics import allocate, computes_wide
@@ -118,19 +119,19 @@ def lp_pool(x: Array, *, kernel_shape: Ints, p: float, **geometry: Any) -> Array
 @kernel("GlobalAveragePool")
 @computes_wide
 def global_average_pool(x: Array) -> Array:
-    return np.asarray(x.sum(_spatial_axes(x), keepdims=True) / prod(x.shape[2:]))
+    return reduce_mean(x, _spatial_axes(x), True)
 
 
 @kernel("GlobalMaxPool")
 @computes_wide
 def global_max_pool(x: Array) -> Array:
-    return np.asarray(x.max(_spatial_axes(x), keepdims=True, initial=-np.inf))
+    return reduce_max(x, _spatial_axes(x), True)
 
 
 @kernel("GlobalLpPool")
 @computes_wide
 def global_lp_pool(x: Array, *, p: float) -> Array:
-    return np.asarray((np.abs(x) ** p).sum(_spatial_axes(x), keepdims=True) ** (1 / p))
+    return np.asarray(reduce_sum(np.abs(x) ** p, _spatial_axes(x), True) ** (1 / p))
 
 
 def _spatial_axes(x: Array) -> Ints:

@@ -61,9 +61,10 @@ class _Layer:
         self.reversals = chosen("direction", direction, _DIRECTIONS)
         self.gates, self.clip, self.hidden_size, self.layout = gates, clip, hidden_size, layout
         count = len(defaults) * len(self.reversals)
+        activations = tuple(activations or defaults * len(self.reversals))
         # RNN's schema has two activations as its default, whatever the direction.
-        if not activations or tuple(activations) == defaults * 2:
-            activations = defaults * len(self.reversals)
+        if activations == activations[:count] * 2:
+            activations = activations[:count]
         if len(activations) != count:
             raise ValueError(f"{direction} needs {count} activations, not {len(activations)}")
         parameters = {"alpha": iter(activation_alpha or ()), "beta": iter(activation_beta or ())}

@@ -49,14 +49,14 @@ def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
 
 @_reduction("ReduceSum")
 def reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
-    accumulator = None
+    """A float total keeps its type, and does not drift however long and wherever the axes lie."""
     if x.size > _LONGEST_NARROW_SUM and x.dtype == np.float32:
         if axes == (x.ndim - 1,) and x.shape[-1] <= _LONGEST_BLAS_ROW and x.flags.c_contiguous:
             sums: Array = x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)
             return sums.reshape(x.shape[:-1] + (1,) * keepdims)
         if _adds_a_long_run(x, axes):
-            accumulator = np.float64
-    total: Array = x.sum(axes, accumulator, keepdims=keepdims)
+            return np.asarray(x.sum(axes, np.float64, keepdims=keepdims), x.dtype)
+    total: Array = x.sum(axes, keepdims=keepdims)
     return total
 
 

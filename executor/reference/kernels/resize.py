@@ -121,7 +121,9 @@ def resize(
     for index, where in outside:
         y[(slice(None),) * index + (where,)] = extrapolation_value
     if y.dtype != x.dtype and x.dtype.kind in "iu":
-        y = np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        # The largest 64-bit integer becomes a larger float, which would wrap around.
+        limits = np.iinfo(x.dtype)
+        y = np.rint(y).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
     return y.astype(x.dtype, copy=False)
 
 

@@ -169,6 +169,8 @@ def deform_conv(
     if mask is not None:
         columns *= mask.reshape(images, 1, taps * places)
     depth = prod(w.shape[1:])
-    y = matmul(w.reshape(group, -1, depth), columns.reshape(batch, group, depth, places))
+    y = matmul(
+        w.reshape(group, len(w) // group, depth), columns.reshape(batch, group, depth, places)
+    )
     y = y.reshape(batch, len(w), *window.counts)
     return y if b is None else y + per_channel(b, y)

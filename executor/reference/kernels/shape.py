@@ -98,7 +98,7 @@ def transpose(data: Array, *, perm: Sequence[int] | None) -> Array:
     return data.transpose(perm)
 
 
-@kernel("Concat")
+@kernel("Concat", since=4)
 def concat(*inputs: Array, axis: int) -> Array:
     check_joined_size(inputs)
     return np.concatenate(inputs, axis)

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from executor.reference.numerics import allocate
+from executor.reference.numerics import allocate, chosen
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 
 Ints: TypeAlias = tuple[int, ...]
-AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,8 @@ class Window:
         self.padded_sizes = tuple(track.padded_size for track in tracks)
         # The index of the tensor inside its padding.
         self.interior: Any = (..., *(slice(t.before, t.before + t.size) for t in tracks))
-        self.is_pointwise = {*self.kernel, *self.strides} == {
-            1
-        } and self.counts == self.padded_sizes
+        is_dense = {*self.kernel, *self.strides} == {1}
+        self.is_pointwise = is_dense and self.counts == self.padded_sizes
 
     def pad(self, x: Array, fill: Any = 0) -> Array:
         rank = len(self.tracks)
@@ -112,7 +111,9 @@ def place_window(
     kernel = per_axis("kernel_shape", kernel, rank, least=1)
     strides = per_axis("strides", strides, rank, least=1)
     dilations = per_axis("dilations", dilations, rank, least=1)
-    pads = checked_pads(pads, auto_pad, rank)
+    auto_pad = checked_auto_pad(auto_pad)
+    given = per_axis("pads", pads, 2 * rank, least=0)
+    pads = given if auto_pad == "NOTSET" else (0,) * (2 * rank)
     tracks = []
     for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
         span = extent(kernel[axis], dilations[axis])
@@ -129,6 +130,7 @@ def place_window(
             if count < (1 if size else 0):
                 raise ValueError(f"a window of {span} does not fit a padded axis of {room + span}")
         tracks.append(Track(size, kernel[axis], stride, dilations[axis], before, after, count))
+    check_pads_agree(given, tracks, auto_pad)
     return Window(tracks)
 
 
@@ -151,9 +153,13 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, *, least: int)
     return tuple(values)
 
 
-def checked_pads(pads: Ints | None, auto_pad: str, rank: int) -> Ints:
-    if auto_pad not in AUTO_PADS:
-        raise ValueError(f"auto_pad must be one of {', '.join(AUTO_PADS)}, not {auto_pad!r}")
-    if auto_pad != "NOTSET" and pads and any(pads):
-        raise ValueError(f"pads cannot be combined with auto_pad={auto_pad}")
-    return per_axis("pads", pads, 2 * rank, least=0)
+def checked_auto_pad(auto_pad: str) -> str:
+    """Some exporters write NOTSET as an empty string."""
+    return chosen("auto_pad", auto_pad or "NOTSET", {name: name for name in _AUTO_PADS})
+
+
+def check_pads_agree(pads: Ints, tracks: Sequence[Track], auto_pad: str) -> None:
+    """Exporters also write out the pads that `auto_pad` implies. Any others would be ignored."""
+    implied = (*(track.before for track in tracks), *(track.after for track in tracks))
+    if auto_pad != "NOTSET" and any(pads) and pads != implied:
+        raise ValueError(f"auto_pad={auto_pad} gives the pads {list(implied)}, not {list(pads)}")

@@ -1,6 +1,7 @@
 """If, Loop, Scan, sequences and optionals."""
 
 import numpy as np
+import onnx
 import pytest
 
 import executor as ex
@@ -215,3 +216,15 @@ def test_an_empty_optional_has_no_element():
     model = parse("g (optional(float) x) => (float y) { y = OptionalGetElement(x) }")
     with pytest.raises(ix.Error, match="empty"):
         run_reference(model, {"x": None})
+
+
+def test_a_body_of_ir_3_lists_its_initializers_among_its_inputs():
+    model = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["": 9]>
+    g (int64 n, bool c, float[1] x) => (float[1] y, float[1] z) {
+        y = If(c) <then_branch = t (float[1] w = {2}) => (float[1] a) { a = Add(x, w) },
+                   else_branch = e () => (float[1] b) { b = Neg(x) }>
+        z = Loop(n, c, x) <body = b (int64 i, bool k, float[1] s, float[1] u = {2},
+            float[1] v = {5}) => (bool m, float[1] r)
+            { m = Identity(k) p = Mul(s, u) r = Add(p, v) }>
+    }""")
+    assert_same(run_reference(model, {"n": 2, "c": True, "x": floats(1)}), floats([3], [19]))

@@ -163,7 +163,7 @@ def test_quantized_product_agrees_with_onnxruntime():
         draw.check("QLinearMatMul", *inputs)
 
 
-@pytest.mark.parametrize(("left", "right"), itertools.product(["uint8", "int8"], repeat=2))
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(["uint8", "int8"], repeat=2)))
 def test_integer_product_is_exact_far_beyond_float32(left, right):
     rng = np.random.default_rng(0)
     a = (np.iinfo(left).max - rng.integers(0, 3, (3, 5001))).astype(left)
@@ -195,3 +195,14 @@ def test_gguf_formats_that_no_peer_decodes(name, block, expected):
     assert_same(compute("DequantizePacked", payload, **node), floats(*expected))
     with pytest.raises(ix.Error, match=f"needs a vector of {len(payload)} bytes"):
         compute("DequantizePacked", payload[1:], **node)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "largest"), [(ml_dtypes.float8_e4m3fnuz, 240), (ml_dtypes.float8_e5m2fnuz, 57344)]
+)
+@pytest.mark.parametrize("opset", [19, 23, 24])
+def test_infinity_saturates_in_the_fnuz_types_only_from_opset_24(dtype, largest, opset):
+    x, limit = floats(np.inf, -np.inf, 1e9), largest if opset == 24 else np.nan
+    expected = floats(limit, -limit, largest).astype(dtype)
+    assert_same(compute("Cast", x, to=_code(dtype), opset=opset), expected)
+    assert_same(compute("CastLike", x, expected, opset=opset), expected)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import interchange as ix
-from tests.support.draws import compute, draws, floats, ints
+from tests.support.draws import Draw, compute, draws, floats, ints
 from tests.support.nodes import assert_same
 from tests.support.windows import direct_conv, draw_window
 
@@ -154,7 +154,11 @@ def test_causal_conv_gives_the_same_in_chunks():
         ((2, 4, 3), {"strides": [0]}, "strides needs 1 values of at least 1"),
         ((2, 4, 3), {"kernel_shape": [2]}, "is not that of the weights"),
         ((2, 4, 3), {"auto_pad": "SAME"}, "auto_pad must be one of"),
-        ((2, 4, 3), {"auto_pad": "VALID", "pads": [1, 1]}, "cannot be combined"),
+        (
+            (2, 4, 3),
+            {"auto_pad": "VALID", "pads": [1, 1]},
+            r"gives the pads \[0, 0\], not \[1, 1\]",
+        ),
         ((2, 4, 3), {"padding": [1, 1]}, "no attribute 'padding'"),
     ],
 )
@@ -181,3 +185,9 @@ def test_convolutions_agree_with_pytorch():
         expected = transposed(y, torch.tensor(w), output_padding=extra, **given).numpy()
         actual = compute("ConvTranspose", y.numpy(), w, output_padding=extra, **node)
         assert_same(actual, expected, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+def test_an_empty_auto_pad_is_not_set(op_type):
+    draw = Draw(0)
+    draw.check(op_type, draw.array((1, 1, 5)), draw.array((1, 1, 2)), auto_pad="")

@@ -3,6 +3,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
+from tests.support.draws import floats
 from tests.support.nodes import assert_same, node_model, run_reference
 
 X = np.array([1, -2, 3], np.float32)
@@ -66,3 +67,9 @@ def test_a_forgotten_return_is_reported():
 def test_standard_operators_cannot_be_replaced(domain):
     with pytest.raises(ix.Error, match="domain of your own"):
         ex.register_kernel(domain, "Relu")
+
+
+def test_float64_mode_does_not_take_an_attribute_for_an_element_type():
+    ex.register_kernel("test.rounding", "Round")(lambda x, *, precision: x.round(precision))
+    model, feeds = node_model("Round", floats(1.26), domain="test.rounding", opset=1, precision=1)
+    assert_same(run_reference(model, feeds, precision="float64")[0], np.array([1.3]))

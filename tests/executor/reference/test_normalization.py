@@ -133,3 +133,8 @@ def test_normalizations_and_loss_agree_with_pytorch():
         given = None if weights is None else torch.tensor(weights)
         expected = functional.cross_entropy(t, torch.tensor(labels), given, **node).numpy()
         assert_same(compute("SoftmaxCrossEntropyLoss", x, labels, weights, **node), expected)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e25])
+def test_lp_normalization_survives_squares_that_float32_cannot_hold(size):
+    assert_same(compute("LpNormalization", floats(3 * size, 4 * size)), floats(0.6, 0.8))

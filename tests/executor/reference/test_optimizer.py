@@ -128,6 +128,30 @@ def test_writing_in_place_changes_nothing_in_random_graphs():
         check_plans_agree(session, draw.array((96, 96)), tolerance=0)
 
 
+# Ways to hand a tensor on, as itself or as a view, to a node that might then write over it.
+PASSAGES = {
+    "sequence": "s = SequenceConstruct(a) b = SequenceAt(s, zero)",
+    "optional": "o = Optional(a) b = OptionalGetElement(o)",
+    "branch": """b = If(yes) <then_branch = t () => (p) { p = Identity(a) },
+        else_branch = e () => (q) { q = Neg(a) }>""",
+    "capture": """b = If(yes) <then_branch = t () => (p) { p = Neg(a) },
+        else_branch = e () => (q) { q = Abs(a) }>""",
+    "no trip": """b = Loop(zero, yes, a) <body = l (i, c, s) => (d, t)
+        { d = Identity(c) t = Neg(s) }>""",
+    "state": """b = Loop(three, yes, a) <body = l (i, c, s) => (d, t)
+        { d = Identity(c) u = Neg(s) t = Sub(u, a) }>""",
+    "part": "b = Split<num_outputs = 1>(a)",
+    "einsum": 'b = Einsum<equation = "ij->ji">(a)',
+}
+
+
+@pytest.mark.parametrize("passage", PASSAGES)
+def test_a_tensor_that_was_handed_on_is_not_overwritten(passage):
+    nodes = f"a = Sigmoid(x) {PASSAGES[passage]} f = Tanh(a) h = Exp(b) y = Sub(f, h)"
+    session = open_model(nodes, zero=np.array(0), three=np.array(3), yes=np.array(True))
+    check_plans_agree(session, Draw(0).array((96, 96)), tolerance=0)
+
+
 @pytest.mark.parametrize("op_type", sorted(RETURNS_NEW_ARRAYS - {"Shape"}))
 @pytest.mark.parametrize("size", [1, 10_000])
 def test_operators_trusted_to_return_new_arrays_do(op_type, size):

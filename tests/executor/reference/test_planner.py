@@ -51,6 +51,15 @@ def test_all_unknown_operators_are_reported_at_once():
     assert [message.count(name) for name in ("Alpha", "Beta", "Gelu in opset 18")] == [1, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("op_type", "opset", "node"),
+    [("PRelu", 6, {}), ("Add", 6, {"broadcast": 1}), ("Concat", 3, {})],
+)
+def test_a_meaning_from_before_opset_7_is_refused(op_type, opset, node):
+    with pytest.raises(ix.Error, match=rf"{op_type} in opset {opset}.*onnx\.version_converter"):
+        compute(op_type, np.ones((1, 2, 2)), np.ones(2), opset=opset, **node)
+
+
 @pytest.mark.parametrize("constants", [(), (0, 1)])
 @pytest.mark.parametrize(
     ("op_type", "inputs", "message"),

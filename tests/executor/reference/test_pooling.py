@@ -118,3 +118,8 @@ def test_pools_agree_with_pytorch():
         y, indices = compute("MaxPool", x, outputs=2, dilations=dilations, **node)
         assert_same(y, maxima.numpy())
         assert_same(indices % x[0, 0].size, places.numpy())
+
+
+def test_the_pads_that_auto_pad_implies_may_be_written_out():
+    node = {"kernel_shape": [2], "auto_pad": "SAME_UPPER", "pads": [0, 1]}
+    assert_same(compute("MaxPool", floats([[3, 1, 2]]), **node), floats([[3, 2, 2]]))

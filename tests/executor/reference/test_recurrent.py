@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import interchange as ix
-from tests.support.draws import compute, draws
+from tests.support.draws import compute, draws, floats
 from tests.support.nodes import assert_same
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -138,3 +138,9 @@ def test_cell_agrees_with_pytorch(op_type):
         actual = compute(op_type, x, w, r, b, lengths, *states, **node)
         for ours, theirs in zip(actual, expected, strict=True):
             assert_same(ours, theirs.detach().numpy(), rtol=1e-11, atol=1e-12)
+
+
+def test_one_direction_may_list_its_activation_twice():
+    x, one = floats([[-2]], [[3]]), floats([[1]])
+    y = compute("RNN", x, one, one, hidden_size=1, activations=["Relu", "Relu"])
+    assert_same(y.ravel(), floats(0, 3))

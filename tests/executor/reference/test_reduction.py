@@ -3,9 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy import special
 
 from tests.support.draws import compute, draws, floats, ints
-from tests.support.nodes import assert_same
+from tests.support.graphs import parse
+from tests.support.nodes import assert_same, run_reference
 
 NAMES = ["Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 
@@ -74,3 +76,29 @@ def test_a_long_float32_sum_down_columns_does_not_drift():
 def test_a_norm_survives_squares_that_float32_cannot_hold():
     x = floats([3e30, 4e30], [3e-30, 4e-30])
     assert_same(compute("ReduceL2", x, ints(1)), floats([5e30], [5e-30]), atol=0)
+
+
+def _standardized(x):
+    return (x - x.mean(2, keepdims=True)) / x.std(2, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("node", "exact"),
+    [
+        ("GlobalAveragePool(t)", lambda x: x.mean(2, keepdims=True)),
+        ("GlobalLpPool(t)", lambda x: np.linalg.norm(x, axis=2, keepdims=True)),
+        ("LpNormalization<p = 1>(t)", lambda x: x / x.sum(2, keepdims=True)),
+        ("LogSoftmax(t)", lambda x: special.log_softmax(x, 2)),
+        ("InstanceNormalization<epsilon = 0.0>(t, ones, zeros)", _standardized),
+        ("LayerNormalization<epsilon = 0.0>(t, one)", _standardized),
+        ("MeanVarianceNormalization<axes = [2]>(t)", _standardized),
+        ("RMSNormalization(t, one)", lambda x: x / np.sqrt((x * x).mean(2, keepdims=True))),
+    ],
+)
+def test_sums_over_a_large_image_with_its_channels_last_do_not_drift(node, exact):
+    graph = f"""g (float[1,n,2] x) => (y)
+        <float[2] ones = {{1, 1}}, float[2] zeros = {{0, 0}}, float[1] one = {{1}}>
+        {{ t = Transpose<perm = [0, 2, 1]>(x) y = {node} }}"""
+    x = np.tile(floats(10.1, 12.3).repeat(2).reshape(1, 2, 2), (1, 100_000, 1))
+    (y,) = run_reference(parse(graph, 23), {"x": x})
+    assert_same(y, exact(x.astype(np.float64).mT).astype(np.float32), rtol=5e-6, atol=0)

@@ -139,3 +139,9 @@ def test_resize_agrees_with_pytorch():
         mode, axes = "cubic" if name == "bicubic" else "linear", list(range(2, x.ndim))
         actual = compute("Resize", x, None, None, sizes, mode=mode, axes=axes, **node)
         assert_same(actual, expected.numpy(), rtol=1e-9, atol=1e-9)
+
+
+def test_the_largest_integer_does_not_wrap():
+    largest = 2**63 - 1
+    y = compute("Resize", ints(largest, largest), None, floats(2), mode="linear")
+    assert y.min() >= largest - 1024

@@ -8,7 +8,7 @@ import interchange as ix
 from interchange.errors import LimitError
 from interchange.limits import set_limits
 from tests.support.draws import compute, draws, floats, ints, texts
-from tests.support.nodes import assert_same
+from tests.support.nodes import assert_same, node_model, run_reference
 
 HUGE = 2**63 - 1
 
@@ -207,3 +207,10 @@ def test_bad_arguments_are_explained(op_type, inputs, message):
 def test_a_size_that_comes_from_data_is_limited(op_type, inputs, attributes):
     with set_limits(tensor_bytes=100_000), pytest.raises(LimitError, match="tensor_bytes"):
         compute(op_type, *inputs, **attributes)
+
+
+def test_an_unnamed_output_of_split_takes_its_share():
+    model, feeds = node_model("Split", floats(*range(6)), outputs=3, opset=13)
+    model.graph.node[0].output[2] = ""
+    del model.graph.output[2]
+    assert_same(run_reference(model, feeds), floats([0, 1], [2, 3]))

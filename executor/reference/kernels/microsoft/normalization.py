@@ -3,6 +3,7 @@
 import numpy as np
 
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, standard, standard_outputs
+from executor.reference.kernels.reduction import reduce_mean
 from executor.reference.numerics import checked_axis, computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array, DType
@@ -19,7 +20,7 @@ def simplified_layer_normalization(
 def _inverse_rms(x: Array, axis: int, epsilon: float) -> Array:
     squares = np.square(x, dtype=np.result_type(x, np.float32))
     axes = tuple(range(checked_axis(axis, x.ndim), x.ndim))
-    return np.asarray(1 / np.sqrt(squares.mean(axes, keepdims=True) + epsilon))
+    return np.asarray(1 / np.sqrt(reduce_mean(squares, axes, True) + epsilon))
 
 
 @microsoft_kernel("SkipLayerNormalization")
