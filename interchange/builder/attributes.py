@@ -61,7 +61,7 @@ def normalized(schema: OpSchema, attributes: Mapping[str, Any]) -> dict[str, Any
 
 @cache
 def attribute_kinds(schema: OpSchema) -> Mapping[str, Kind]:
-    return {name: Kind(formal.type.value) for name, formal in schema.attributes.items()}
+    return {name: Kind.__members__[formal.type.name] for name, formal in schema.attributes.items()}
 
 
 def encoded(schema: OpSchema | None, name: str, value: Any) -> ir.Attr:
