@@ -61,7 +61,8 @@ def normalized(schema: OpSchema, attributes: Mapping[str, Any]) -> dict[str, Any
 
 @cache
 def attribute_kinds(schema: OpSchema) -> Mapping[str, Kind]:
-    return {name: Kind.__members__[formal.type.name] for name, formal in schema.attributes.items()}
+    formals: Mapping[str, Any] = schema.attributes  # Their stubs omit the enumeration's members.
+    return {name: Kind.__members__[formal.type.name] for name, formal in formals.items()}
 
 
 def encoded(schema: OpSchema | None, name: str, value: Any) -> ir.Attr:
