@@ -31,8 +31,8 @@ def grad(
         straight_through: Lets gradients pass through rounding and quantisation, which otherwise
             stop them.
     """
-    lifted, ys, xs = _prepare(model, of, wrt)
     with registry.straight_through(straight_through):
+        lifted, ys, xs = _prepare(model, of, wrt)
         gradients = _seeded_gradients(lifted, ys, xs)
     for x, gradient in zip(xs, gradients, strict=True):
         lifted.add_output(f"{x.name}_grad", gradient)
