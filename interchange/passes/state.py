@@ -6,11 +6,11 @@ from itertools import count
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
 from interchange.graphs import dependencies, named_values, node_label
+from interchange.passes.inlining import inline_functions
 from interchange.passes.insertion import Inserter, all_nodes
 from interchange.streaming import Declaration, read_declaration
 
@@ -40,7 +40,7 @@ def expose_state(model: ModelLike) -> ir.Model:
     """
     result = as_model(model)
     if result.functions:
-        InlinePass()(result)
+        inline_functions(result)
     cells = [node for node in all_nodes(result) if is_cell(node)]
     if not cells:
         raise ModelError("The model has no LSTM, GRU or RNN node, so no state to expose.")

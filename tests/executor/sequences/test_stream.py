@@ -228,6 +228,18 @@ def test_hidden_state_streams_like_a_whole_run(op_type, start, backend):
     assert_same(in_pieces(stream_of(model, backend)), run_onnxruntime(model, {"x": SEQUENCE})[0])
 
 
+def test_a_cell_inside_a_function_is_exposed():
+    model = hidden_cell("GRU")
+    expected = run_onnxruntime(model, {"x": SEQUENCE})[0]
+    cell = next(node for node in model.graph.node if node.op_type == "GRU")
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    function = onnx.helper.make_function("own", "Cell", cell.input, cell.output, [cell], opsets)
+    model.functions.append(function)
+    model.opset_import.add(domain="own", version=1)
+    cell.CopyFrom(onnx.helper.make_node("Cell", cell.input, cell.output, domain="own"))
+    assert_same(in_pieces(stream_of(model)), expected)
+
+
 def test_a_saved_rewrite_is_valid_and_resets_rows_to_the_learned_state(tmp_path):
     model = hidden_cell(before=LEARNED, inputs=', "", "", first')
     ix.save(ix.expose_state(model), tmp_path / "exposed.onnx")
