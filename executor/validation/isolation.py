@@ -21,10 +21,16 @@ from executor.runtimes.registry import is_onnxruntime
 from executor.runtimes.worker import Request
 from executor.validation.judge import Feeds
 from interchange.errors import BackendError, Error, LimitError
-from interchange.files import hand_over
+from interchange.files import to_proto
+from interchange.files.conversion import serialize
+from interchange.files.copying import copy_model
+from interchange.files.external import DataWriter
+from interchange.files.handover import Parcel
+from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.limits import check_deadline, current_limits, seconds_left
 
 PATIENCE_SECONDS = 300.0
+_MOST_PIPED_BYTES = 2**20
 # Threads that spin while they wait for work would take the cores from the reference.
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
 
@@ -108,6 +114,19 @@ def _close_idle() -> None:
         _idle.pop(key).close()
 
 
+def _packed(model: ir.Model | str, files: ExitStack) -> bytes | str:
+    """A model as bytes or a path. Large weights go to a file, to be mapped and not copied."""
+    if isinstance(model, str):
+        return model
+    if sum(map(byte_size, stored_tensors(model))) < _MOST_PIPED_BYTES:
+        return to_proto(model).SerializeToString()
+    scratch = tempfile.TemporaryDirectory(prefix="onnxloom-", ignore_cleanup_errors=True)
+    folder, copy = Path(files.enter_context(scratch)), copy_model(model)
+    with (folder / "weights.data").open("wb") as file:
+        replace_tensors(copy, DataWriter(file, "weights.data"))
+    return parcel_source(Parcel(serialize(copy), folder))
+
+
 class Contender:
     """A backend that is being judged, with none of our workarounds."""
 
@@ -129,6 +148,7 @@ class Contender:
             self._child.close()
             self._child = _Child()
         self._kept: object = None
+        self._files = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -142,6 +162,7 @@ class Contender:
             or _idle.setdefault(self._key, self._child) is not self._child
         ):
             self._child.close()
+        self._files.close()
 
     def run(
         self, model: ir.Model | str, feeds: Feeds, *, optimize: bool = True, whole: bool = False
@@ -155,11 +176,9 @@ class Contender:
             settings = replace(settings, options={**settings.options, "optimization": "none"})
         with ExitStack() as stack:
             source: bytes | str | None = None
-            is_open = whole and model is self._kept
-            if isinstance(model, str) and not is_open:
-                source = str(Path(model).absolute()) if Path(model).exists() else model
-            elif isinstance(model, ir.Model) and not is_open:
-                source = parcel_source(stack.enter_context(hand_over(model, writable=True)))
+            if not (whole and model is self._kept):
+                # The weights of a model that stays open stay mapped, and so must stay on disk.
+                source = _packed(model, self._files if whole else stack)
             limits = asdict(current_limits())
             request = Request(source, whole, self.name, settings, limits, dict(feeds))
             answer = self._child.ask(request, self.patience)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.reference.precision import widen
 from executor.runtimes import quirks
-from executor.validation.families import APPROXIMATED
+from executor.validation.families import APPROXIMATED, EXACT
 from executor.validation.findings import Findings
 from executor.validation.isolation import Contender, RuntimeFailure
 from executor.validation.judge import Expectation, Reference
@@ -89,17 +88,19 @@ class Replay:
         cases, self._batch, self._bytes = self._batch, [], 0
         if not cases or not self.outcomes:
             return
+        exact = {case: list(case.outputs) for case in cases}
+        exact |= self._in_float64([case for case in cases if _rounds(case)])
+        assembled = self.assemble(cases)
+        for contender in self.outcomes:
+            self._screen(contender, cases, exact, assembled)
+
+    def _in_float64(self, cases: Sequence[Case]) -> dict[Case, list[Any]]:
         example, names = self.assemble(cases)
         try:
-            results = Reference(example.model).exact(example.feeds)
+            results = Reference(example.model).exact(example.feeds) if cases else {}
         except ExecutionError:
-            results = {}
-        exact = {
-            case: [results.get(name, widen(x)) for name, x in zip(own, case.outputs, strict=True)]
-            for case, own in zip(cases, names, strict=True)
-        }
-        for contender in self.outcomes:
-            self._screen(contender, cases, exact, (example, names))
+            return {}
+        return {case: list(map(results.get, own)) for case, own in zip(cases, names, strict=True)}
 
     def assemble(self, cases: Sequence[Case]) -> tuple[Example, list[list[str]]]:
         return side_by_side(self._subject.model, cases, self._subject.constants)
@@ -198,6 +199,10 @@ class Replay:
             example=lambda: example,
         )
         return deviation
+
+
+def _rounds(case: Case) -> bool:
+    return case.node.op_type not in EXACT and any(map(is_float, (*case.inputs, *case.outputs)))
 
 
 def _floor(case: Case) -> float:

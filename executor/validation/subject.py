@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -12,6 +13,7 @@ from executor.validation.draws import pin_draws
 from executor.validation.judge import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
+from interchange.files.weights import stored_tensors
 from interchange.graphs import dependencies, node_label, subgraphs
 from interchange.passes.inlining import inline_functions
 
@@ -26,12 +28,14 @@ class Subject:
             self.model = copy_model(original)
             inline_functions(self.model)
         self.pinned, self.unpinned = pin_draws(self.model, seed)
-        is_path = isinstance(source, str | os.PathLike)
-        self.name = os.fspath(source) if is_path else original.graph.name or "model"  # type: ignore[arg-type]
-        self.untouched: ir.Model | str = (
-            self.model if self.pinned else self.name if is_path else original
-        )
+        self.name = original.graph.name or "model"
+        self.untouched: ir.Model | str = self.model if self.pinned else original
         """What a runtime is given to run as a whole."""
+        if isinstance(source, str | os.PathLike):
+            self.name = os.fspath(source)
+            is_mapped = any(isinstance(t, ir.ExternalTensor) for t in stored_tensors(original))
+            if is_mapped and not self.pinned:
+                self.untouched = str(Path(source).absolute())
         self.inputs = [Port.of(value) for value in self.model.graph.inputs]
         self.reference = Reference(self.model)
 
