@@ -14,7 +14,8 @@ A kernel may also ask, by keyword, for:
 
 It returns an array, a list (a sequence), a dict (a map), None (an empty optional), or a tuple of
 those for several outputs. It never writes to its inputs, and it raises short errors: the
-interpreter adds the node and its inputs.
+interpreter adds the node and its inputs. `kernels/arguments.py` has the usual checks of axes,
+sizes and choices, and `kernels/numerics.py` the handling of half precision.
 """
 
 import inspect

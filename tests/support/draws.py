@@ -108,3 +108,15 @@ def compute(op_type, *inputs, **node):
     """What the reference gives for one node: an array, or a list for several outputs."""
     results = run_reference(*node_model(op_type, *inputs, **node))
     return results if node.get("outputs", 1) > 1 else results[0]
+
+
+def assert_as_pytorch(ours, theirs):
+    """Asserts that an array matches a float64 or integer tensor but for the last few digits."""
+    assert_same(ours, theirs.numpy(), rtol=1e-11, atol=1e-13)
+
+
+def assert_as_onnxruntime(model, feeds):
+    """Asserts that the reference gives the outputs of onnxruntime without its optimiser."""
+    expected = run_onnxruntime(model, feeds, optimize=False)
+    for ours, theirs in zip(run_reference(model, feeds), expected, strict=True):
+        assert_same(ours, theirs)

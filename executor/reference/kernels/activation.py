@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from executor.reference.kernels.arguments import check_choice, checked_axis
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.reduction import reduce_sum
-from executor.reference.numerics import checked_axis, computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -71,8 +72,7 @@ def erf(x: Array) -> Array:
 @kernel("Gelu")
 @computes_wide
 def gelu(x: Array, *, approximate: str = "none") -> Array:
-    if approximate not in ("none", "tanh"):
-        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    check_choice("approximate", approximate, ("none", "tanh"))
     if approximate == "none" and x.dtype != np.float32:
         from scipy import special
 

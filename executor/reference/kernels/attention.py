@@ -5,8 +5,9 @@ from math import sqrt
 import numpy as np
 
 from executor.reference.kernels.activation import softmax
+from executor.reference.kernels.arguments import allocate, chosen
 from executor.reference.kernels.linear_algebra import matmul
-from executor.reference.numerics import allocate, chosen, computes_wide
+from executor.reference.kernels.numerics import computes_wide, working_type
 from executor.reference.program import Body
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
@@ -127,7 +128,7 @@ def flex_attention(
 ) -> Array:
     if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:3] != v.shape[:3]:
         raise ValueError("Q, K and V must have rank 4; K and V may differ only in the last size")
-    wide = np.dtype(np.float64 if q.dtype == np.float64 else np.float32)
+    wide = working_type(q.dtype)
     precision = wide if softmax_precision is None else numpy_type(softmax_precision)
     scores = _product_by_heads(q.astype(wide), k.astype(wide).mT)
     scores *= 1 / sqrt(q.shape[3]) if scale is None else scale
@@ -176,7 +177,7 @@ def linear_attention(
     if chosen("update_rule", update_rule, _UPDATE_RULES) != (decay is not None, beta is not None):
         raise ValueError("the gated rules alone take decay, and the delta rules alone take beta")
     heads = v_num_heads or kv_num_heads
-    wide = np.dtype(np.float64 if query.dtype == np.float64 else np.float32)
+    wide = working_type(query.dtype)
     q = split_heads(query.astype(wide), q_num_heads)
     k = split_heads(key.astype(wide), kv_num_heads)
     v = split_heads(value.astype(wide), heads)

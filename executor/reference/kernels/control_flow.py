@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.reference.numerics import checked_axis
+from executor.reference.kernels.arguments import checked_axis
 from executor.reference.program import Body
 from executor.reference.registry import kernel
 from interchange.errors import ExecutionError

@@ -6,6 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from executor.reference.kernels.arguments import check_choice
+from executor.reference.kernels.numerics import is_integer_type
 from executor.reference.registry import kernel
 from interchange.tensors import Array, DType, numpy_type, onnx_type
 
@@ -69,11 +71,6 @@ def convert(x: Array, dtype: DType, saturate: bool = True, round_mode: str = "up
     return x.astype(dtype)
 
 
-def is_integer_type(dtype: DType) -> bool:
-    """Whether a type holds integers, those narrower than a byte included."""
-    return dtype.kind in "iu" or dtype.name.startswith(("int", "uint"))
-
-
 def _to_float32_without_ties(x: Array) -> Array:
     """Rounds to odd, so that rounding on to a narrower float gives what one rounding would."""
     narrow = x.astype(np.float32, copy=False)
@@ -87,8 +84,7 @@ def _to_float32_without_ties(x: Array) -> Array:
 
 def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:
     """Encodes magnitudes as float8e8m0, whose byte is the exponent plus 127, or 255 for NaN."""
-    if round_mode not in ("up", "down", "nearest"):
-        raise ValueError(f"round_mode must be 'up', 'down' or 'nearest', not {round_mode!r}")
+    check_choice("round_mode", round_mode, ("up", "down", "nearest"))
     magnitude = np.abs(x)
     bounded = np.clip(magnitude, 2.0**-127, 2.0**127)
     fraction, exponent = np.frexp(bounded)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.activation import swish
+from executor.reference.kernels.arguments import allocate, check_choice, integers, per_channel
 from executor.reference.kernels.correlation import Correlation, correlation
-from executor.reference.kernels.quantization import round_to_type
-from executor.reference.kernels.shape import integers
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.sliding import (
     Ints,
     Track,
@@ -20,7 +21,6 @@ from executor.reference.kernels.sliding import (
     place_window,
     split_padding,
 )
-from executor.reference.numerics import allocate, computes_wide, per_channel
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -166,51 +166,6 @@ def col2im(
     return _overlap_add(columns, (len(columns), columns.shape[1] // prod(block)), window)
 
 
-@kernel("ConvInteger", since=10)
-def conv_integer(
-    x: Array,
-    w: Array,
-    x_zero_point: Array | None = None,
-    w_zero_point: Array | None = None,
-    **attributes: Any,
-) -> Array:
-    if x_zero_point is not None and x_zero_point.size != 1:
-        raise ValueError("x_zero_point must be one number")
-    # float64 holds these sums exactly, and unlike integers it goes through BLAS.
-    sums = conv(_centered(x, x_zero_point), _centered(w, w_zero_point), **attributes)
-    return sums.astype(np.int64).astype(np.int32)
-
-
-def _centered(values: Array, zero_point: Array | None) -> Array:
-    wide = values.astype(np.float64)
-    if zero_point is not None:
-        wide -= zero_point.reshape(-1, *[1] * (values.ndim - 1))
-    return wide
-
-
-@kernel("QLinearConv", since=10)
-def qlinear_conv(
-    x: Array,
-    x_scale: Array,
-    x_zero_point: Array,
-    w: Array,
-    w_scale: Array,
-    w_zero_point: Array,
-    y_scale: Array,
-    y_zero_point: Array,
-    b: Array | None = None,
-    **attributes: Any,
-) -> Array:
-    sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
-    if b is not None:
-        sums += per_channel(b, sums)
-    if x_scale.size != 1 or y_scale.size != 1 or w_scale.size not in (1, len(w)):
-        raise ValueError("each scale must be one number, but w_scale may have one for each filter")
-    scale = (x_scale * w_scale / y_scale).reshape(-1, *[1] * (x.ndim - 2))
-    zero_point = y_zero_point.reshape(())
-    return round_to_type(sums.astype(scale.dtype) * scale, zero_point, zero_point.dtype)
-
-
 @kernel("CausalConvWithState", since=27)
 @computes_wide
 def causal_conv_with_state(
@@ -222,8 +177,7 @@ def causal_conv_with_state(
     activation: str,
     dilation: int = 1,
 ) -> tuple[Array, Array]:
-    if activation not in ("none", "silu", "swish"):
-        raise ValueError(f"activation must be none, silu or swish, not {activation!r}")
+    check_choice("activation", activation, ("none", "silu", "swish"))
     if x.ndim != 3 or dilation < 1:
         raise ValueError("the input must have rank 3, and the dilation must be at least 1")
     batch, channels, length = x.shape
@@ -234,4 +188,4 @@ def causal_conv_with_state(
         raise ValueError(f"past_state must have the shape {list(state_shape)}")
     history = np.concatenate([past_state, x], axis=2)
     y = conv(history, weight, bias, group=channels, dilations=(dilation,)) if x.size else x
-    return y if activation == "none" else y / (1 + np.exp(-y)), history[:, :, length:]
+    return y if activation == "none" else swish(y), history[:, :, length:]

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from executor.reference.kernels.arguments import allocate, per_channel
 from executor.reference.kernels.sliding import Ints, Window
-from executor.reference.numerics import allocate, per_channel
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 

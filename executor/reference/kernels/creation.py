@@ -1,24 +1,14 @@
 """Operators that make a tensor from a description of it."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from executor.reference.kernels.elementwise import is_integer
-from executor.reference.kernels.shape import integers
-from executor.reference.numerics import checked_axis
+from executor.reference.kernels.arguments import checked_axis, checked_shape, integers
+from executor.reference.kernels.numerics import is_integer
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import HALF_TYPES, Array, DType, numpy_type
-
-
-def checked_shape(shape: Sequence[int], dtype: DType) -> Sequence[int]:
-    """A shape that came from data, once it is known that such a tensor may be allocated."""
-    if min(shape, default=0) < 0:
-        raise ValueError(f"the shape {list(shape)} has a negative size")
-    check_tensor_size(shape, dtype)
-    return shape
 
 
 @kernel("ConstantOfShape")

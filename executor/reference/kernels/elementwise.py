@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from executor.reference.numerics import computes_wide
+from executor.reference.kernels.arguments import check_choice
+from executor.reference.kernels.numerics import computes_wide, is_integer
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -75,11 +76,6 @@ for _op_type, _ufunc in (_UNARY | _BINARY).items():
     _register(_op_type, _ufunc)
 
 
-def is_integer(x: Array) -> bool:
-    """Whether an array has one of the integer types that carry arithmetic."""
-    return x.dtype.kind in "iu"
-
-
 def divide(a: Array, b: Array) -> Array:
     """The quotient. That of integers is truncated toward zero."""
     if not is_integer(a):
@@ -96,8 +92,7 @@ def _prepare_div(a: Array | None, b: Array | None) -> Callable[[Array, Array], A
 
 @kernel("Mod")
 def mod(a: Array, b: Array, *, fmod: int) -> Array:
-    if fmod not in (0, 1):
-        raise ValueError(f"fmod must be 0 or 1, not {fmod}")
+    check_choice("fmod", fmod, (0, 1))
     if is_integer(b):
         _check_divisor(a, b)
     return np.asarray(np.fmod(a, b) if fmod else np.remainder(a, b))
@@ -142,8 +137,7 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 
 @kernel("BitShift")
 def bit_shift(x: Array, y: Array, *, direction: str) -> Array:
-    if direction not in ("LEFT", "RIGHT"):
-        raise ValueError(f"direction must be 'LEFT' or 'RIGHT', not {direction!r}")
+    check_choice("direction", direction, ("LEFT", "RIGHT"))
     return np.asarray(x << y if direction == "LEFT" else x >> y)
 
 

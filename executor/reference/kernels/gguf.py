@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from executor.reference.kernels.creation import checked_shape
+from executor.reference.kernels.arguments import checked_shape
 from executor.reference.registry import kernel
 from interchange.errors import listing
 from interchange.extras import require

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from executor.reference.kernels.elementwise import is_integer
-from executor.reference.kernels.shape import along
-from executor.reference.numerics import checked_axis, computes_wide
+from executor.reference.kernels.arguments import along, check_choice, checked_axis
+from executor.reference.kernels.numerics import computes_wide, is_integer
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array
@@ -64,13 +63,13 @@ def _element_offsets(shape: tuple[int, ...], indices: Array, axis: int) -> Array
         raise ValueError(f"indices must have the data's rank, and exceed it only on axis {axis}")
     # Indices are often an Expand of far fewer, and those are all that need checking.
     distinct = indices[tuple(slice(None if stride else 1) for stride in indices.strides)]
-    chosen = checked_indices(distinct, shape[axis], axis) * math.prod(shape[axis + 1 :])
+    picked = checked_indices(distinct, shape[axis], axis) * math.prod(shape[axis + 1 :])
     others: Array | int = 0
     for other, count in enumerate(indices.shape):
         if other != axis:
             steps = np.arange(count) * math.prod(shape[other + 1 :])
             others = others + steps.reshape(count, *(1,) * (len(shape) - other - 1))
-    return np.asarray(np.add(chosen, others, out=np.empty(indices.shape, np.int64)))
+    return np.asarray(np.add(picked, others, out=np.empty(indices.shape, np.int64)))
 
 
 @kernel("GatherND")
@@ -163,8 +162,7 @@ def tensor_scatter(
     cache: Array, update: Array, write_indices: Array | None = None, *, axis: int, mode: str
 ) -> Array:
     axis = checked_axis(axis, cache.ndim)
-    if mode not in ("linear", "circular"):
-        raise ValueError(f"mode must be 'linear' or 'circular', not {mode!r}")
+    check_choice("mode", mode, ("linear", "circular"))
     capacity, length = cache.shape[axis], update.shape[axis]
     if not axis or update.shape != (*cache.shape[:axis], length, *cache.shape[axis + 1 :]):
         raise ValueError("the update may differ from the cache only on `axis`, which cannot be 0")
@@ -179,15 +177,3 @@ def tensor_scatter(
     result = cache.copy()
     result.swapaxes(1, axis)[np.arange(len(cache))[:, None], positions] = update.swapaxes(1, axis)
     return result
-
-
-@kernel("ReverseSequence")
-def reverse_sequence(data: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
-    if data.ndim < 2 or {batch_axis, time_axis} != {0, 1}:
-        raise ValueError("the batch axis and the time axis must be the first two axes")
-    steps, batch = data.shape[time_axis], data.shape[batch_axis]
-    if lengths.shape != (batch,) or np.any((lengths < 0) | (lengths > steps)):
-        raise ValueError(f"there must be {batch} sequence lengths, each from 0 to {steps}")
-    time, rows = np.arange(steps)[:, None], np.arange(batch)
-    source = np.where(time < lengths, lengths - 1 - time, time)
-    return data[rows[:, None], source.T] if time_axis else data[source, rows]

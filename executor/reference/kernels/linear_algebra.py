@@ -1,12 +1,12 @@
-"""Matrix products, Einsum and determinants."""
+"""Matrix products and determinants."""
 
 from math import prod
 
 import numpy as np
 
-from executor.reference.numerics import allocate, computes_wide
+from executor.reference.kernels.arguments import allocate
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
-from interchange.limits import check_tensor_size
 from interchange.tensors import Array
 
 
@@ -81,39 +81,6 @@ def grouped_matmul(
         rows, choices = np.nonzero(group_indices == group)
         result[rows, choices] = gemm(x[rows], weights[group], None if bias is None else bias[group])
     return result
-
-
-@kernel("Einsum", since=12)
-@computes_wide
-def einsum(*operands: Array, equation: str) -> Array:
-    equation = equation.replace(" ", "")
-    check_tensor_size(_einsum_shape(equation, operands), operands[0].dtype)
-    # NumPy's search for an order of contraction pays off only on large operands.
-    large = len(operands) > 2 or sum(operand.size for operand in operands) > 4096
-    result = np.einsum(equation, *operands, optimize="greedy" if large else False)
-    return np.asarray(result, operands[0].dtype)
-
-
-def _einsum_shape(equation: str, operands: tuple[Array, ...]) -> tuple[int, ...]:
-    """The sizes of the result's axes, in any order."""
-    inputs, arrow, output = equation.partition("->")
-    terms = inputs.split(",")
-    if len(terms) != len(operands):
-        raise ValueError(f"the equation {equation!r} needs {len(terms)} inputs")
-    sizes: dict[str, int] = {}
-    batch: tuple[int, ...] = ()
-    for term, operand in zip(terms, operands, strict=True):
-        head, dots, tail = term.partition("...")
-        end = operand.ndim - len(tail)
-        if end < len(head) or (end > len(head) and not dots):
-            raise ValueError(f"the term {term!r} does not suit an input of rank {operand.ndim}")
-        batch = np.broadcast_shapes(batch, operand.shape[len(head) : end])
-        named = operand.shape[: len(head)] + operand.shape[end:]
-        for label, size in zip(head + tail, named, strict=True):
-            if sizes.get(label, 1) == 1:
-                sizes[label] = size
-    kept = output if arrow else [label for label in sizes if inputs.count(label) == 1]
-    return (*batch, *(size for label, size in sizes.items() if label in kept))
 
 
 @kernel("Det", since=11)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from executor.reference.kernels.activation import log_softmax
-from executor.reference.numerics import chosen, computes_wide
+from executor.reference.kernels.arguments import check_choice
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -18,7 +19,7 @@ def negative_log_likelihood(
     ignore_index: int | None,
     reduction: str,
 ) -> Array:
-    chosen("reduction", reduction, dict.fromkeys(("none", "sum", "mean")))
+    check_choice("reduction", reduction, ("none", "sum", "mean"))
     if x.ndim < 2 or target.shape != (len(x), *x.shape[2:]):
         raise ValueError("the targets must have the input's shape without its axis of classes")
     classes = x.shape[1]

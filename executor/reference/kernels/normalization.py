@@ -4,11 +4,11 @@ from math import prod
 
 import numpy as np
 
+from executor.reference.kernels.arguments import checked_axes, checked_axis, chosen, per_channel
+from executor.reference.kernels.numerics import computes_wide, working_type
 from executor.reference.kernels.reduction import reduce_l1, reduce_l2, reduce_mean
-from executor.reference.kernels.shape import checked_axes
-from executor.reference.numerics import checked_axis, computes_wide, per_channel
 from executor.reference.registry import kernel
-from interchange.tensors import Array, DType, numpy_type
+from interchange.tensors import Array, numpy_type
 
 
 def standardize(x: Array, axis: int, epsilon: float) -> tuple[Array, Array, Array]:
@@ -29,10 +29,9 @@ def _mean_square(rows: Array) -> Array:
     return np.asarray(np.vecdot(rows, rows)[:, None] / rows.shape[1])
 
 
-def _working_type(x: Array, stash_type: int = 1) -> DType:
-    """The type of the statistics: what `stash_type` asks for, but never less than x or float32."""
-    wide = np.float64 in (x.dtype, numpy_type(stash_type))
-    return np.dtype(np.float64 if wide else np.float32)
+def _stashed(x: Array, stash_type: int) -> Array:
+    """In the type of the statistics: what `stash_type` asks, but never less than x or float32."""
+    return x.astype(working_type(x.dtype, numpy_type(stash_type)), copy=False)
 
 
 @kernel("LayerNormalization")
@@ -45,7 +44,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Array, Array, Array]:
-    wide = x.astype(_working_type(x, stash_type), copy=False)
+    wide = _stashed(x, stash_type)
     y, mean, inverse = standardize(wide, checked_axis(axis, x.ndim), epsilon)
     y *= scale
     if bias is not None:
@@ -59,7 +58,7 @@ def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
     axis = checked_axis(axis, x.ndim)
-    wide = x.astype(_working_type(x, stash_type), copy=False)
+    wide = _stashed(x, stash_type)
     rows = wide.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
     y = (rows / np.sqrt(_mean_square(rows) + epsilon)).reshape(x.shape)
     return np.asarray(y * np.broadcast_to(scale, x.shape), scale.dtype)
@@ -77,7 +76,7 @@ def group_normalization(
 ) -> Array:
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"{x.shape[1]} channels cannot be split into {num_groups} groups")
-    wide = x.astype(_working_type(x, stash_type), copy=False)
+    wide = _stashed(x, stash_type)
     groups = wide.reshape(len(x), num_groups, prod(x.shape[1:]) // num_groups)
     y = standardize(groups, 2, epsilon)[0].reshape(x.shape)
     return _scale_channels(y, scale, bias).astype(x.dtype, copy=False)
@@ -137,7 +136,7 @@ def _normalize_batch(
     x: Array, parameters: list[Array], epsilon: float, momentum: float, training: int
 ) -> tuple[Array, ...]:
     """The result and, in training, the running and the current mean and variance."""
-    dtype = _working_type(x)
+    dtype = working_type(x.dtype)
     data = (x[:, None] if x.ndim == 1 else x).astype(dtype, copy=False)
     stored = parameters[2].dtype
     scale, bias, mean, variance = (per_channel(v, data).ravel().astype(dtype) for v in parameters)
@@ -158,9 +157,7 @@ def _normalize_batch(
 @kernel("LpNormalization")
 @computes_wide
 def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
-    if p not in (1, 2):
-        raise ValueError(f"p must be 1 or 2, not {p}")
-    norm = (reduce_l1 if p == 1 else reduce_l2)(x, (checked_axis(axis, x.ndim),), True)
+    norm = chosen("p", p, {1: reduce_l1, 2: reduce_l2})(x, (checked_axis(axis, x.ndim),), True)
     return np.asarray(x / np.where(norm == 0, 1, norm), x.dtype)
 
 

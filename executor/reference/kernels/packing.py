@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from executor.reference.numerics import checked_axis
+from executor.reference.kernels.arguments import checked_axis
 from executor.reference.registry import kernel
 from interchange.tensors import Array, numpy_type
 

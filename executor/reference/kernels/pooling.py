@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.arguments import allocate, integers
+from executor.reference.kernels.numerics import computes_wide, lowest
 from executor.reference.kernels.reduction import reduce_max, reduce_mean, reduce_sum
-from executor.reference.kernels.shape import integers
 from executor.reference.kernels.sliding import Ints, Track, Window, per_axis, place_window
-from executor.reference.numerics import allocate, computes_wide
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
 from interchange.tensors import Array, DType
@@ -23,7 +23,7 @@ def max_pool(
     x: Array, *, kernel_shape: Ints, storage_order: int = 0, output_count: int = 1, **geometry: Any
 ) -> Array | tuple[Array, Array]:
     window = place_window(x.shape[2:], kernel_shape, **geometry)
-    padded = window.pad(x, _lowest(x))
+    padded = window.pad(x, lowest(x))
     y = _reduce_windows(np.maximum, padded, window)
     if output_count == 1:
         return y
@@ -33,10 +33,6 @@ def max_pool(
         wins = (padded[tap] == y) | np.isnan(padded[tap])
         np.copyto(indices, positions[tap], where=wins & (indices < 0))
     return y, indices
-
-
-def _lowest(x: Array) -> float:
-    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
 
 
 def _positions(shape: Ints, storage_order: int) -> Array:

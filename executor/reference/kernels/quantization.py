@@ -1,14 +1,16 @@
-"""Linear quantisation, and exact products of quantised matrices."""
+"""Linear quantisation, and exact products and convolutions of quantised tensors."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from executor.reference.kernels.conversion import convert, is_integer_type
-from executor.reference.kernels.shape import along
-from executor.reference.numerics import checked_axis
+from executor.reference.kernels.arguments import along, checked_axis, per_channel
+from executor.reference.kernels.conversion import convert
+from executor.reference.kernels.convolution import conv
+from executor.reference.kernels.linear_algebra import matmul
+from executor.reference.kernels.numerics import is_integer_type, working_type
 from executor.reference.registry import kernel
-from interchange.limits import check_tensor_size
 from interchange.tensors import FLOAT_TYPES, Array, DType, numpy_type, onnx_type
 
 _FLOAT32 = np.dtype(np.float32)
@@ -89,7 +91,7 @@ def dequantize_linear(
     dtype = numpy_type(output_dtype) if output_dtype else scale.dtype
     if dtype not in FLOAT_TYPES:
         raise ValueError(f"with a scale of type {scale.dtype}, output_dtype must name a float type")
-    wide = dtype if dtype == np.float64 else _FLOAT32
+    wide = working_type(dtype)
     values = x.astype(wide)
     if zero_point is not None:
         values -= _spread(zero_point.astype(wide), x, axis, block_size)
@@ -110,10 +112,10 @@ def _per_row(parameter: Array) -> Array:
     return parameter.reshape(-1, 1) if parameter.ndim == 1 and parameter.size > 1 else parameter
 
 
-def _centred(x: Array, zero_point: Array | None) -> Array:
-    values = x.astype(np.float32)
+def _centered(x: Array, zero_point: Array | None, dtype: DType = _FLOAT32) -> Array:
+    values = x.astype(dtype)
     if zero_point is not None:
-        values -= zero_point.astype(np.float32).reshape(zero_point.shape * (zero_point.size != 1))
+        values -= zero_point.astype(dtype).reshape(zero_point.shape * (zero_point.size != 1))
     return values
 
 
@@ -124,30 +126,19 @@ def _largest_offset(x: Array, zero_point: Array | None) -> int:
     return int(max(highest - points.min(), points.max() - lowest))
 
 
-def _product(a: Array, b: Array) -> Array:
-    if a.ndim < 2 or b.ndim < 2:
-        return np.asarray(a @ b)
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*batch, a.shape[-2], b.shape[-1])
-    check_tensor_size(shape, a.dtype)
-    if b.ndim == 2 and a.size:
-        a = a.reshape(-1, a.shape[-1])
-    return np.asarray(a @ b).reshape(shape)
-
-
 @kernel("MatMulInteger")
 def matmul_integer(
     a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
 ) -> Array:
     """The exact int32 product, by float32 BLAS on runs too short for a sum to pass 2^24."""
     run = 2**24 // (_largest_offset(a, a_zero_point) * _largest_offset(b, b_zero_point))
-    left = _centred(a, None if a_zero_point is None else _per_row(a_zero_point))
-    right = _centred(b, b_zero_point)
+    left = _centered(a, None if a_zero_point is None else _per_row(a_zero_point))
+    right = _centered(b, b_zero_point)
     inner = max(b.ndim - 2, 0)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[inner]:
         raise ValueError("the columns of the first matrix must match the rows of the second")
     runs = (slice(start, start + run) for start in range(0, max(a.shape[-1], 1), run))
-    parts = (_product(left[..., k], right[along(inner, k)]).astype(np.int32) for k in runs)
+    parts = (matmul(left[..., k], right[along(inner, k)]).astype(np.int32) for k in runs)
     total = next(parts)
     for part in parts:
         total += part
@@ -168,10 +159,51 @@ def qlinear_matmul(
     if is_integer_type(a.dtype) and is_integer_type(b.dtype):
         total = matmul_integer(a, b, a_zero_point, b_zero_point)
     else:
-        total = _product(_centred(a, _per_row(a_zero_point)), _centred(b, b_zero_point))
-    wide = np.float64 if y_scale.dtype == np.float64 else np.float32
+        total = matmul(_centered(a, _per_row(a_zero_point)), _centered(b, b_zero_point))
+    wide = working_type(y_scale.dtype)
     factor = _per_row(a_scale).astype(wide) * b_scale.astype(wide) / y_scale.astype(wide)
     if b.ndim == 1 and factor.ndim > 1:
         factor = factor[..., 0]
     scaled = (total.astype(wide) * factor).reshape(total.shape)
     return round_to_type(scaled, y_zero_point.reshape(()), y_zero_point.dtype)
+
+
+@kernel("ConvInteger", since=10)
+def conv_integer(
+    x: Array,
+    w: Array,
+    x_zero_point: Array | None = None,
+    w_zero_point: Array | None = None,
+    **attributes: Any,
+) -> Array:
+    if x_zero_point is not None and x_zero_point.size != 1:
+        raise ValueError("x_zero_point must be one number")
+    if w_zero_point is not None:
+        w_zero_point = w_zero_point.reshape(-1, *[1] * (w.ndim - 1))
+    # float64 holds these sums exactly, and unlike integers it goes through BLAS.
+    wide = np.dtype(np.float64)
+    sums = conv(_centered(x, x_zero_point, wide), _centered(w, w_zero_point, wide), **attributes)
+    return sums.astype(np.int64).astype(np.int32)
+
+
+@kernel("QLinearConv", since=10)
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero_point: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+    b: Array | None = None,
+    **attributes: Any,
+) -> Array:
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
+    if b is not None:
+        sums += per_channel(b, sums)
+    if x_scale.size != 1 or y_scale.size != 1 or w_scale.size not in (1, len(w)):
+        raise ValueError("each scale must be one number, but w_scale may have one for each filter")
+    scale = (x_scale * w_scale / y_scale).reshape(-1, *[1] * (x.ndim - 2))
+    zero_point = y_zero_point.reshape(())
+    return round_to_type(sums.astype(scale.dtype) * scale, zero_point, zero_point.dtype)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import RandomState
 
-from executor.reference.kernels.creation import checked_shape
-from executor.reference.numerics import computes_wide
+from executor.reference.kernels.arguments import checked_shape
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array, DType, numpy_type
 

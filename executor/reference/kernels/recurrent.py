@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from executor.reference.kernels import activation
+from executor.reference.kernels.arguments import allocate, chosen
 from executor.reference.kernels.linear_algebra import matmul
-from executor.reference.numerics import allocate, chosen, computes_wide
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
 from interchange.tensors import Array

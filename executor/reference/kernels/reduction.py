@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from executor.reference.kernels.elementwise import divide, is_integer
-from executor.reference.kernels.shape import along, integers
-from executor.reference.numerics import checked_axis, computes_wide
+from executor.reference.kernels.arguments import along, checked_axis, integers
+from executor.reference.kernels.elementwise import divide
+from executor.reference.kernels.numerics import computes_wide, is_integer, lowest
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -35,12 +35,12 @@ def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
             noop_with_empty_axes: int | None,
         ) -> Array:
             if axes is None or not axes.size:
-                chosen = () if noop_with_empty_axes else tuple(range(data.ndim))
+                reduced = () if noop_with_empty_axes else tuple(range(data.ndim))
             elif axes.size == 1:
-                chosen = (checked_axis(axes.item(), data.ndim),)
+                reduced = (checked_axis(axes.item(), data.ndim),)
             else:
-                chosen = tuple({checked_axis(axis, data.ndim) for axis in integers(axes)})
-            return np.asarray(reduce(data, chosen, bool(keepdims))).astype(data.dtype, copy=False)
+                reduced = tuple({checked_axis(axis, data.ndim) for axis in integers(axes)})
+            return np.asarray(reduce(data, reduced, bool(keepdims))).astype(data.dtype, copy=False)
 
         return reduce
 
@@ -84,8 +84,7 @@ def reduce_prod(x: Array, axes: Axes, keepdims: bool) -> Array:
 
 @_reduction("ReduceMax")
 def reduce_max(x: Array, axes: Axes, keepdims: bool) -> Array:
-    lowest = np.iinfo(x.dtype).min if is_integer(x) else False if x.dtype == bool else -np.inf
-    return np.asarray(x.max(axes, keepdims=keepdims, initial=lowest))
+    return np.asarray(x.max(axes, keepdims=keepdims, initial=lowest(x)))
 
 
 @_reduction("ReduceMin")

@@ -8,9 +8,9 @@ from math import ceil, floor
 
 import numpy as np
 
+from executor.reference.kernels.arguments import checked_axes, chosen
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.sampling import cubic_weights, linear_weights
-from executor.reference.kernels.shape import checked_axes
-from executor.reference.numerics import chosen, computes_wide
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from executor.reference.kernels.arguments import allocate, chosen, integers, per_channel
 from executor.reference.kernels.convolution import check_filters
 from executor.reference.kernels.linear_algebra import matmul
-from executor.reference.kernels.shape import integers
+from executor.reference.kernels.numerics import computes_wide, working_type
 from executor.reference.kernels.sliding import Ints, place_window
-from executor.reference.numerics import allocate, chosen, computes_wide, per_channel
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array
@@ -90,7 +90,7 @@ def grid_sample(
     if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
         raise ValueError(f"the grid must have the shape [{len(x)}, ..., {x.ndim - 2}]")
     points = grid.reshape(len(x), prod(grid.shape[1:-1]), x.ndim - 2)
-    points = points.astype(np.float64 if np.float64 in (x.dtype, grid.dtype) else np.float32)
+    points = points.astype(working_type(x.dtype, grid.dtype))
     axes = []
     for axis, size in enumerate(x.shape[2:], start=1):
         unit = points[..., -axis] + 1

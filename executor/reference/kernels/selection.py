@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from executor.reference.numerics import checked_axis, computes_wide
+from executor.reference.kernels.arguments import checked_axis
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -21,9 +22,9 @@ def top_k(
         raise ValueError(f"k is {count}, but axis {axis} has size {x.shape[axis]}")
     rows, descending = x.swapaxes(axis, -1), largest != 0
     if x.size and 0 < 8 * count < rows.shape[-1] and not np.isnan(x).any():
-        chosen = _best_positions(rows, count, descending)
-        order = _stable_order(np.take_along_axis(rows, chosen, -1), descending)
-        order = np.take_along_axis(chosen, order, -1)
+        best = _best_positions(rows, count, descending)
+        order = _stable_order(np.take_along_axis(rows, best, -1), descending)
+        order = np.take_along_axis(best, order, -1)
     else:
         order = _stable_order(rows, descending)[..., :count]
     indices = order.swapaxes(axis, -1).astype(np.int64)
@@ -40,12 +41,12 @@ def _best_positions(rows: Array, count: int, descending: bool) -> Array:
     """The positions of each row's best values, from left to right, found without a full sort."""
     rank = rows.shape[-1] - count if descending else count - 1
     threshold = np.partition(rows, rank)[..., rank : rank + 1]
-    chosen = rows >= threshold if descending else rows <= threshold
-    if np.count_nonzero(chosen) > count * threshold.size:
+    best = rows >= threshold if descending else rows <= threshold
+    if np.count_nonzero(best) > count * threshold.size:
         tied = rows == threshold
-        room = count - (chosen & ~tied).sum(-1, keepdims=True)
-        chosen &= ~tied | (tied.cumsum(-1) <= room)
-    return np.asarray(np.flatnonzero(chosen) % rows.shape[-1]).reshape(*rows.shape[:-1], count)
+        room = count - (best & ~tied).sum(-1, keepdims=True)
+        best &= ~tied | (tied.cumsum(-1) <= room)
+    return np.asarray(np.flatnonzero(best) % rows.shape[-1]).reshape(*rows.shape[:-1], count)
 
 
 @kernel("Unique")

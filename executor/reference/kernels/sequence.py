@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from executor.reference.kernels.shape import along, check_joined_size, split_by_sizes
-from executor.reference.numerics import checked_axis
+from executor.reference.kernels.arguments import along, check_joined_size, checked_axis
+from executor.reference.kernels.shape import split_by_sizes
 from executor.reference.program import Body
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline

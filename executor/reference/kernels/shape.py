@@ -7,29 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from executor.reference.numerics import checked_axis
+from executor.reference.kernels.arguments import (
+    along,
+    check_joined_size,
+    checked_axes,
+    checked_axis,
+    chosen,
+    integers,
+)
 from executor.reference.registry import kernel
-from interchange.limits import check_tensor_size, current_limits
+from interchange.limits import check_tensor_size
 from interchange.tensors import Array
-
-
-def integers(values: Array) -> list[int]:
-    """A tensor of sizes or axes as a list. Exporters also write a single one as a scalar."""
-    listed: list[int] = values.tolist() if values.ndim == 1 else values.ravel().tolist()
-    return listed
-
-
-def checked_axes(axes: Sequence[int], rank: int) -> list[int]:
-    """Distinct axes, counted from the front."""
-    checked = [checked_axis(axis, rank) for axis in axes]
-    if len(set(checked)) < len(checked):
-        raise ValueError(f"the axes {list(axes)} name an axis twice")
-    return checked
-
-
-def along(axis: int, index: Any) -> tuple[Any, ...]:
-    """An index for one axis, counted from the front. The result is an array even at rank 0."""
-    return (*(slice(None),) * axis, index, ...)
 
 
 @kernel("Identity")
@@ -102,13 +90,6 @@ def transpose(data: Array, *, perm: Sequence[int] | None) -> Array:
 def concat(*inputs: Array, axis: int) -> Array:
     check_joined_size(inputs)
     return np.concatenate(inputs, axis)
-
-
-def check_joined_size(parts: Sequence[Array]) -> None:
-    """Refuses to join too much. A loop that joins a tensor to itself soon fills any memory."""
-    count = sum([part.size for part in parts])
-    if count * parts[0].itemsize > current_limits().tensor_bytes:
-        check_tensor_size([count], parts[0].dtype)
 
 
 @kernel("Split")
@@ -201,6 +182,27 @@ def _image_shape(data: Array, blocksize: int) -> tuple[int, ...]:
 
 
 def _is_depth_last(mode: str | None) -> bool:
-    if mode not in (None, "DCR", "CRD"):
-        raise ValueError(f"mode must be 'DCR' or 'CRD', not {mode!r}")
-    return mode != "CRD"
+    return mode is None or chosen("mode", mode, {"DCR": True, "CRD": False})
+
+
+@kernel("Trilu")
+def trilu(data: Array, k: Array | None = None, *, upper: int) -> Array:
+    if data.ndim < 2:
+        raise ValueError("the input must have rank 2 or more")
+    rows, columns = data.shape[-2:]
+    diagonal = 0 if k is None else min(max(k.item(), -rows), columns)
+    shifted = np.arange(rows)[:, None] + diagonal
+    kept = np.arange(columns) >= shifted if upper else np.arange(columns) <= shifted
+    return np.where(kept, data, np.array("" if data.dtype == object else 0, data.dtype))
+
+
+@kernel("ReverseSequence")
+def reverse_sequence(data: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
+    if data.ndim < 2 or {batch_axis, time_axis} != {0, 1}:
+        raise ValueError("the batch axis and the time axis must be the first two axes")
+    steps, batch = data.shape[time_axis], data.shape[batch_axis]
+    if lengths.shape != (batch,) or np.any((lengths < 0) | (lengths > steps)):
+        raise ValueError(f"there must be {batch} sequence lengths, each from 0 to {steps}")
+    time, rows = np.arange(steps)[:, None], np.arange(batch)
+    source = np.where(time < lengths, lengths - 1 - time, time)
+    return data[rows[:, None], source.T] if time_axis else data[source, rows]

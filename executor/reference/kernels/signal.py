@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from executor.reference.numerics import allocate, checked_axis, computes_wide
+from executor.reference.kernels.arguments import allocate, checked_axis
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array, numpy_type

@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from executor.reference.kernels.creation import checked_shape
-from executor.reference.kernels.shape import along, checked_axes, integers
+from executor.reference.kernels.arguments import (
+    along,
+    check_choice,
+    checked_axes,
+    checked_shape,
+    integers,
+)
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -59,15 +64,14 @@ def pad(
     mode: str,
 ) -> Array:
     """Adds a border. Negative pads crop, and do so before any values are repeated."""
-    chosen = range(data.ndim) if axes is None else checked_axes(integers(axes), data.ndim)
+    listed = range(data.ndim) if axes is None else checked_axes(integers(axes), data.ndim)
     amounts = integers(pads)
-    if len(amounts) != 2 * len(chosen):
-        raise ValueError(f"the pads {amounts} must have two entries for each of {len(chosen)} axes")
-    if mode not in ("constant", "reflect", "edge", "wrap"):
-        raise ValueError(f"mode must be 'constant', 'reflect', 'edge' or 'wrap', not {mode!r}")
+    if len(amounts) != 2 * len(listed):
+        raise ValueError(f"the pads {amounts} must have two entries for each of {len(listed)} axes")
+    check_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     borders = [
         (axis, before, after)
-        for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False)
+        for axis, before, after in zip(listed, amounts, amounts[len(listed) :], strict=False)
         if before or after
     ]
     if not borders:
@@ -142,21 +146,10 @@ def _sources(start: int, stop: int, size: int, mode: str) -> slice | Array:
 
 @kernel("CenterCropPad")
 def center_crop_pad(data: Array, shape: Array, *, axes: Sequence[int] | None) -> Array:
-    chosen = checked_axes(range(data.ndim) if axes is None else axes, data.ndim)
-    if shape.size != len(chosen):
-        raise ValueError(f"the shape must have one size for each of {len(chosen)} axes")
-    growth = shape.astype(np.int64) - np.array([data.shape[axis] for axis in chosen], np.int64)
+    listed = checked_axes(range(data.ndim) if axes is None else axes, data.ndim)
+    if shape.size != len(listed):
+        raise ValueError(f"the shape must have one size for each of {len(listed)} axes")
+    growth = shape.astype(np.int64) - np.array([data.shape[axis] for axis in listed], np.int64)
     before = np.sign(growth) * (np.abs(growth) // 2)
     pads = np.concatenate([before, growth - before])
-    return pad(data, pads, None, np.array(chosen, np.int64), mode="constant")
-
-
-@kernel("Trilu")
-def trilu(data: Array, k: Array | None = None, *, upper: int) -> Array:
-    if data.ndim < 2:
-        raise ValueError("the input must have rank 2 or more")
-    rows, columns = data.shape[-2:]
-    diagonal = 0 if k is None else min(max(k.item(), -rows), columns)
-    shifted = np.arange(rows)[:, None] + diagonal
-    kept = np.arange(columns) >= shifted if upper else np.arange(columns) <= shifted
-    return np.where(kept, data, np.array("" if data.dtype == object else 0, data.dtype))
+    return pad(data, pads, None, np.array(listed, np.int64), mode="constant")

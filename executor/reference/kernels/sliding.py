@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from executor.reference.numerics import allocate, chosen
+from executor.reference.kernels.arguments import allocate, check_choice
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 
@@ -155,7 +155,8 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, *, least: int)
 
 def checked_auto_pad(auto_pad: str) -> str:
     """Some exporters write NOTSET as an empty string."""
-    return chosen("auto_pad", auto_pad or "NOTSET", {name: name for name in _AUTO_PADS})
+    check_choice("auto_pad", auto_pad or "NOTSET", _AUTO_PADS)
+    return auto_pad or "NOTSET"
 
 
 def check_pads_agree(pads: Ints, tracks: Sequence[Track], auto_pad: str) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from executor.reference.re2 import compile_re2
+from executor.reference.kernels.arguments import check_choice, chosen
+from executor.reference.kernels.re2 import compile_re2
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array, DType
@@ -59,9 +60,8 @@ def string_normalizer(
     if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,)):
         raise ValueError("the input must have the shape [C] or [1, C]")
     changes = _case_changes(locale or "")
-    if case_change_action not in changes:
-        raise ValueError(f"case_change_action cannot be {case_change_action!r}")
-    key, change = changes["NONE" if is_case_sensitive else "LOWER"], changes[case_change_action]
+    change = chosen("case_change_action", case_change_action, changes)
+    key = changes["NONE" if is_case_sensitive else "LOWER"]
     dropped = set(map(key, stopwords or ()))
     kept = [change(text) for text in x.flat if key(text) not in dropped]
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
@@ -100,8 +100,7 @@ def _prepare_tf_idf(
     weights: Sequence[float] | None,
     float_type: DType,
 ) -> Callable[[Array], Array]:
-    if mode not in ("TF", "IDF", "TFIDF"):
-        raise ValueError(f"mode must be 'TF', 'IDF' or 'TFIDF', not {mode!r}")
+    check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
     if bool(pool_int64s) == bool(pool_strings):
         raise ValueError("give either pool_int64s or pool_strings")
     grams = list(_pool_grams(pool_int64s or pool_strings or (), ngram_counts))

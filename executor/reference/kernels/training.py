@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from executor.reference.kernels.arguments import check_choice
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -40,8 +41,7 @@ def momentum(
     mode: str,
     norm_coefficient: float,
 ) -> tuple[Array, ...]:
-    if mode not in ("standard", "nesterov"):
-        raise ValueError(f"mode must be 'standard' or 'nesterov', not {mode!r}")
+    check_choice("mode", mode, ("standard", "nesterov"))
 
     def update(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
         gradient = norm_coefficient * x + gradient

@@ -5,7 +5,8 @@ from math import ceil, floor
 
 import numpy as np
 
-from executor.reference.numerics import allocate, chosen, computes_wide
+from executor.reference.kernels.arguments import allocate, chosen
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.extras import require
 from interchange.limits import check_deadline, check_tensor_size

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from executor.reference.kernels.arguments import per_channel
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, standard
-from executor.reference.numerics import computes_wide, per_channel
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -24,9 +25,8 @@ def fast_gelu(x: Array, bias: Array | None = None) -> Array:
 
 
 @microsoft_kernel("QuickGelu")
-@computes_wide
 def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
-    return np.asarray(x * standard("Sigmoid", np.asarray(alpha * x)))
+    return standard("Swish", x, opset=24, alpha=alpha)
 
 
 @microsoft_kernel("BiasSplitGelu")

@@ -7,7 +7,7 @@ import numpy as np
 
 from executor.reference.kernels.attention import merge_heads, split_heads
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
-from executor.reference.numerics import computes_wide
+from executor.reference.kernels.numerics import computes_wide
 from interchange.tensors import Array
 
 

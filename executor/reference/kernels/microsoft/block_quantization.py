@@ -5,15 +5,15 @@ from functools import cache
 
 import numpy as np
 
+from executor.reference.kernels.arguments import check_choice, checked_axis
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
-from executor.reference.numerics import checked_axis, computes_wide
+from executor.reference.kernels.numerics import computes_wide
 from interchange.tensors import Array
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
     """The fields of each byte, lowest first, along the last axis."""
-    if bits not in (2, 4, 8):
-        raise ValueError(f"bits must be 2, 4 or 8, not {bits}")
+    check_choice("bits", bits, (2, 4, 8))
     fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
     return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
 
@@ -102,17 +102,17 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Array:
-    along, across = checked_axis(gather_axis, data.ndim), checked_axis(quantize_axis, data.ndim)
-    is_packed, size = data.dtype == np.uint8, data.shape[along]
+    gathered, across = checked_axis(gather_axis, data.ndim), checked_axis(quantize_axis, data.ndim)
+    is_packed, size = data.dtype == np.uint8, data.shape[gathered]
     in_range = (indices >= -size) & (indices < size)
     rows = np.where(in_range, indices, 0).ravel() % size
-    levels = data.take(rows, along)
+    levels = data.take(rows, gathered)
     levels = _unpacked(levels, bits) if is_packed else levels
 
     def per_element(table: Array) -> Array:
         """The entry of a table of blocks for each gathered element."""
         places = [np.arange(count) for count in levels.shape]
-        places[along] = rows
+        places[gathered] = rows
         places[across] = places[across] // (block_size or data.shape[across])
         places = [place * (count > 1) for place, count in zip(places, table.shape, strict=True)]
         return table[np.ix_(*places)]
@@ -123,6 +123,6 @@ def gather_block_quantized(
     elif is_packed:
         real -= 2 ** (bits - 1)
     real *= per_element(scales)
-    real.swapaxes(0, along)[~in_range.ravel()] = 0
-    shape = (*real.shape[:along], *indices.shape, *real.shape[along + 1 :])
+    real.swapaxes(0, gathered)[~in_range.ravel()] = 0
+    shape = (*real.shape[:gathered], *indices.shape, *real.shape[gathered + 1 :])
     return np.asarray(real.reshape(shape), scales.dtype)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from executor.reference.kernels.arguments import checked_axis
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, standard, standard_outputs
+from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.reduction import reduce_mean
-from executor.reference.numerics import checked_axis, computes_wide
 from executor.reference.registry import kernel
 from interchange.tensors import Array, DType
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.arguments import check_choice
 from executor.reference.kernels.microsoft import activation as activations
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, standard
-from executor.reference.numerics import computes_wide
-from interchange.errors import listing
+from executor.reference.kernels.numerics import computes_wide
 from interchange.tensors import Array
 
 # The attributes that each activation's parameters stand for, in order.
@@ -38,8 +38,7 @@ def _activated(y: Array, activation: str, **parameters: Any) -> Array:
         return y
     if activation in _DROPPED:
         return _DROPPED[activation](y, **given)
-    if activation not in _PARAMETERS:
-        raise ValueError(f"activation must be one of {listing(_PARAMETERS)}, not {activation!r}")
+    check_choice("activation", activation, _PARAMETERS)
     if activation == "Clip":
         return np.asarray(y.clip(**given))
     return standard(activation, y, **given)

@@ -80,8 +80,8 @@ def qlinear_concat(y_scale: Array, y_zero_point: Array, *triples: Array, axis: i
 
 @microsoft_kernel("QLinearWhere")
 def qlinear_where(condition: Array, *inputs: Array) -> Array:
-    chosen = standard("Where", condition, dequantized(*inputs[:3]), dequantized(*inputs[3:6]))
-    return quantize(chosen, *inputs[6:])
+    y = standard("Where", condition, dequantized(*inputs[:3]), dequantized(*inputs[3:6]))
+    return quantize(y, *inputs[6:])
 
 
 @microsoft_kernel("QLinearConv")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from executor.reference.kernels.microsoft import microsoft_kernel
-from executor.reference.re2 import compile_re2
+from executor.reference.kernels.re2 import compile_re2
 from interchange.tensors import Array
 
 

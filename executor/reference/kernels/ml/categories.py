@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from executor.reference.kernels.arguments import chosen
 from executor.reference.kernels.ml import ml_kernel
-from executor.reference.kernels.ml.scores import chosen, one_of
+from executor.reference.kernels.ml.scores import one_of
 from interchange.tensors import Array, DType
 
 Ints: TypeAlias = Sequence[int] | None

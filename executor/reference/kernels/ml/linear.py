@@ -6,14 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from executor.reference.kernels.arguments import chosen
 from executor.reference.kernels.ml import ml_kernel
-from executor.reference.kernels.ml.scores import (
-    chosen,
-    feature_rows,
-    one_of,
-    transformed,
-    two_classes,
-)
+from executor.reference.kernels.ml.scores import feature_rows, one_of, transformed, two_classes
 from interchange.tensors import Array, DType
 
 Floats: TypeAlias = Sequence[float] | None

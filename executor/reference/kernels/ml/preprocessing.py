@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from executor.reference.kernels.arguments import chosen
 from executor.reference.kernels.ml import ml_kernel
-from executor.reference.kernels.ml.scores import chosen, one_of
+from executor.reference.kernels.ml.scores import one_of
 from interchange.tensors import Array, DType
 
 

@@ -1,14 +1,13 @@
 """What the classifiers and regressors share: rows of features in, transformed scores out."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.arguments import chosen
 from interchange.errors import listing
 from interchange.tensors import Array
-
-Choice = TypeVar("Choice")
 
 
 def feature_rows(x: Array) -> Array:
@@ -27,13 +26,6 @@ def one_of(**lists: Sequence[Any] | Array | None) -> Array:
     if isinstance(values, np.ndarray):
         return values
     return np.array(values, {str: object, int: np.int64, float: np.float32}[type(values[0])])
-
-
-def chosen(attribute: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
-    """What an enumerated attribute selects."""
-    if value not in choices:
-        raise ValueError(f"{attribute} must be one of {listing(choices)}, not {value!r}")
-    return choices[value]
 
 
 def transformed(scores: Array, post_transform: str) -> Array:

@@ -5,15 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from executor.reference.kernels.arguments import chosen
 from executor.reference.kernels.ml import ml_kernel
 from executor.reference.kernels.ml.forest import MEMBER, MODES, Branches, Forest, Votes
-from executor.reference.kernels.ml.scores import (
-    chosen,
-    feature_rows,
-    one_of,
-    transformed,
-    two_classes,
-)
+from executor.reference.kernels.ml.scores import feature_rows, one_of, transformed, two_classes
 from interchange.tensors import Array, DType
 
 Ints: TypeAlias = Sequence[int] | None

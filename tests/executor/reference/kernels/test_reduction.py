@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from tests.support.draws import compute, draws, floats, ints
+from tests.support.draws import assert_as_pytorch, compute, draws, floats, ints
 from tests.support.graphs import parse
 from tests.support.nodes import assert_same, run_reference
 
@@ -102,3 +102,46 @@ def test_sums_over_a_large_image_with_its_channels_last_do_not_drift(node, exact
     x = np.tile(floats(10.1, 12.3).repeat(2).reshape(1, 2, 2), (1, 100_000, 1))
     (y,) = run_reference(parse(graph, 23), {"x": x})
     assert_same(y, exact(x.astype(np.float64).mT).astype(np.float32), rtol=5e-6, atol=0)
+
+
+@pytest.mark.peers
+def test_reductions_against_pytorch():
+    import torch
+
+    peers = {
+        "ReduceSum": torch.sum,
+        "ReduceMean": torch.mean,
+        "ReduceLogSumExp": torch.logsumexp,
+        "ReduceL1": lambda x, *rest: torch.linalg.vector_norm(x, 1, *rest),
+        "ReduceL2": lambda x, *rest: torch.linalg.vector_norm(x, 2, *rest),
+        "ReduceMax": torch.amax,
+        "ReduceMin": torch.amin,
+    }
+    for draw in draws(40):
+        x = draw.array(draw.shape(1), "float64")
+        axes, keep = draw.axes(x.ndim), draw.flag()
+        if x.size and draw.flag():
+            x.flat[draw.integer(0, x.size - 1)] = draw.choice(np.nan, np.inf, -np.inf)
+        for op_type, peer in peers.items():
+            if x.size or peer not in (torch.amax, torch.amin):
+                expected = peer(torch.tensor(x), axes, bool(keep))
+                assert_as_pytorch(compute(op_type, x, ints(*axes), keepdims=keep), expected)
+                assert_as_pytorch(compute(op_type, x, axes=axes, keepdims=keep, opset=11), expected)
+
+
+@pytest.mark.peers
+def test_running_totals_and_sorting_against_pytorch():
+    import torch
+
+    for draw in draws(40):
+        x = draw.array(draw.shape(1), "float64")
+        axis, t = draw.axis(x.ndim), torch.tensor(x)
+        assert_as_pytorch(compute("CumSum", x, np.int64(axis), opset=11), t.cumsum(axis))
+        assert_as_pytorch(compute("CumProd", x, np.int64(axis), opset=26), t.cumprod(axis))
+        assert_as_pytorch(compute("LogCumSumExp", x, axis=axis, opset=29), t.logcumsumexp(axis))
+        x[x > 2] = np.nan
+        k, largest = draw.integer(0, x.shape[axis]), draw.flag()
+        results = compute("TopK", x, ints(k), axis=axis, largest=largest, outputs=2)
+        expected = torch.tensor(x).sort(dim=axis, descending=bool(largest), stable=True)
+        for ours, theirs in zip(results, expected, strict=True):
+            assert_as_pytorch(ours, theirs.narrow(axis, 0, k))

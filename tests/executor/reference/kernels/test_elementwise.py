@@ -1,12 +1,11 @@
-"""Elementwise operators and activations."""
+"""Elementwise operators, with the activations that take no attribute."""
 
 import ml_dtypes
 import numpy as np
 import pytest
-from scipy import special
 
 import interchange as ix
-from tests.support.draws import compute, draws, floats, ints
+from tests.support.draws import assert_as_pytorch, compute, draws, floats, ints
 from tests.support.nodes import assert_same
 
 UNARY = {
@@ -40,25 +39,6 @@ def test_unary_keeps_its_type(op_type, dtype):
 
 
 @pytest.mark.parametrize(
-    ("op_type", "names"),
-    [
-        ("Elu", "alpha"),
-        ("Celu", "alpha"),
-        ("Selu", "alpha gamma"),
-        ("LeakyRelu", "alpha"),
-        ("ThresholdedRelu", "alpha"),
-        ("HardSigmoid", "alpha beta"),
-        ("Shrink", "bias lambd"),
-        ("Swish", "alpha"),
-    ],
-)
-def test_activation_attributes_agree_with_onnxruntime(op_type, names):
-    for draw in draws(10):
-        attributes = {name: draw.choice(-0.5, 0.25, 1.0, 3.0) for name in names.split()}
-        draw.check(op_type, draw.array(draw.shape()), opset=24, **attributes)
-
-
-@pytest.mark.parametrize(
     "op_type", ["Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less", "GreaterOrEqual", "Mod"]
 )
 def test_binary_agrees_with_onnxruntime(op_type):
@@ -79,63 +59,6 @@ def test_operators_of_several_inputs_agree_with_onnxruntime():
         draw.check("Pow", x, draw.choice(y, np.float32(2), floats(3), np.int64(-3)), opset=15)
         draw.check("Clip", x, *(draw.choice(None, draw.array(())) for _ in "lh"), opset=13)
         draw.check("Clip", x, opset=7, **draw.choice({}, {"min": -1.0}, {"min": 0.0, "max": 0.5}))
-
-
-@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax", "Hardmax"])
-def test_softmax_family_agrees_with_onnxruntime(op_type):
-    for draw in draws(25):
-        x = draw.whole(draw.shape(1), dtype="float32") * draw.choice(1, 50)
-        draw.check(op_type, x, axis=draw.axis(x.ndim), opset=draw.choice(7, 11, 13))
-
-
-def _ulps(actual, exact):
-    return np.max(np.abs(actual - exact) / np.spacing(np.abs(exact).astype(np.float32)))
-
-
-def test_fast_functions_are_within_a_few_ulp():
-    magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 20_000), np.linspace(0, 8, 80_001)])
-    x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
-    wide = x.astype(np.float64)
-    assert _ulps(compute("Erf", x), special.erf(wide)) < 5
-    assert _ulps(compute("Sigmoid", x[x > -87]), special.expit(wide[x > -87])) < 5
-    assert _ulps(compute("Softplus", x[x > -87]), np.logaddexp(0, wide[x > -87])) < 6
-    assert _ulps(compute("Elu", x[x < 0]), np.expm1(wide[x < 0])) < 5
-    # Left of -1 Gelu vanishes, and its error is measured against the input instead.
-    gelu, exact = compute("Gelu", x, opset=20), wide * special.ndtr(wide)
-    assert _ulps(gelu[x > -1], exact[x > -1]) < 6
-    assert np.max((np.abs(gelu - exact) / np.spacing(-x))[x <= -1]) < 2
-
-
-def test_softmax_in_many_blocks_is_within_a_few_ulp():
-    x = np.random.default_rng(0).integers(-40, 40, (9, 130, 131)).astype(np.float32) / 8
-    exact = special.softmax(x.astype(np.float64), -1)
-    assert _ulps(compute("Softmax", x), exact) < 8
-
-
-@pytest.mark.parametrize(
-    ("op_type", "expected"),
-    [
-        ("Erf", (-1, 1)),
-        ("Sigmoid", (0, 1)),
-        ("Softplus", (0, np.inf)),
-        ("Relu", (0, np.inf)),
-        ("Elu", (-1, np.inf)),
-        ("Celu", (-1, np.inf)),
-        ("LeakyRelu", (-np.inf, np.inf)),
-    ],
-)
-def test_activations_at_infinity_and_nan(op_type, expected):
-    actual = compute(op_type, floats(-np.inf, np.inf, np.nan))
-    assert_same(actual, floats(*expected, np.nan), rtol=0, atol=0)
-
-
-def test_float16_softmax_over_more_classes_than_float16_can_count():
-    assert_same(compute("Softmax", np.zeros(2**17, np.float16))[:1], np.float16([2**-17]), atol=0)
-
-
-def test_log_softmax_keeps_a_tiny_loss_and_counts_tied_peaks():
-    actual = compute("LogSoftmax", floats([0, -30], [7, 7]))
-    assert_same(actual, floats([-np.exp(-30), -30], [-np.log(2)] * 2), rtol=1e-6, atol=0)
 
 
 def test_integers_stay_exact():
@@ -161,3 +84,17 @@ def test_integer_division_by_zero_is_an_error(op_type, b):
 def test_a_surplus_input_is_refused():
     with pytest.raises(ix.Error):
         compute("Add", floats(1), floats(2), floats(3))
+
+
+@pytest.mark.peers
+def test_integer_division_against_pytorch():
+    import torch
+
+    for draw in draws(30):
+        shape = draw.shape()
+        a, b = draw.whole(shape, -(2**62), 2**62), draw.whole(draw.broadcastable(shape), 1, 2**20)
+        b = np.asarray(b * draw.choice(-1, 1))
+        s, t = torch.tensor(a), torch.tensor(b)
+        assert_as_pytorch(compute("Div", a, b, opset=7), torch.div(s, t, rounding_mode="trunc"))
+        assert_as_pytorch(compute("Mod", a, b), torch.remainder(s, t))
+        assert_as_pytorch(compute("Mod", a, b, fmod=1), torch.fmod(s, t))

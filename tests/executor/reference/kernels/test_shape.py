@@ -1,16 +1,13 @@
-"""Operators that make, rearrange, slice and pad tensors."""
+"""Operators that rearrange tensors, and the refusal of bad sizes."""
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
 
 import interchange as ix
 from interchange.errors import LimitError
 from interchange.limits import set_limits
-from tests.support.draws import compute, draws, floats, ints, texts
+from tests.support.draws import compute, draws, floats, ints
 from tests.support.nodes import assert_same, node_model, run_reference
-
-HUGE = 2**63 - 1
 
 
 def _check_with_axes(draw, op_type, x, axes):
@@ -76,59 +73,6 @@ def test_depth_and_space_agree_with_onnxruntime():
         draw.check("SpaceToDepth", draw.array((n, c, h * size, w * size)), blocksize=size)
 
 
-def test_creation_agrees_with_onnxruntime():
-    for draw in draws(30):
-        dtype = draw.choice("float32", "float64", "int32", "int64")
-        value = {"value": numpy_helper.from_array(draw.array(1, dtype))} if draw.flag() else {}
-        draw.check("ConstantOfShape", ints(*draw.shape()), opset=draw.choice(9, 21), **value)
-        start, limit, delta = draw.array(3, dtype)
-        draw.check("Range", start, limit, np.asarray(delta or 1, dtype), atol=1e-3)
-        draw.check("EyeLike", draw.array(draw.shape(2, 2), dtype), k=draw.integer(-4, 4))
-        indices = draw.whole(draw.shape(1, 3, empty=False), -6, 6)
-        axis = draw.axis(indices.ndim + 1)
-        draw.check("OneHot", indices, np.int64(draw.integer(1, 5)), floats(-1, 2), axis=axis)
-
-
-def test_slice_agrees_with_onnxruntime():
-    for draw in draws(150):
-        x = draw.movable(draw.shape(1))
-        axes = draw.axes(x.ndim)
-        starts, ends = (
-            [draw.choice(*range(-8, 9), -HUGE - 1, HUGE - 1) for _ in axes] for _ in "se"
-        )
-        steps = [draw.choice(-3, -2, -1, 1, 1, 2, 9) for _ in axes]
-        rest = draw.choice((), (axes,), (axes, steps), (None, steps))
-        bounds = (None if b is None else ints(*b) for b in (starts, ends, *rest))
-        draw.check("Slice", x, *bounds, opset=draw.choice(10, 11, 13))
-        draw.check("Slice", x, starts=starts, ends=ends, axes=[a % x.ndim for a in axes], opset=9)
-
-
-@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
-def test_pad_agrees_with_onnxruntime(mode):
-    for draw in draws(50):
-        x = draw.array(draw.shape(1, empty=mode == "constant"), draw.choice("float32", "int64"))
-        axes = draw.axes(x.ndim)
-        sizes = [x.shape[axis] for axis in axes] * 2
-        # onnxruntime reflects no further than the values that cropping leaves.
-        pads = [
-            draw.integer(-(size // 3), (size - 1) // 3 if mode == "reflect" else 4)
-            for size in sizes
-        ]
-        value = draw.choice(None, draw.array((), x.dtype.name))
-        draw.check("Pad", x, ints(*pads), value, ints(*axes), mode=mode, opset=19)
-        if mode != "wrap" and x.dtype == np.float32:
-            pads = [draw.integer(0, max(size - 1, 0)) for size in x.shape * 2]
-            draw.check("Pad", x, pads=pads, value=1.5, mode=mode, opset=7)
-
-
-@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
-def test_pad_far_beyond_the_size_agrees_with_numpy(mode):
-    for draw in draws(40):
-        x = draw.array(draw.shape(1, 2, empty=False))
-        pads = draw.whole((2, x.ndim), 0, 12)
-        assert_same(compute("Pad", x, pads.ravel(), mode=mode, opset=19), np.pad(x, pads.T, mode))
-
-
 def test_windows_and_triangles_agree_with_onnxruntime():
     for draw in draws(25):
         x = draw.array(draw.shape(2, empty=False))
@@ -140,27 +84,6 @@ def test_windows_and_triangles_agree_with_onnxruntime():
 
 def test_reshape_infers_a_size_beside_an_empty_batch():
     assert compute("Reshape", np.zeros((0, 4, 6)), ints(0, -1, 2)).shape == (0, 12, 2)
-
-
-def test_pad_may_crop_past_the_data():
-    assert_same(compute("Pad", floats(1, 2), ints(-3, 3), np.float32(9)), floats(9, 9))
-    assert_same(compute("Pad", floats(1, 2), ints(3, -4), np.float32(9)), floats(9))
-
-
-def test_strings_are_padded_with_empty_ones():
-    assert_same(compute("Pad", texts("a"), ints(1, 1)), texts("", "a", ""))
-    assert_same(compute("Trilu", texts(["a", "b"]), upper=0), texts(["a", ""]))
-
-
-def test_range_of_large_integers_is_exact():
-    bounds = ints(2**62 + 1, 2**62 + 6, 2)
-    assert_same(compute("Range", *bounds), ints(2**62 + 1, 2**62 + 3, 2**62 + 5))
-
-
-def test_one_hot_9_does_not_count_from_the_end():
-    inputs = ints(-1), np.int64(2), floats(0, 1)
-    assert_same(compute("OneHot", *inputs, opset=9), floats([0, 0]))
-    assert_same(compute("OneHot", *inputs, opset=11), floats([0, 1]))
 
 
 @pytest.mark.parametrize(
@@ -214,3 +137,14 @@ def test_an_unnamed_output_of_split_takes_its_share():
     model.graph.node[0].output[2] = ""
     del model.graph.output[2]
     assert_same(run_reference(model, feeds), floats([0, 1], [2, 3]))
+
+
+def test_reverse_sequence_agrees_with_onnxruntime():
+    for draw in draws(20):
+        x, time = draw.movable(draw.shape(2, empty=False)), draw.flag()
+        lengths = draw.whole(x.shape[1 - time], 1, x.shape[time])
+        draw.check("ReverseSequence", x, lengths, time_axis=time, batch_axis=1 - time)
+
+
+def test_reverse_sequence_copies_a_row_of_length_zero():
+    assert_same(compute("ReverseSequence", floats([1], [2]), ints(0)), floats([1], [2]))

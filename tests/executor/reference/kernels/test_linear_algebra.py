@@ -1,4 +1,4 @@
-"""Matrix products, Einsum and determinants."""
+"""Matrix products and determinants."""
 
 import ml_dtypes
 import numpy as np
@@ -55,18 +55,6 @@ def test_half_precision_products_accumulate_wider(dtype):
 
 def test_gemm_ignores_c_if_beta_is_zero():
     assert_same(compute("Gemm", floats([2]), floats([3]), floats(np.nan), beta=0.0), floats([6]))
-
-
-@pytest.mark.parametrize(
-    "equation",
-    ["ij,jk", "bij,bjk->bki", "ii->i", "ii", "ij->", "i,j", "ij,jk,kl->li", "...ij,...j", "k j i"],
-)
-def test_einsum_agrees_with_onnxruntime(equation):
-    for draw in draws(4):
-        sizes = dict(zip("bijkl.", draw.whole(6, 1, draw.choice(3, 20)), strict=True))
-        terms = equation.replace(" ", "").replace("...", ".").split("->")[0].split(",")
-        operands = [draw.array([sizes[label] for label in term], "float64") for term in terms]
-        draw.check("Einsum", *operands, equation=equation)
 
 
 def test_det_agrees_with_onnxruntime():

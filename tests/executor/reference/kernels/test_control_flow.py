@@ -1,4 +1,4 @@
-"""If, Loop, Scan, sequences and optionals."""
+"""If, Loop and Scan."""
 
 import numpy as np
 import onnx
@@ -8,15 +8,9 @@ import executor as ex
 import interchange as ix
 from interchange.errors import LimitError
 from interchange.limits import set_limits, time_limit
-from tests.support.draws import compute, draws, floats, ints
+from tests.support.draws import assert_as_onnxruntime, draws, floats, ints
 from tests.support.graphs import parse
-from tests.support.nodes import assert_same, run_onnxruntime, run_reference
-
-
-def _assert_agrees(model, feeds):
-    expected = run_onnxruntime(model, feeds, optimize=False)
-    for ours, theirs in zip(run_reference(model, feeds), expected, strict=True):
-        assert_same(ours, theirs)
+from tests.support.nodes import assert_same, run_reference
 
 
 def _loop(trips="trips", going="going", opset=18):
@@ -47,7 +41,7 @@ def _loop_feeds(trips, step, going=True):
 @pytest.mark.parametrize("opset", [9, 13, 21])
 def test_loop_agrees_with_onnxruntime(inputs, opset):
     for trips in (1, 2, 9):
-        _assert_agrees(_loop(*inputs, opset), _loop_feeds(trips, 3))
+        assert_as_onnxruntime(_loop(*inputs, opset), _loop_feeds(trips, 3))
 
 
 @pytest.mark.parametrize(("trips", "going"), [(0, True), (-1, True), (5, False)])
@@ -112,7 +106,9 @@ def test_scan_agrees_with_onnxruntime():
             f"scan_output_directions = {[draw.flag(), draw.flag()]},"
         )
         x, y = (np.moveaxis(draw.array((steps, *shape)), 0, axis).copy() for axis in axes[:2])
-        _assert_agrees(_scan(attributes, opset), {"start": draw.array(shape), "x": x, "y": y})
+        assert_as_onnxruntime(
+            _scan(attributes, opset), {"start": draw.array(shape), "x": x, "y": y}
+        )
 
 
 def test_a_scan_of_no_steps_keeps_its_state_and_knows_its_shapes():
@@ -147,7 +143,9 @@ def test_scan_8_agrees_with_onnxruntime():
     for draw in draws(10):
         batch, steps = draw.shape(2, 2, empty=False)
         feeds = {"start": draw.array((batch, 2)), "x": draw.array((batch, steps, 2))}
-        _assert_agrees(_scan_8(draw.flag()), feeds | {"lengths": draw.whole(batch, 1, steps)})
+        assert_as_onnxruntime(
+            _scan_8(draw.flag()), feeds | {"lengths": draw.whole(batch, 1, steps)}
+        )
 
 
 @pytest.mark.parametrize("batch", [0, 2])
@@ -170,52 +168,9 @@ def test_nested_branches_read_every_enclosing_scope(outer, inner):
             },
             else_branch = d () => (float[2] r) { r = Neg(x) }>
     }""")
-    _assert_agrees(model, {"outer": np.array(outer), "inner": np.array([inner]), "x": floats(3, 4)})
-
-
-def test_sequences_agree_with_onnxruntime():
-    model = parse("""g (float[n,2] x, float[1,2] extra, int64 put, int64 drop, int64 pick)
-        => (float[?,?] joined, float[?,?,?] stacked, float[?,?] picked, int64 length) {
-        rows = SplitToSequence(x)
-        more = SequenceInsert(rows, extra, put)
-        fewer = SequenceErase(more, drop)
-        mapped = SequenceMap(fewer, rows, extra)
-            <body = f (float[1,2] a, float[1,2] b, float[1,2] c)
-            => (float[1,2] d) { d = Sum(a, b, b, c) }>
-        joined = ConcatFromSequence<axis = -1>(mapped)
-        stacked = ConcatFromSequence<axis = 1, new_axis = 1>(more)
-        picked = SequenceAt(fewer, pick)
-        length = SequenceLength(rows)
-    }""")
-    for draw in draws(15):
-        n = draw.integer(1, 4)
-        feeds = {"x": draw.array((n, 2)), "extra": draw.array((1, 2))}
-        bounds = {"put": (-n, n), "drop": (-n - 1, n), "pick": (-n, n - 1)}
-        _assert_agrees(model, feeds | {name: draw.whole((), *b) for name, b in bounds.items()})
-
-
-def test_split_to_sequence_agrees_with_onnxruntime():
-    for draw in draws(20):
-        x = draw.array(draw.shape(1, empty=False))
-        axis = draw.axis(x.ndim)
-        draw.check("SplitToSequence", x, axis=axis, keepdims=draw.flag())
-        split = draw.choice(draw.whole((), 1, 4), ints(1, x.shape[axis] - 1))
-        draw.check("SplitToSequence", x, split, axis=axis)
-
-
-@pytest.mark.parametrize("call", ["SequenceAt(items, at)", "SequenceErase(items, at)"])
-@pytest.mark.parametrize("at", [2, -3])
-def test_a_position_out_of_range_is_an_error(call, at):
-    model = parse(f"g (float x, int64 at) => (y) {{ items = SequenceConstruct(x, x) y = {call} }}")
-    with pytest.raises(ix.Error, match=f"position {at} is out of range"):
-        run_reference(model, {"x": np.float32(1), "at": np.int64(at)})
-
-
-def test_an_empty_optional_has_no_element():
-    assert not compute("OptionalHasElement")
-    model = parse("g (optional(float) x) => (float y) { y = OptionalGetElement(x) }")
-    with pytest.raises(ix.Error, match="empty"):
-        run_reference(model, {"x": None})
+    assert_as_onnxruntime(
+        model, {"outer": np.array(outer), "inner": np.array([inner]), "x": floats(3, 4)}
+    )
 
 
 def test_a_body_of_ir_3_lists_its_initializers_among_its_inputs():

@@ -1,4 +1,4 @@
-"""Gathers, scatters and selection by value."""
+"""Gathers and scatters."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import interchange as ix
-from tests.support.draws import compute, draws, floats, ints, texts
+from tests.support.draws import assert_as_pytorch, compute, draws, floats, ints
 from tests.support.graphs import parse
 from tests.support.nodes import assert_same, run_reference
 
@@ -129,43 +129,6 @@ def test_an_index_cannot_spill_into_the_next_row():
         compute("GatherND", np.zeros((3, 2)), ints([0, 2]))
 
 
-def test_top_k_agrees_with_onnxruntime():
-    for draw in draws(60):
-        shape = list(draw.shape(1, 3, empty=False))
-        axis = draw.axis(len(shape))
-        shape[axis] = draw.choice(shape[axis], 60)
-        x = draw.whole(shape, -9, 9, draw.choice("float32", "int64"))
-        k = draw.integer(0, min(shape[axis], 7))
-        draw.check("TopK", x, ints(k), axis=axis, largest=draw.flag(), outputs=2)
-        draw.check("TopK", x.astype(np.float32), k=k or 1, axis=axis, outputs=2, opset=9)
-
-
-def test_selection_agrees_with_onnxruntime():
-    for draw in draws(40):
-        x = draw.whole(draw.shape(1, 3, empty=False), 0, 1, draw.choice("float32", "int64", "str"))
-        axis = draw.choice({}, {"axis": draw.axis(x.ndim)})
-        draw.check("Unique", x, sorted=draw.flag(), outputs=4, **axis)
-        length = x.shape[axis["axis"]] if axis else x.size
-        draw.check("Compress", x, draw.array(draw.integer(0, length), "bool"), **axis)
-        draw.check("NonZero", draw.whole(draw.shape(1), dtype=draw.choice("float32", "bool")))
-
-
-def test_reverse_sequence_agrees_with_onnxruntime():
-    for draw in draws(20):
-        x, time = draw.movable(draw.shape(2, empty=False)), draw.flag()
-        lengths = draw.whole(x.shape[1 - time], 1, x.shape[time])
-        draw.check("ReverseSequence", x, lengths, time_axis=time, batch_axis=1 - time)
-
-
-def test_reverse_sequence_copies_a_row_of_length_zero():
-    assert_same(compute("ReverseSequence", floats([1], [2]), ints(0)), floats([1], [2]))
-
-
-def test_non_zero_of_a_scalar_has_no_coordinates():
-    assert compute("NonZero", np.float32(1)).shape == (0, 1)
-    assert_same(compute("NonZero", texts("", "a")), ints([1]))
-
-
 @pytest.mark.parametrize(
     ("op_type", "inputs", "message"),
     [
@@ -179,3 +142,25 @@ def test_non_zero_of_a_scalar_has_no_coordinates():
 def test_bad_arguments_are_explained(op_type, inputs, message):
     with pytest.raises(ix.Error, match=message):
         compute(op_type, *inputs, opset=24, outputs=2 if op_type == "TopK" else 1)
+
+
+@pytest.mark.peers
+def test_gather_and_scatter_against_pytorch():
+    import torch
+
+    reductions = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
+    for draw in draws(50):
+        x = draw.array(draw.shape(1, empty=False), draw.choice("float64", "int64"))
+        axis, shape = draw.axis(x.ndim), [draw.integer(0, size) for size in x.shape]
+        shape[axis] = draw.integer(0, 9)
+        indices, updates = draw.whole(shape, 0, x.shape[axis] - 1), draw.array(shape, x.dtype.name)
+        t, i, u = map(torch.tensor, (x, indices, updates))
+        assert_as_pytorch(compute("GatherElements", x, indices, axis=axis), t.gather(axis, i))
+        for ours, theirs in reductions.items():
+            node = {"axis": axis, "reduction": ours, "opset": 29}
+            expected = t.scatter_reduce(axis, i, u, theirs)
+            assert_as_pytorch(compute("ScatterElements", x, indices, updates, **node), expected)
+        rows = draw.whole(draw.integer(0, 9), -len(x), len(x) - 1)
+        slices = draw.array((len(rows), *x.shape[1:]), x.dtype.name)
+        expected = t.index_put([torch.tensor(rows)], torch.tensor(slices), accumulate=True)
+        assert_as_pytorch(compute("ScatterND", x, rows[:, None], slices, reduction="add"), expected)

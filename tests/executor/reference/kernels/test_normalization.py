@@ -1,10 +1,10 @@
-"""Normalisations and losses."""
+"""Normalisations."""
 
 import numpy as np
 import pytest
 
 import interchange as ix
-from tests.support.draws import compute, draws, floats, ints
+from tests.support.draws import compute, draws, floats
 from tests.support.nodes import assert_same
 
 TOLERANCE = {"rtol": 2e-4, "atol": 1e-4}
@@ -94,45 +94,20 @@ def test_a_scale_of_the_wrong_size_is_not_broadcast():
         compute("BatchNormalization", np.ones((1, 2, 3)), np.ones(1), *np.ones((3, 2)))
 
 
-def draw_loss(draw):
-    x = draw.array((3, 4, *draw.shape(0, 2, empty=False)))
-    labels = draw.whole((3, *x.shape[2:]), 0, 3)
-    node = {"reduction": draw.choice("none", "sum", "mean")}
-    if draw.flag():
-        labels[0] = node["ignore_index"] = draw.choice(-100, 7)
-    return x, labels, draw.choice(None, np.abs(draw.array(4))), node
-
-
-@pytest.mark.parametrize("op_type", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
-def test_loss_agrees_with_onnxruntime(op_type):
-    for draw in draws(20):
-        *inputs, node = draw_loss(draw)
-        draw.check(op_type, *inputs, opset=13, **node, **TOLERANCE)
-
-
-def test_loss_refuses_a_negative_label():
-    with pytest.raises(ix.Error, match="target -1 is out of range for 2 classes"):
-        compute("NegativeLogLikelihoodLoss", floats([1, 2]), ints(-1))
-
-
 @pytest.mark.peers
-def test_normalizations_and_loss_agree_with_pytorch():
+def test_normalizations_agree_with_pytorch():
     import torch
     from torch.nn import functional
 
     for draw in draws(30):
-        x, labels, weights, node = draw_loss(draw)
+        x = draw.array((3, 4, *draw.shape(0, 2, empty=False)))
         scale, bias = draw.array((2, 4))
         t, affine = torch.tensor(x), (torch.tensor(scale), torch.tensor(bias))
         y = compute("GroupNormalization", x, scale, bias, opset=21, num_groups=2, epsilon=0.1)
         assert_same(y, functional.group_norm(t, 2, *affine, 0.1).numpy(), **TOLERANCE)
-        y = compute("BatchNormalization", x, scale, bias, bias, scale, training_mode=1, outputs=3)[
-            0
-        ]
+        inputs = x, scale, bias, bias, scale
+        y, _, _ = compute("BatchNormalization", *inputs, training_mode=1, outputs=3)
         assert_same(y, functional.batch_norm(t, None, None, *affine, True).numpy(), **TOLERANCE)
-        given = None if weights is None else torch.tensor(weights)
-        expected = functional.cross_entropy(t, torch.tensor(labels), given, **node).numpy()
-        assert_same(compute("SoftmaxCrossEntropyLoss", x, labels, weights, **node), expected)
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e25])
