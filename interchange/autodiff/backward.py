@@ -87,7 +87,8 @@ def backpropagate(
             for term, gradient in zip(call.operands, results, strict=False):
                 if term is not None and gradient is not None:
                     accumulate(term, _checked(gradient, term), held.behind(call))
-        except BuildError as error:
+        except (BuildError, ArithmeticError, LookupError, ValueError) as error:
+            # A node whose attributes do not suit its inputs can trip a rule in many ways.
             raise GradientError(f"{call.label} ({call.op_type}): {error}") from error
         finally:
             current_prefix.reset(token)

@@ -19,7 +19,7 @@ from interchange.builder.calls import NEWEST_OPSET, apply
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
-from interchange.builder.value import Value
+from interchange.builder.value import Operand, Value
 from interchange.graphs import default_attributes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -256,7 +256,7 @@ def scan(
     def step(*arguments: Value) -> list[Value]:
         *taken, is_within = arguments
         results = body(*taken)
-        idle = [*taken[:count], *[0] * (len(results) - count)]
+        idle: list[Operand] = [*taken[:count], *[0] * (len(results) - count)]
         return [op.where(is_within, new, old) for new, old in zip(results, idle, strict=True)]
 
     def ragged_row(*row: Value) -> tuple[Value, ...]:

@@ -38,7 +38,8 @@ def _centered(x: Value, zero: Value | None, axis: int, block_size: int = 0) -> V
 def _in_range(steps: Value, zero: Value | float, dtype: DType) -> Value:
     """Quantisation without its rounding. A value that saturates has no gradient."""
     is_float = "float" in dtype.name
-    limits = ml_dtypes.finfo(dtype) if is_float else ml_dtypes.iinfo(dtype)
+    describe: Any = ml_dtypes.finfo if is_float else ml_dtypes.iinfo
+    limits = describe(dtype)
     stored = (steps if is_float else op.round(steps)) + zero
     return only_where((stored >= float(limits.min)) & (stored <= float(limits.max)), steps)
 

@@ -118,11 +118,11 @@ def _probe(
     policy = settings.get("keep_aspect_ratio_policy", "stretch")
     if roi is not None:
         ends = op.gather(roi, [index, len(axes) + index])
-        roi = op.scatter_elements(np.float32([0] * 4 + [1] * 4).astype(roi.dtype), [3, 7], ends)
+        roi = op.scatter_elements(np.array([0] * 4 + [1] * 4, roi.dtype), [3, 7], ends)
     if target.type.is_float:
         known = exact_value(target.term)
         scale = op.gather(target, [index]) if known is None else known[index : index + 1]
-        scales = op.concat(np.float32([1, 1, 2]), scale, axis=0)
+        scales = op.concat(np.array([1, 1, 2], np.float32), scale, axis=0)
         resized = op.resize(images, roi, scales, **settings)
     elif policy == "stretch":
         sizes = as_shape([size_of(rows, 0), 1, 2, element(target, index)])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interchange import op
-from interchange.autodiff.axes import known_integers, reshaped, sizes_of
+from interchange.autodiff.axes import element, reshaped, sizes_of
 from interchange.autodiff.cotangents import unbroadcast, zeros_like
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.scattering import scatter_back
@@ -54,7 +54,7 @@ def split(
 def tile(g: Value, y: Value, x: Value, repeats: Value) -> Gradients:
     if not x.type.shape:
         return scatter_back(g, x, lambda positions: op.tile(positions, repeats))
-    counts = known_integers(repeats) or [op.gather(repeats, [axis]) for axis in range(x.ndim)]
+    counts = [element(repeats, axis) for axis in range(x.ndim)]
     pairs = zip(counts, sizes_of(x), strict=True)
     copies = reshaped(g, *(size for pair in pairs for size in pair))
     return op.reduce_sum(copies, list(range(0, 2 * x.ndim, 2)), keepdims=0)
