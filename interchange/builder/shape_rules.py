@@ -22,6 +22,8 @@ def refine_all(
     """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
     if op_type == "Attention":  # It reads a size that is not known as 0.
         return [of.with_shape(of.shape and (size or None for size in of.shape)) for of in types]
+    if op_type == "Einsum" and types[0].shape:  # It takes sizes from one operand, unbroadcast.
+        return [types[0].with_shape(_einsum(attributes["equation"], inputs))]
     return [_refine(op_type, inputs, attributes, types[0]), *types[1:]]
 
 
@@ -52,6 +54,21 @@ def _matrix_product(_: Attributes, a: Term, b: Term) -> Shape | None:
     if min(len(left), len(right)) < 2:
         return None
     return (*broadcast_shape(left[:-2], right[:-2]), left[-2], right[-1])
+
+
+def _einsum(equation: str, operands: Sequence[Term | None]) -> Shape | None:
+    left, arrow, result = equation.replace(" ", "").replace("...", "*").partition("->")
+    sizes: dict[str, Shape] = {}
+    for labels, term in zip(left.split(","), operands, strict=False):
+        if term is None or term.type.shape is None:
+            return None
+        rest, width = term.type.shape, len(term.type.shape) - len(labels) + 1
+        for label in labels:
+            count = width if label == "*" else 1
+            sizes[label], rest = broadcast_shape(sizes.get(label, ()), rest[:count]), rest[count:]
+    if not arrow:
+        result = "".join(sorted(k for k in sizes if k == "*" or left.count(k) == 1))
+    return tuple(size for label in result for size in sizes.get(label, ()))
 
 
 def _reshape(attributes: Attributes, x: Term, shape: Term) -> Shape | None:
