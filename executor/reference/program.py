@@ -48,6 +48,8 @@ class RunState:
     has_deadline: bool = False
     has_new_types: bool = False
     """Whether the feeds may have other element types than in earlier runs."""
+    hook_error: Exception | None = None
+    """What the hook raised. The nodes around a body pass it on, and do not take it for theirs."""
     _generators: dict[ir.Node, np.random.RandomState] = field(default_factory=dict)
 
     def generator(self, node: ir.Node, node_seed: float | None) -> np.random.RandomState:
@@ -103,11 +105,17 @@ class Program:
                 else:
                     step.store(result, slots)
             except Exception as error:
+                if error is state.hook_error:
+                    raise
                 if worded := failure(step, step.inputs(slots), error):
                     raise worded from error
                 raise
             if watched and state.hook is not None:
-                _report(state.hook, step, slots)
+                try:
+                    _report(state.hook, step, slots)
+                except Exception as error:
+                    state.hook_error = error
+                    raise
             for slot in released:
                 slots[slot] = None
         self._types_checked = True

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from executor.reference.kernels.arguments import checked_axis
 from executor.reference.program import Body
 from executor.reference.registry import kernel
-from interchange.errors import ExecutionError
+from interchange.errors import ExecutionError, LimitError
 from interchange.graphs import declared_shape
 from interchange.limits import check_deadline, check_tensor_size, check_trips
 from interchange.tensors import Array
@@ -171,8 +171,9 @@ def _unscanned(body: Body, first: int, probe: Sequence[Any]) -> list[Array]:
     """
     outputs = body.graph.outputs[first:]
     if not all(map(_is_fully_declared, outputs)):
-        with suppress(ExecutionError):
+        with suppress(ExecutionError, LimitError):
             return [np.empty((0, *x.shape), x.dtype) for x in body.probe(*probe)[first:]]
+        check_deadline()
     return list(map(_declared_empty, outputs))
 
 

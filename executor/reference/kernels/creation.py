@@ -8,7 +8,7 @@ from executor.reference.kernels.arguments import checked_axis, checked_shape, in
 from executor.reference.kernels.numerics import is_integer
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
-from interchange.tensors import HALF_TYPES, Array, DType, numpy_type
+from interchange.tensors import Array, DType, numpy_type
 
 
 @kernel("ConstantOfShape")
@@ -21,20 +21,17 @@ def constant_of_shape(shape: Array, *, value: Array | None, float_type: DType) -
 
 @kernel("Range")
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int | None) -> Array:
-    dtype = start.dtype
+    """Floats are computed in float64, which is at least what any `stash_type` asks for."""
     if not delta.item():
         raise ValueError("delta must not be 0")
     if is_integer(start):
         count = -((start.item() - limit.item()) // delta.item())
     else:
-        if dtype in HALF_TYPES:
-            dtype = numpy_type(stash_type or 1)
-        # The difference is rounded to the type, and the quotient is not, as in onnxruntime.
-        steps = (limit.astype(dtype) - start.astype(dtype)).item() / delta.item()
+        steps = (limit.item() - start.item()) / delta.item()
         if not math.isfinite(steps):
             raise ValueError("the range has no finite length")
         count = math.ceil(steps)
-    (count,) = checked_shape([max(count, 0)], dtype)
+    (count,) = checked_shape([max(count, 0)], start.dtype)
     values: Array = np.arange(count, dtype=np.int64 if is_integer(start) else np.float64)
     values *= delta.item()
     values += start.item()

@@ -105,6 +105,17 @@ def test_a_hook_sees_each_node_s_values_inside_bodies_too():
     assert_same(after, results["end"])
 
 
+@pytest.mark.parametrize("op_type", ["Tanh", "Neg"])
+def test_a_hook_s_own_error_reaches_the_caller_from_any_depth(op_type):
+    def stop(node, inputs, outputs):
+        if node.op_type == op_type:
+            raise KeyError("found")
+
+    session = ex.Session(parse(SCANNING), "reference")
+    with pytest.raises(KeyError, match="found"):
+        session.run({"x": floats([1]), "start": floats(0)}, hook=stop)
+
+
 def test_local_functions_pass_attributes_on_and_use_their_defaults():
     model, feeds = onnx.parser.parse_model(WITH_FUNCTIONS), {"x": floats([-16, 1], [2, -32])}
     seen = []

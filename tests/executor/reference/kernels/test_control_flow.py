@@ -183,3 +183,11 @@ def test_a_body_of_ir_3_lists_its_initializers_among_its_inputs():
             { m = Identity(k) p = Mul(s, u) r = Add(p, v) }>
     }""")
     assert_same(run_reference(model, {"n": 2, "c": True, "x": floats(1)}), floats([3], [19]))
+
+
+def test_a_loop_of_no_trips_meets_no_limit_in_its_body():
+    model = parse("""g (int64 n, int64[1] size) => (y) {
+        y = Loop(n, "") <body = body (int64 i, bool c) => (bool more, float[k] row)
+            { more = Identity(c) row = ConstantOfShape(size) }>
+    }""")
+    assert run_reference(model, {"n": 0, "size": [10**15]})[0].size == 0

@@ -29,3 +29,9 @@ def test_one_hot_9_does_not_count_from_the_end():
     inputs = ints(-1), np.int64(2), floats(0, 1)
     assert_same(compute("OneHot", *inputs, opset=9), floats([0, 0]))
     assert_same(compute("OneHot", *inputs, opset=11), floats([0, 1]))
+
+
+def test_a_range_of_decimals_has_the_length_that_it_has_in_onnxruntime():
+    for draw in draws(60):
+        bounds = draw.integer(-10, 10) / 10, draw.integer(11, 30) / 10, draw.choice(0.1, 0.2, 0.3)
+        draw.check("Range", *floats(*bounds), atol=1e-5)
