@@ -1,7 +1,6 @@
 """The one way to run a model, whatever the backend."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Integral
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -14,6 +13,7 @@ from executor.runtimes.base import Description, Settings, describe_runtime
 from executor.runtimes.registry import find_backend
 from executor.signature import Port
 from executor.timeouts import within_deadline
+from interchange.arguments import check_integers, check_type, typechecked
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
 from interchange.files.weights import all_graphs
@@ -34,6 +34,7 @@ class Session:
         match_dimensions: Whether feeds must agree on dimensions that have the same name.
     """
 
+    @typechecked
     def __init__(
         self,
         model: ModelLike,
@@ -45,11 +46,10 @@ class Session:
         options: Mapping[str, Any] | None = None,
         match_dimensions: bool = True,
     ) -> None:
-        if not isinstance(backend, str):
-            raise BackendError(f"A backend is a name such as 'cpu', not {backend!r}.")
         name, _, device = backend.partition(":")
         open_runtime = find_backend(name)
-        threads, seed = _integer("threads", threads, least=1), _integer("seed", seed, least=0)
+        check_integers(1, threads=threads)
+        check_integers(0, seed=seed)
         self.backend = backend
         self.model = _without_gradient_operators(as_model(model))
         self.inputs = tuple(map(Port.of, self.model.graph.inputs))
@@ -67,6 +67,7 @@ class Session:
             "match_dimensions": match_dimensions,
         }
         self._preflight = Preflight(self.model.graph)
+        threads, seed = (None if number is None else int(number) for number in (threads, seed))
         settings = Settings(device or None, precision, threads, seed, options or {})
         self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
 
@@ -116,12 +117,14 @@ class Session:
     ) -> Sequence[Any]:
         if hook is None:
             return self.runtime.run(feeds, names)
+        check_type("hook", hook, Callable)
         if not isinstance(self.runtime, ReferenceRuntime):
             raise BackendError(f"Only the reference backend takes a hook, not {self.backend!r}.")
         return self.runtime.run(feeds, names, hook)
 
     def _checked_names(self, outputs: Sequence[str]) -> tuple[str, ...]:
-        names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        is_several = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+        names: tuple[Any, ...] = tuple(outputs) if is_several else (outputs,)
         for name in names:
             if not isinstance(name, str) or name not in self._tensor_names:
                 hint = suggestion(name, self._tensor_names)
@@ -138,11 +141,3 @@ def _without_gradient_operators(model: ir.Model) -> ir.Model:
     from interchange.autodiff.lifted import lower_gradient_operators
 
     return lower_gradient_operators(model)
-
-
-def _integer(name: str, value: object, *, least: int) -> int | None:
-    if value is None:
-        return None
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
-    return int(value)

@@ -13,7 +13,7 @@ def example_path(name: str) -> Path:
     installed = package / "_examples"
     folder = installed if installed.is_dir() else package.parent / "models"
     examples = {path.stem: path for path in sorted(folder.glob("*.onnx"))}
-    if name not in examples:
+    if not isinstance(name, str) or name not in examples:
         raise FileError(f"There is no example model {name!r}. {suggestion(name, examples)}")
     return examples[name]
 

@@ -20,7 +20,7 @@ from executor.cli.process import Status
 from interchange.errors import Error
 from interchange.limits import set_limits, time_limit
 
-_ORDER = ("inspect", "run", "compare", "grad", "stream", "generate", "train", "backends")
+_ORDER = ("inspect", "run", "compare", "grad", "stream", "batch", "generate", "train", "backends")
 
 
 def run(arguments: Sequence[str], *, own_process: bool) -> int:
@@ -45,7 +45,8 @@ def _application(own_process: bool) -> typer.Typer:
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in sorted(names, key=lambda name: (*_ORDER, name).index(name)):
         command = import_module(f"{commands.__name__}.{name}").command
-        application.command(name)(_supervised(command, own_process))
+        summary = command.__doc__.partition("\n")[0]  # Left to itself, Typer would cut it short.
+        application.command(name, short_help=summary)(_supervised(command, own_process))
     return application
 
 

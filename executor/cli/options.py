@@ -1,14 +1,21 @@
 """The arguments and options that commands share."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from interchange.errors import InputError
+
+
+def option(names: str, metavar: str, text: str, least: int | None = None) -> Any:
+    """An option that takes a value. `names` is such as `--tensor -t`."""
+    return typer.Option(*names.split(), metavar=metavar, help=text, min=least)
+
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, or example:tagger.")
@@ -24,36 +31,27 @@ InputsOption = Annotated[
     ),
 ]
 _BACKEND_HELP = "cpu, reference, cuda, cuda:N, openvino, or another of `onnxloom backends`."
-BackendOption = Annotated[str, typer.Option("--backend", "-b", metavar="NAME", help=_BACKEND_HELP)]
+BackendOption = Annotated[str, option("--backend -b", "NAME", _BACKEND_HELP)]
 BackendsOption = Annotated[
-    list[str] | None,
-    typer.Option("--backend", "-b", metavar="NAME", help=f"{_BACKEND_HELP} Repeatable."),
+    list[str] | None, option("--backend -b", "NAME", f"{_BACKEND_HELP} Repeatable.")
 ]
 BackendSettingsOption = Annotated[
-    list[str] | None,
-    typer.Option("--option", metavar="KEY=VALUE", help="A setting of the backend. Repeatable."),
+    list[str] | None, option("--option", "KEY=VALUE", "A setting of the backend. Repeatable.")
 ]
-OutputOption = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the results here.")
+OutputOption = Annotated[Path | None, option("--output -o", "FILE", "Write the results here.")]
+TensorsOption = Annotated[
+    list[str] | None,
+    option("--tensor -t", "NAME", "An output or intermediate to give. Repeatable."),
 ]
 PrecisionOption = Annotated[
     str | None,
-    typer.Option(
-        "--precision", metavar="TYPE", help="Such as float64, which the reference backend offers."
-    ),
+    option("--precision", "TYPE", "Such as float64, which the reference backend offers."),
 ]
-ThreadsOption = Annotated[
-    int | None, typer.Option("--threads", min=1, metavar="N", help="The most threads to use.")
-]
-SeedOption = Annotated[
-    int | None, typer.Option("--seed", min=0, metavar="N", help="Makes random draws repeat.")
-]
+ThreadsOption = Annotated[int | None, option("--threads", "N", "The most threads to use.", 1)]
+SeedOption = Annotated[int | None, option("--seed", "N", "Makes random draws repeat.", 0)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
-TimeoutOption = Annotated[
-    float | None,
-    typer.Option("--timeout", metavar="SECONDS", help="Give up after this long."),
-]
+TimeoutOption = Annotated[float | None, option("--timeout", "SECONDS", "Give up after this long.")]
 LimitOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -63,6 +61,23 @@ LimitOption = Annotated[
         "in tensor_bytes=32GiB. Repeatable.",
     ),
 ]
+
+
+def check_outputs(
+    outputs: Mapping[str, Path | None], *, spare: Iterable[str | Path | None]
+) -> None:
+    """Refuses, before any work, files that cannot be written, or would replace one to `spare`."""
+    from interchange.files.storage import check_writable
+
+    taken = {
+        os.path.realpath(path): "which this command needs" for path in spare if path is not None
+    }
+    for name, path in outputs.items():
+        if path is not None:
+            real = os.path.realpath(check_writable(path))
+            if real in taken:
+                raise InputError(f"{name} would replace {path}, {taken[real]}. Name another file.")
+            taken[real] = f"the file of {name}"
 
 
 def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from executor.plain_text import inert
+
 JSON_VERSION = 1
 
 
@@ -25,13 +27,6 @@ def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream is not None and stream.isatty() else 10_000
     return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
-
-
-def inert(text: str) -> str:
-    """Text with its control and invisible characters spelled out, as in `\\x1b`."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _lines(text: str) -> str:

@@ -34,6 +34,10 @@ _OTHER_FILES = (
 )
 
 
+class UnnamedValueError(InputError):
+    """A file holds one value, and several inputs could take it."""
+
+
 def read_feeds(arguments: Iterable[str] | None, ports: Sequence[Port]) -> dict[str, Any]:
     """The feeds that some `-i` arguments give. `NAME=...` overrides a file that holds several."""
     by_name = {port.name: port for port in ports}
@@ -127,7 +131,7 @@ def read_bundle(
     name = next(name for name in content if name not in known)
     if name:
         raise InputError(f"{path}: {unknown_input(name, known)}")
-    raise InputError(
+    raise UnnamedValueError(
         f"{path} does not say which input it is for: write -i NAME={path}. The model takes "
         f"{describe_ports(ports)}."
     )

@@ -7,7 +7,9 @@ from typing import Any
 from executor.gradient_check.blame import GradientFault, blame
 from executor.gradient_check.differences import Derivative, compare_derivatives
 from executor.validation.inputs import generate_feeds
+from interchange.arguments import check_integers, typechecked
 from interchange.autodiff.lifted import LiftedModel, Selection
+from interchange.errors import InputError
 from interchange.files import ModelLike
 
 
@@ -46,6 +48,7 @@ class GradientReport:
         return "\n".join(lines)
 
 
+@typechecked
 def check_gradients(
     model: ModelLike,
     of: Selection = None,
@@ -70,6 +73,9 @@ def check_gradients(
         rtol: The error allowed, relative to the norm of each gradient.
         progress: Called with the number of tensors done and their total.
     """
+    check_integers(0, seed=seed)
+    if not rtol >= 0:
+        raise InputError(f"rtol must be a number of 0 or more, not {rtol!r}.")
     lifted = LiftedModel(model)
     of = [lifted.add_output(y.name or "", y) for y in lifted.select_of(of)]
     point = generate_feeds(lifted.source, given=feeds or {}, seed=seed)

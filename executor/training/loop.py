@@ -1,28 +1,30 @@
 """Runs a training step over a data set."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from executor.data.reading import read_bundle
+from executor.data.plots import new_figure, save_figure
+from executor.data.reading import UnnamedValueError, read_bundle
 from executor.session import Session
+from executor.signature import Port
 from executor.training.batches import Batches
 from executor.training.checkpoints import Checkpoint, digest
+from interchange.arguments import check_integers, typechecked
 from interchange.autodiff.lifted import Selection
 from interchange.builder.value import Value
-from interchange.errors import ExecutionError, InputError
-from interchange.extras import require
-from interchange.files import ModelLike, as_model, atomic
-from interchange.files.storage import check_writable
+from interchange.errors import ExecutionError, InputError, listing
+from interchange.files import ModelLike, as_model
+from interchange.files.storage import PathLike, check_writable
 from interchange.training import initial_state, training_step, with_weights
 from interchange.training.layout import Layout
 
-PathLike = str | os.PathLike[str]
+_REMEDY = "Lower the learning rate, or look for NaN in the data."
 
 
 @dataclass(frozen=True)
@@ -41,28 +43,17 @@ class TrainingResult:
 
     def plot(self, path: PathLike) -> None:
         """Draws the loss curve to a .png, .svg or .pdf file. This needs the `plot` extra."""
-        kind = plot_format(path)
-        figure = require("matplotlib.figure", "plot").Figure(figsize=(7, 3.5), layout="constrained")
+        figure = new_figure(7, 3.5)
         axes = figure.add_subplot(xlabel="step", ylabel="loss")
         axes.plot(range(1, len(self.losses) + 1), self.losses, alpha=0.4, label="batch")
         means = self.epoch_losses()
         middles = [(epoch + 0.5) * self.steps_per_epoch + 0.5 for epoch in range(len(means))]
         axes.plot(middles, means, "o-", markersize=3, label="epoch mean")
         axes.legend(frameon=False)
-        with atomic(path, "wb") as file:
-            figure.savefig(file, format=kind, dpi=120)
+        save_figure(figure, path)
 
 
-def plot_format(path: PathLike) -> str:
-    """Checks that a plot can be written, which is best known before the training starts."""
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in ("png", "svg", "pdf"):
-        raise InputError(f"A plot is a .png, .svg or .pdf file, not {os.fspath(path)!r}.")
-    require("matplotlib", "plot")
-    check_writable(path)
-    return kind
-
-
+@typechecked
 def train(
     model: ModelLike,
     data: Mapping[str, Any] | PathLike,
@@ -92,23 +83,21 @@ def train(
             ends. If it exists, training resumes from it and reaches the same result.
         progress: Called after each step with its number, the total, and its loss.
     """
-    counts = {"epochs": epochs, "batch_size": batch_size, "checkpoint_every": checkpoint_every}
-    for name, count in counts.items():
-        if not isinstance(count, int) or count < 1:
-            raise InputError(f"{name} must be a whole number from 1, not {count!r}.")
+    check_integers(1, epochs=epochs, batch_size=batch_size, checkpoint_every=checkpoint_every)
+    check_integers(0, seed=seed)
     model = as_model(model)
     step = training_step(model, loss, of=of, wrt=wrt, optimizer=optimizer, lr=lr, **settings)
     layout = Layout.of(step)
     session = Session(step, backend, threads=threads)
     ports = [port for port in session.inputs if port.name not in layout.state]
-    arrays = data if isinstance(data, Mapping) else read_bundle(data, ports)
-    batches = Batches(arrays, ports, batch_size, seed)
+    batches = Batches(_read_data(data, ports), ports, batch_size, seed)
 
-    current = Checkpoint({}, initial_state(step, model), [], 0)
+    first = initial_state(step, model)
+    current = Checkpoint({}, first, [], 0)
     if checkpoint is not None:
         check_writable(checkpoint)
         current.run = {
-            "weights": digest((name, current.state[name]) for name in layout.weights),
+            "weights": digest((name, first[name]) for name in layout.weights),
             "data": digest(batches.arrays.items()),
             "loss": [getattr(loss, "__name__", loss), of],
             "optimizer": optimizer,
@@ -133,18 +122,31 @@ def train(
     finally:
         if checkpoint is not None and current.steps:
             current.save(checkpoint)
-    trained = with_weights(model, {name: current.state[name] for name in layout.weights})
+    weights = {name: current.state[name] for name in layout.weights}
+    if broken := [n for n, w in weights.items() if (np.isfinite(first[n]) & ~np.isfinite(w)).any()]:
+        raise ExecutionError(f"The last step left NaN or infinity in {listing(broken)}. {_REMEDY}")
+    trained = with_weights(model, weights)
     return TrainingResult(trained, current.losses, batches.per_epoch)
+
+
+def _read_data(data: Mapping[str, Any] | PathLike, ports: Sequence[Port]) -> Mapping[str, Any]:
+    if isinstance(data, Mapping):
+        return data
+    needed = listing(port.name for port in ports if port.is_required)
+    try:
+        return read_bundle(data, ports)
+    except UnnamedValueError:
+        raise InputError(
+            f"Training needs {needed}, but {data} holds one array without a name. Save them all "
+            "in one .npz file, under those names."
+        ) from None
 
 
 def _advanced(current: Checkpoint, results: Mapping[str, Any], layout: Layout) -> Checkpoint:
     """The checkpoint after a step: a new one, so that an interruption never leaves half a step."""
     loss = float(results[layout.loss])
     if not math.isfinite(loss):
-        raise ExecutionError(
-            f"The loss is {loss} at step {current.steps + 1}. Lower the learning rate, or "
-            "look for NaN in the data."
-        )
+        raise ExecutionError(f"The loss is {loss} at step {current.steps + 1}. {_REMEDY}")
     state = {name: results[output] for name, output in layout.state.items()}
     losses = current.losses
     losses.append(loss)

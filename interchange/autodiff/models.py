@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from interchange.arguments import typechecked
 from interchange.autodiff import registry
 from interchange.autodiff.lifted import LiftedModel, Selection
 from interchange.autodiff.values import (
@@ -17,6 +18,7 @@ from interchange.builder.value import Value
 from interchange.files import ModelLike
 
 
+@typechecked
 def grad(
     model: ModelLike, of: Selection = None, wrt: Selection = None, *, straight_through: bool = False
 ) -> ir.Model:
@@ -39,6 +41,7 @@ def grad(
     return lifted.to_model()
 
 
+@typechecked
 def jvp(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
     """The model with its derivative along a direction appended.
 
@@ -52,6 +55,7 @@ def jvp(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Mod
     return lifted.to_model()
 
 
+@typechecked
 def jacobian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
     """The model with its Jacobians appended, each of shape `of.shape + wrt.shape`.
 
@@ -63,6 +67,7 @@ def jacobian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> i
     return lifted.to_model()
 
 
+@typechecked
 def hessian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
     """The model with its second derivatives appended. `of` is seeded as in `grad`.
 

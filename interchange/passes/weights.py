@@ -1,11 +1,12 @@
 """Reads and replaces a model's stored tensors by name, wherever the file keeps them."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import ArrayLike
 
+from interchange.arguments import typechecked
 from interchange.errors import InputError, ModelError, suggestion
 from interchange.files import ModelLike, as_model
 from interchange.graphs import attribute_value, constant_array
@@ -17,11 +18,16 @@ def read_weights(model: ModelLike, names: Iterable[str]) -> dict[str, Array]:
     return {name: np.array(_read(value)) for name, value in _find(as_model(model), names).items()}
 
 
-def with_weights(model: ModelLike, weights: Mapping[str, ArrayLike]) -> ir.Model:
+@typechecked
+def with_weights(model: ModelLike, weights: Mapping[str, Any]) -> ir.Model:
     """The model with other values in the named initializers or Constant nodes."""
     result = as_model(model)
     for name, value in _find(result, weights).items():
-        old, new = _read(value), np.asarray(weights[name])
+        old = _read(value)
+        try:
+            new = np.asarray(weights[name])
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"The new value of {name!r} is no array: {error}") from None
         if new.shape != old.shape or not np.can_cast(new.dtype, old.dtype, "same_kind"):
             expected, given = (describe_tensor(array.dtype, array.shape) for array in (old, new))
             raise InputError(f"The weight {name!r} is {expected}, and cannot be set to {given}.")

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import onnx_ir as ir
 
+from interchange.arguments import typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike, as_model
 from interchange.passes.weights import read_weights
@@ -53,6 +54,7 @@ def initial_state(step: ModelLike, model: ModelLike) -> dict[str, Array]:
     return state
 
 
+@typechecked
 def trained_weights(step: ModelLike, results: Mapping[str, Array]) -> dict[str, Array]:
     """The weights among a training step's results, under their names in the inference model."""
     layout = Layout.of(as_model(step))

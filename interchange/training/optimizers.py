@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, get_type_hints
 
 from interchange import op
+from interchange.arguments import check_type
 from interchange.builder.value import Value
 from interchange.errors import InputError, suggestion
 from interchange.ops import expm1
@@ -48,7 +49,7 @@ class AdamW:
     slots = ("exp_avg", "exp_avg_sq")
 
     def __post_init__(self) -> None:
-        if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
+        if not all(0 <= beta < 1 for beta in self.betas):
             raise InputError(f"betas must be two numbers from 0 to below 1, not {self.betas!r}.")
 
     def update(self, weight: Value, g: Value, lr: Value, step: Value, *slots: Value) -> list[Value]:
@@ -75,13 +76,14 @@ _OPTIMIZERS: dict[str, Callable[..., Any]] = {
 def make_optimizer(name: str, settings: dict[str, Any]) -> Optimizer:
     if name not in _OPTIMIZERS:
         raise InputError(f"There is no optimizer {name!r}. {suggestion(name, _OPTIMIZERS)}")
-    known = [field.name for field in fields(_OPTIMIZERS[name]())]
+    known = get_type_hints(type(_OPTIMIZERS[name]()))
     for key, value in settings.items():
         if key not in known:
             raise InputError(
                 f"The optimizer {name!r} has no setting {key!r}. {suggestion(key, known)}"
             )
-        if key != "betas" and not value >= 0:
-            raise InputError(f"{key} must be 0 or more, not {value!r}.")
+        check_type(key, value, known[key])
+        if key != "betas" and not 0 <= value < math.inf:
+            raise InputError(f"{key} must be finite and 0 or more, not {value!r}.")
     optimizer: Optimizer = _OPTIMIZERS[name](**settings)
     return optimizer

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange import op
+from interchange.arguments import typechecked
 from interchange.autodiff.lifted import LiftedModel, Selection
 from interchange.autodiff.values import gradients
 from interchange.builder.expression import Origin, name_scope
@@ -20,6 +21,7 @@ from interchange.training.losses import LOSSES
 from interchange.training.optimizers import make_optimizer
 
 
+@typechecked
 def training_step(
     model: ModelLike,
     loss: str | Callable[[Value], Value] | None = None,
@@ -48,8 +50,8 @@ def training_step(
         settings: `momentum`, `weight_decay`, `betas` and `eps`, as in `torch.optim`.
     """
     rule = make_optimizer(optimizer, settings)
-    if not lr > 0:
-        raise InputError(f"The learning rate must be above 0, not {lr!r}.")
+    if not 0 < lr < np.inf:
+        raise InputError(f"The learning rate must be finite and above 0, not {lr!r}.")
     lifted = LiftedModel(model)
     cost = _loss(lifted, loss, of)
     weights = lifted.select_wrt(wrt, [cost])

@@ -63,9 +63,29 @@ def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused_and_kept(tmp_pa
         ex.train(linear(), DATA | {"x": -X}, "mse", lr=0.5, checkpoint=path)
     assert path.read_bytes() == saved
     path.write_bytes(saved[:200])
-    with pytest.raises(ix.FileError, match="not a whole onnxloom checkpoint"):
+    with pytest.raises(ix.FileError, match="truncated or damaged"):
         ex.train(linear(), DATA, "mse", checkpoint=path)
     assert path.read_bytes() == saved[:200]
+    np.savez(path, **DATA)
+    with pytest.raises(ix.FileError, match="not a whole onnxloom checkpoint"):
+        ex.train(linear(), DATA, "mse", checkpoint=path)
+
+
+def test_numpy_numbers_are_settings_like_any_other(tmp_path):
+    settings = {"lr": np.float32(0.5), "batch_size": np.int64(25), "checkpoint": tmp_path / "c.npz"}
+    first = ex.train(linear(), DATA, "mse", **settings)
+    assert ex.train(linear(), DATA, "mse", epochs=2, **settings).losses[:2] == first.losses
+
+
+def test_weights_that_the_last_step_ruins_are_not_returned():
+    with pytest.raises(ix.ExecutionError, match="NaN or infinity in 'w'"):
+        ex.train(linear(), DATA, "mse", optimizer="sgd", lr=3e38, batch_size=50)
+
+
+def test_a_lone_array_is_too_little_data(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    with pytest.raises(ix.InputError, match="needs 'x', 'target'"):
+        ex.train(linear(), tmp_path / "x.npy", "mse")
 
 
 @pytest.mark.parametrize(

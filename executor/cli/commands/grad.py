@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from executor.cli.options import InputsOption, JsonOption, ModelArgument, SeedOption
+from executor.cli.options import (
+    InputsOption,
+    JsonOption,
+    ModelArgument,
+    SeedOption,
+    check_outputs,
+    option,
+)
 from executor.cli.printing import echo, note, print_json, print_table, progress
 from executor.cli.process import Status
 from interchange.errors import InputError
@@ -23,21 +30,15 @@ def command(
     model: ModelArgument,
     of: Annotated[
         list[str] | None,
-        typer.Option(
-            "--of", metavar="NAME", help="What to differentiate. Default: the only float output."
-        ),
+        option("--of", "NAME", "What to differentiate. Default: the only float output."),
     ] = None,
     wrt: Annotated[
         list[str] | None,
-        typer.Option(
-            "--wrt",
-            metavar="NAME",
-            help="An input, weight or intermediate. Repeatable. Default: all the weights.",
+        option(
+            "--wrt", "NAME", "An input, weight or intermediate. Repeatable. Default: the weights."
         ),
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The model to write.")
-    ] = None,
+    output: Annotated[Path | None, option("--output -o", "FILE", "The model to write.")] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Verify against float64 finite differences.")
     ] = False,
@@ -62,11 +63,12 @@ def command(
         raise InputError("Inputs (-i) are only used by --check.")
     if check and straight_through:
         raise InputError("Straight-through gradients are not true ones, so --check cannot pass.")
+    check_outputs({"-o": output}, spare=[])
     forward = load(model)
     backward = grad(forward, of or None, wrt or None, straight_through=straight_through)
+    report = _check(forward, of or None, wrt or None, inputs, seed or 0) if check else None
     if output is not None:
         save(backward, output)
-    report = _check(forward, of or None, wrt or None, inputs, seed or 0) if check else None
 
     added = {
         "inputs": list(map(Port.of, backward.graph.inputs[len(forward.graph.inputs) :])),

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from executor.cli.options import JsonOption, ModelArgument
-from executor.cli.printing import echo, inert, print_json, print_table, print_wrapped
+from executor.cli.printing import echo, print_json, print_table, print_wrapped
+from executor.plain_text import inert
 from interchange.limits import describe_bytes
 
 if TYPE_CHECKING:

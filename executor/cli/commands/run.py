@@ -16,7 +16,9 @@ from executor.cli.options import (
     OutputOption,
     PrecisionOption,
     SeedOption,
+    TensorsOption,
     ThreadsOption,
+    check_outputs,
     parse_pairs,
 )
 from executor.cli.printing import echo, note, print_json, print_table
@@ -43,12 +45,7 @@ def command(
         ),
     ] = None,
     output: OutputOption = None,
-    tensors: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--tensor", "-t", metavar="NAME", help="An output or intermediate to give. Repeatable."
-        ),
-    ] = None,
+    tensors: TensorsOption = None,
     random: Annotated[
         bool, typer.Option("--random", help="Generate the inputs that are not given.")
     ] = False,
@@ -95,6 +92,7 @@ def command(
 
     if output is not None:
         check_results_path(output)
+    check_outputs({"-o": output}, spare=[model])
     session = Session(model, threads=threads, **setup)
     feeds = _feeds(session, inputs, random, seed)
     timings = profiling.profile(session, feeds) if profile else None

@@ -11,6 +11,8 @@ from executor.cli.options import (
     ModelArgument,
     SeedOption,
     ThreadsOption,
+    check_outputs,
+    option,
 )
 from executor.cli.printing import note, print_json, print_table, progress
 
@@ -19,15 +21,8 @@ _MOST_ROWS = 10
 
 def command(
     model: ModelArgument,
-    data: Annotated[
-        Path,
-        typer.Option(
-            "--data", "-i", metavar="FILE", help="An .npz of the model's inputs and `target`."
-        ),
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The trained model to write.")
-    ],
+    data: Annotated[Path, option("--data -i", "FILE", "An .npz of the inputs and `target`.")],
+    output: Annotated[Path, option("--output -o", "FILE", "The trained model to write.")],
     loss: Annotated[
         str | None,
         typer.Option(
@@ -68,13 +63,15 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Fine-tune a model on data, and write it as an ordinary inference model."""
-    from executor.training.loop import plot_format, train
+    from executor.data.plots import check_plot_path
+    from executor.training import train
     from interchange.files import save
-    from interchange.files.storage import check_writable
 
-    check_writable(output)
+    # The trained model may take the place of the first one, but nothing else may.
+    check_outputs({"-o": output}, spare=[data])
+    check_outputs({"--checkpoint": checkpoint, "--plot": plot}, spare=[model, data, output])
     if plot is not None:
-        plot_format(plot)
+        check_plot_path(plot)
     if checkpoint is not None and checkpoint.exists():
         note(f"Resuming from {checkpoint}")
     given: dict[str, Any] = {"momentum": momentum, "weight_decay": weight_decay}

@@ -24,6 +24,7 @@ def test_help_and_version(onnxloom):
     status, output, _ = onnxloom("")
     assert status == 0
     assert output.index("  inspect ") < output.index("  run ")
+    assert "..." not in output.partition("Commands:")[2]
     assert "--timeout" in onnxloom("inspect --help")[1]
     assert onnxloom("--version")[1].startswith("onnxloom 0.")
 
@@ -107,6 +108,24 @@ def test_bad_input_gets_one_line_and_status_2(line, message, onnxloom):
 def test_a_usage_error_has_status_2(onnxloom):
     assert onnxloom("run m.onnx --inptu x.npy")[0] == 2
     assert onnxloom("frobnicate")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run m.json --random -o ./m.json",
+        "train m.json -i d.npz --loss mse -o d.npz",
+        "train m.json -i d.npz --loss mse -o t.onnx --checkpoint m.json",
+        "train m.json -i d.npz --loss mse -o t.onnx --checkpoint t.onnx",
+    ],
+)
+def test_no_result_replaces_a_file_of_another_kind(onnxloom, tmp_path, line):
+    onnx.save(linear(), "m.json")
+    np.savez("d.npz", x=X, target=X)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, _, errors = onnxloom(line)
+    assert (status, "would replace" in errors) == (2, True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
