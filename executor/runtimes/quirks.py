@@ -35,8 +35,8 @@ def known_fault(runtime: str, node: ir.Node) -> str | None:
         )
     if runtime == "onnxruntime" and _scatters_with_reduction(node):
         return (
-            "With several threads, onnxruntime loses updates to repeated indices. Use one thread, "
-            "as onnxloom's own sessions do for such a model."
+            "If indices repeat: onnxruntime loses updates on several threads. Use one thread, as "
+            "onnxloom's own sessions do for such a model."
         )
     if runtime == "onnxruntime" and node.op_type in (
         "MatMulInteger",

@@ -177,6 +177,8 @@ class _Comparison:
                 ordered = {p.name: variant[p.name] for p in subject.inputs if p.name in variant}
                 results = call(expected, ordered) if callable(expected) else expected
                 saved = given.expected if expected is None else read_expected(results, outputs)
+                if expected is not None and not saved:
+                    raise InputError(f"{expected} holds no output_N.pb, so nothing is expected.")
                 count = str(len(self._report.samples) + 1)
                 yield Given(given.name or count, ordered, saved)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from executor.cli.printing import inert
+from executor.plain_text import inert
 from executor.validation.report import Fault, Measurement, Report
 
 _FAULTS, _LAYERS, _NOTES, _SAMPLES = 3, 5, 4, 4

@@ -55,6 +55,8 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
     elif op_type in ("Cast", "CastLike") and is_float(x) and "int" in expected.dtype.name:
         limits, wide = ml_dtypes.iinfo(expected.dtype), x.astype(np.float64)  # type: ignore[no-untyped-call]
         yield "a cast out of range", ~((wide > limits.min - 1.0) & (wide < limits.max + 1.0))
+        if limits.bits < 8:
+            yield "how a cast to under 8 bits rounds", wide != np.trunc(wide)
     elif op_type in ("Resize", "Upsample") and opset < 11:
         yield "the coordinates of a resize before opset 11", True
     elif op_type == "TopK" and attributes.get("sorted") == 0:

@@ -146,9 +146,15 @@ def test_tolerances_follow_the_element_type(compare_faulty):
     assert verdicts == [True, False]
 
 
-def test_what_the_specification_leaves_open_is_no_fault():
-    x = np.float32([[1, np.nan, 2], [np.nan, 1, 2], [1, 2, np.nan]])
-    model, feeds = node_model("ReduceMax", x, [1], constants=[1])
+@pytest.mark.parametrize(
+    ("model", "feeds"),
+    [
+        node_model("ReduceMax", np.float32([[1, np.nan], [np.nan, 1]]), [1], constants=[1]),
+        node_model("Cast", np.float32([0.7, -0.7, 99]), opset=21, to=onnx.TensorProto.INT4),
+    ],
+    ids=["nan", "cast"],
+)
+def test_what_the_specification_leaves_open_is_no_fault(model, feeds):
     report = ex.compare(model, feeds=feeds)
     assert (report.faults, noted(report, "unspecified")) == ([], ["node"])
 
