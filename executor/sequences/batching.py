@@ -78,7 +78,8 @@ class _Batcher:
         filled = [sample for sample in samples if packer.length(sample)] or samples
         # A longer sample shows more of what padding does, but takes longer to try.
         short, longer = filled[0], filled[len(filled) // 2]
-        longer = longer if packer.length(longer) > packer.length(short) else filled[-1]
+        if packer.length(longer) < packer.length(short) + _FEW_STEPS:
+            longer = filled[-1]  # A result with a stride would not show so little padding.
         alone = self._run([short])
         if odd := [name for name, value in alone.items() if not isinstance(value, np.ndarray)]:
             raise InputError(f"Only tensors can be split by sample, and {listing(odd)} is none.")

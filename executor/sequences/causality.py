@@ -65,6 +65,9 @@ def _continues(first: Any, second: Any, whole: Any) -> bool:
         return True
     if whole.shape == second.shape:
         return alike(whole, second)
+    if whole.ndim == second.ndim + 1:  # A Squeeze took the time axis of a single step.
+        joins = (np.stack([first, second], axis) for axis in range(whole.ndim))
+        return any(alike(whole, joined) for joined in joins)
     if whole.ndim != second.ndim:
         return False
     axes = [axis for axis, size in enumerate(whole.shape) if size != second.shape[axis]]

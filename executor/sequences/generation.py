@@ -71,7 +71,7 @@ def generate(
     else:
         tokens = _checked_tokens(codec.encode(prompt) or codec.opening)
 
-    added = _Decoder(session, feeds or {}, state).tokens(tokens, sampler)
+    added = _decoded(session, feeds or {}, state, tokens, sampler)
     pieces: Iterator[Any] = takewhile(lambda token: token not in stops, islice(added, max_tokens))
     if isinstance(prompt, str) and codec is not None:
         pieces = filter(None, _as_text(pieces, Transcript(codec, tokens, texts)))
@@ -100,6 +100,23 @@ def _as_text(tokens: Iterator[int], transcript: Transcript) -> Iterator[str]:
     yield transcript.finish()
 
 
+def _decoded(
+    session: Session,
+    feeds: Mapping[str, Any],
+    state: Mapping[str, str | None] | None,
+    prompt: list[int],
+    sampler: Sampler,
+) -> Iterator[int]:
+    try:
+        tokens = _Decoder(session, feeds, state).tokens(prompt, sampler)
+        first = next(tokens)
+    except ModelError:  # It cannot be streamed, but whole prefixes can be run.
+        tokens = _Decoder(session, feeds, {}).tokens(prompt, sampler)
+        first = next(tokens)
+    yield first
+    yield from tokens
+
+
 class _Decoder:
     def __init__(
         self, session: Session, feeds: Mapping[str, Any], state: Mapping[str, str | None] | None
@@ -109,10 +126,7 @@ class _Decoder:
         floats = [p for p in session.outputs if p.dtype is None or "float" in p.dtype.name]
         if state != {}:
             state = dict.fromkeys(feeds) | dict(state or {}) or None
-        try:
-            stream = Stream(session, state)
-        except ModelError:  # Its cells cannot be streamed, but whole prefixes can be run.
-            stream = Stream(session, {})
+        stream = Stream(session, state)
         results = [port.name for port in floats if port.name not in stream.pairs.values()]
         if not results:
             raise InputError("The model has no float output, so no logits to choose a token by.")

@@ -11,7 +11,7 @@ from executor.sequences.recognition import Conventions
 from executor.session import Session
 from executor.signature import Port
 from interchange.errors import InputError, listing, suggestion
-from interchange.passes.state import REARRANGING, STATE_SLOTS, is_cell, sources
+from interchange.passes.state import REARRANGING, STATE_SLOTS, check_forward, is_cell, sources
 
 _BEFORE = frozenset({"in", "init", "initial", "input", "old", "past", "prev", "previous"})
 _AFTER = frozenset({"final", "n", "new", "next", "out", "output", "present", "updated"})
@@ -44,6 +44,7 @@ def find_pairs(
     matcher.match("by structure", matcher.share_a_cell)
     matcher.keep_data()
     matcher.match_shapes()
+    matcher.refuse_backward_cells()
     order = [port.name for port in session.inputs]
     return sorted(matcher.pairs, key=lambda pair: order.index(pair.input))
 
@@ -52,6 +53,8 @@ def _names_match(source: Port, target: Port) -> bool:
     """Whether the names are the same but for a word that says before or after."""
     before = [w.lower() for w in _WORD.findall(source.name.replace("past_key_values", "past"))]
     after = [w.lower() for w in _WORD.findall(target.name.replace("_key_values", ""))]
+    if any(after in ([word, *before], [*before, word]) for word in _AFTER - {"n"}):
+        return True  # even where the stem is such a word itself, as in `n` and `n_next`
     stem = [word for word in before if word not in _BEFORE]
     stems = {"".join(stem), "".join(stem[:-1] if stem[-1:] == ["0"] else stem)}
     rest = "".join(word for word in after if word not in _AFTER)
@@ -149,6 +152,14 @@ class _Matcher:
         taken, given = self._values[source.name], self._values[target.name]
         starts = {last for first, last in self._ends if taken in self._parts(first)}
         return bool(starts) and starts == self._parts(given)
+
+    def refuse_backward_cells(self) -> None:
+        """A state that starts from the end of a piece cannot go on into the next, unless asked."""
+        guessed = {self._values[pair.input] for pair in self.pairs if pair.reason.startswith("by")}
+        for first, last in self._ends:
+            cell = last.producer()
+            if cell is not None and is_cell(cell) and guessed & self._parts(first):
+                check_forward(cell)
 
     def _lacks_data(self, left: list[str]) -> bool:
         return not self._has_data and not any(self._inputs[name].is_required for name in left)

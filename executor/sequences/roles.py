@@ -22,11 +22,13 @@ _ROLES: dict[Role, str] = {
     "segments": r"token_type|segment",
     "lengths": r"(^|_|seq)len(s|gths?)?(_|$)",
 }
-# These leave the leading axes of their first input where they are.
+# These leave the leading axes of any input, or of their first, where they are.
+_COMBINING = frozenset({"Add", "Concat", "Div", "Mul", "Sub"})
 _KEEPING_AXES = frozenset(
-    {"Add", "Cast", "Clip", "Div", "Dropout", "Identity", "LayerNormalization", "MatMul", "Mul"}
-    | {"Relu", "Sigmoid", "Slice", "Split", "Sub", "Tanh", "Concat"}
+    {"Abs", "Cast", "Clip", "Dropout", "Elu", "Gelu", "Identity", "LayerNormalization", "LeakyRelu"}
+    | {"Log", "MatMul", "PRelu", "Relu", "Sigmoid", "Slice", "Softplus", "Split", "Tanh"}
 )
+_NEW = -1
 
 
 class Arrival(NamedTuple):
@@ -35,7 +37,7 @@ class Arrival(NamedTuple):
     cell: ir.Node
     position: int
     axes: tuple[int, ...]
-    """The axis of the input that becomes each axis there."""
+    """The axis of the input that becomes each axis there, or `_NEW`."""
 
 
 def arrivals(value: ir.Value, rank: int) -> Iterator[Arrival]:
@@ -56,8 +58,20 @@ def _axes_after(node: ir.Node, position: int, axes: tuple[int, ...]) -> tuple[in
         order = node.attributes.get_ints("perm") or range(len(axes))[::-1]
         return tuple(axes[axis] for axis in order) if len(order) == len(axes) else None
     if node.op_type == "Gather" and position == 1 and not node.attributes.get_int("axis"):
-        return (*axes, -1)  # an embedding
-    return axes if position == 0 and node.op_type in _KEEPING_AXES else None
+        return (*axes, _NEW)  # an embedding
+    if node.op_type == "Unsqueeze" and position == 0 and (added := _added_axes(node)):
+        rank, rest = len(axes) + len(added), iter(axes)
+        places = {axis % rank for axis in added}
+        return tuple(_NEW if axis in places else next(rest, _NEW) for axis in range(rank))
+    is_kept = node.op_type in _COMBINING or (position == 0 and node.op_type in _KEEPING_AXES)
+    return axes if is_kept else None
+
+
+def _added_axes(node: ir.Node) -> list[int]:
+    given = node.inputs[1] if len(node.inputs) > 1 else None
+    tensor = None if given is None else ir.convenience.get_const_tensor(given)
+    axes = node.attributes.get_ints("axes", ()) if tensor is None else tensor.numpy().ravel()
+    return [int(axis) for axis in axes]
 
 
 class Axes(NamedTuple):
@@ -72,8 +86,9 @@ def known_axes(graph: ir.Graph, port: Port) -> Axes:
     shape = port.shape or ()
     for cell, position, axes in arrivals(input_value(graph, port), len(shape)):
         batch_first = cell.attributes.get_int("layout", 0)
-        if len(axes) == 3 and position in (0, 5, 6) and -1 not in axes[:2]:
-            batch, other = axes[:2] if batch_first else axes[1::-1]
+        if len(axes) == 3 and position in (0, 5, 6) and axes[:2] != (_NEW, _NEW):
+            batch, other = (None if axis == _NEW else axis for axis in axes[:2])
+            batch, other = (batch, other) if batch_first else (other, batch)
             return Axes(batch, other if position == 0 else None)
     batch_axis = _named(port, _BATCH, None)
     if batch_axis and batch_axis == len(shape) - 1 and str(shape[-1]).lower() == "n":

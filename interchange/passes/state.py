@@ -63,10 +63,15 @@ def _refusal(cell: ir.Node, reason: str) -> ModelError:
     )
 
 
-def _check_streamable(cell: ir.Node, graph: ir.Graph) -> None:
+def check_forward(cell: ir.Node) -> None:
+    """Refuses a cell that reads its sequence from the end."""
     direction = cell.attributes.get_string("direction", "forward")
     if direction != "forward":
         raise _refusal(cell, f"is {direction}, so each result depends on later samples")
+
+
+def _check_streamable(cell: ir.Node, graph: ir.Graph) -> None:
+    check_forward(cell)
     if cell.graph is not graph:
         raise _refusal(cell, "lies inside an If, Loop or Scan, whose state cannot be reached")
 

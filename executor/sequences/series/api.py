@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from executor.sequences.series.plotting import check_plot_path, plot_results
 from executor.sequences.series.running import Rows, SeriesRun
 from executor.sequences.series.sinks import Lines, Spool, format_of
@@ -101,7 +99,7 @@ def deliver(
                 finish()  # That is how a live recording ends.
             raise
         finish()
-        return {} if format else {name: np.array(x) for name, x in spool.arrays().items()}, samples
+        return {} if format else spool.arrays(mapped=False), samples
 
 
 def _check_distinct(series: Mapping[str, Any], target: Path | None) -> None:

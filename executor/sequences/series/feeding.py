@@ -3,25 +3,35 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from executor.data.conversion import as_array
 from executor.sequences.recognition import Conventions
-from executor.sequences.roles import likely_axes
+from executor.sequences.roles import free_axes, likely_axes
 from executor.sequences.series.audio import RawFormat, full_scale
 from executor.sequences.series.layout import Layout, fit
-from executor.sequences.series.resampling import resampled
+from executor.sequences.series.resampling import Resampler
 from executor.sequences.series.sources import Series, open_series
-from executor.session import Session
+from executor.sequences.stream import Stream
 from executor.signature import Port
 from interchange.errors import InputError
 from interchange.streaming import Declaration
 from interchange.tensors import FLOAT_TYPES, Array
 
 Note: TypeAlias = Callable[[str], object]
+
+
+class Request(NamedTuple):
+    """What the user has said about the series."""
+
+    window: int | None
+    rate: int | None
+    raw: RawFormat | None
+    goes_on: bool
+    """Whether another series will take up where this one ends."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,8 @@ class Feed:
     layout: Layout
     rows: int
     is_table: bool
+    resamplers: Mapping[str, Resampler]
+    """Its resampler, if any, by the name under which a stream keeps what that holds."""
 
     def value(self, samples: Array, framing: Declaration) -> Array:
         """The input's value for the samples of one step."""
@@ -45,14 +57,10 @@ class Feed:
 
 
 def open_feeds(
-    session: Session,
-    sources: Mapping[str, Any],
-    rate: int | None,
-    raw: RawFormat | None,
-    note: Note,
-    stack: ExitStack,
+    stream: Stream, sources: Mapping[str, Any], request: Request, note: Note, stack: ExitStack
 ) -> tuple[list[Feed], Declaration]:
     """The series at the model's rate, and what the model declares for that rate."""
+    session, (window, rate, raw, _) = stream.session, request
     graph, conventions = session.model.graph, Conventions(session)
     declared = conventions.declared
     ports = [port for name in sources for port in session.inputs if port.name == name]
@@ -62,27 +70,58 @@ def open_feeds(
         for p, a in zip(ports, axes, strict=True)
     ]
     heard = next((s.audio.rate for s in opened if s.audio and s.audio.rate), None)
-    framing = conventions.at(rate or (heard if heard in conventions.rates else None))
+    # Of a model's rates the audio's own is best, unless the window asked for is another's.
+    is_native = heard in conventions.rates and window != declared.window
+    framing = conventions.at(rate or (heard if is_native else None))
     is_known = bool(rate or framing.rate)
     framing = replace(framing, rate=rate or framing.rate or heard)
     if conventions.name:
         note(f"The model is recognised as {conventions.name}.")
     if heard and not is_known:
         note(f"The model's rate is not known, so it gets {heard} Hz. --rate N would resample.")
+    # A free axis that no state shares cannot be a batch of streams, so a window may go along it.
+    has_rows = any(free_axes(port) for port in session.inputs if port.name in stream.pairs)
+    spreads = (window or framing.window or 1) > 1 and not has_rows
     feeds = []
     for port, axis, series in zip(ports, axes, opened, strict=True):
+        resamplers = _resamplers(series, port, framing.rate, stream.pending)
         if series.audio:
-            series = _as_model_hears(series, port, framing.rate, note)
-        layout = fit(graph, port, series.name, series.shape, axis)
+            resampler = next(iter(resamplers.values()), None)
+            series = _as_model_hears(series, port, framing.rate, resampler, request.goes_on, note)
+        layout = fit(graph, port, series.name, series.shape, axis, spreads=spreads)
         blocks = _typed(series, port, bool(declared.rate or conventions.name), note)
         shape = layout.shaped(np.zeros((1, *series.shape))).shape
         batch = likely_axes(graph, port).batch
         rows = 1 if batch is None else shape[batch]
-        feeds.append(Feed(port, series.name, blocks, series.shape, layout, rows, series.is_table))
+        feeds.append(
+            Feed(port, series.name, blocks, series.shape, layout, rows, series.is_table, resamplers)
+        )
     return feeds, framing
 
 
-def _as_model_hears(series: Series, port: Port, rate: int | None, note: Note) -> Series:
+def _resamplers(
+    series: Series, port: Port, rate: int | None, pending: Mapping[str, Array]
+) -> dict[str, Resampler]:
+    heard, prefix = series.audio and series.audio.rate, f"{port.name} resampled from "
+    key = f"{prefix}{heard} to {rate} Hz"
+    if other := next((name for name in pending if name.startswith(prefix) and name != key), None):
+        raise InputError(
+            f"The state ends amid audio that was resampled from {other.removeprefix(prefix)}, and "
+            f"{series.name} does not go on at that rate. End the earlier part with --last pad."
+        )
+    if not heard or not rate or heard == rate:
+        return {}
+    return {key: Resampler(heard, rate, pending.get(key))}
+
+
+def _as_model_hears(
+    series: Series,
+    port: Port,
+    rate: int | None,
+    resampler: Resampler | None,
+    goes_on: bool,
+    note: Note,
+) -> Series:
     audio = series.audio
     assert audio is not None
     blocks, channels = series.blocks, audio.channels
@@ -92,8 +131,10 @@ def _as_model_hears(series: Series, port: Port, rate: int | None, note: Note) ->
     if channels > 1 and channels not in (port.shape or ()):
         blocks, channels = (block.mean(1, keepdims=True) for block in blocks), 1
         steps.append("mixed down to one")
-    if audio.rate and rate and audio.rate != rate:
-        blocks = resampled(blocks, audio.rate, rate)
+    if resampler is not None:
+        if resampler.held is not None and resampler.held.shape[1:] != (channels,):
+            raise InputError(f"The state comes from audio with other channels than {series.name}.")
+        blocks = resampler(blocks, goes_on=goes_on)
         steps.append(f"resampled to {rate} Hz")
     if port.dtype is not None and port.dtype.kind == "i":
         half = 2.0 ** (8 * port.dtype.itemsize - 1)

@@ -31,13 +31,24 @@ class Layout:
 
 
 def fit(
-    graph: ir.Graph, port: Port, name: str, sample: tuple[int, ...], time_axis: int | None
+    graph: ir.Graph,
+    port: Port,
+    name: str,
+    sample: tuple[int, ...],
+    time_axis: int | None,
+    *,
+    spreads: bool,
 ) -> Layout:
-    """The layout for a series whose samples have the shape `sample`."""
+    """The layout for a series whose samples have the shape `sample`.
+
+    With `spreads`, an axis that looks like a batch takes the window if no other can.
+    """
     if port.shape is None:
         return Layout(1, (1, *(size for size in sample if size > 1)), None)
     if time_axis is None:
         time_axis = _find_time_axis(graph, port, prod(sample))
+        if time_axis is None and spreads:
+            time_axis = next(iter(free_axes(port)), None)
     elif time_axis >= len(port.shape):
         raise InputError(f"The input {port.name!r} ({port.describe()}) has no axis {time_axis}.")
     axes = [axis for axis in range(len(port.shape)) if axis != time_axis]
@@ -68,6 +79,8 @@ def _find_time_axis(graph: ir.Graph, port: Port, features: int) -> int | None:
     fixed = {
         a: size for a, size in enumerate(port.shape or ()) if isinstance(size, int) and size > 1
     }
+    if not fixed and features > 1 and free_axes(port) in ([free], [batch, free]):
+        return None  # The one axis that could be time is needed for the features.
     if prod(fixed.values()) == features or free is not None:
         return free
     # The input has room for several samples: one of its fixed axes is the window.

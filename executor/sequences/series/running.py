@@ -13,7 +13,7 @@ import numpy as np
 from executor.feeds import describe_ports, unknown_input
 from executor.sequences.roles import arrivals, filled, input_value, known_axes, role
 from executor.sequences.series.audio import RawFormat
-from executor.sequences.series.feeding import Feed, Note, open_feeds
+from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames
 from executor.sequences.stream import Stream
 from interchange.errors import Error, InputError, LimitError, ModelError, listing
@@ -64,8 +64,8 @@ class SeriesRun:
         rate_input = next((name for name in ports if name.lower() in _RATE_NAMES), None)
         if rate_input is not None and rate_input in feeds:
             rate = rate or int(np.ravel(feeds[rate_input])[0])
-        raw_format = RawFormat.parse(raw) if raw else None
-        self._feeds, framing = open_feeds(session, series, rate, raw_format, note, stack)
+        request = Request(window, rate, RawFormat.parse(raw) if raw else None, last == "keep")
+        self._feeds, framing = open_feeds(stream, series, request, note, stack)
         self.rate = framing.rate
         rate_input = framing.rate_input or rate_input
         self._constants = dict(feeds)
@@ -130,6 +130,8 @@ class SeriesRun:
         self._note(
             f"Frames: a window of {self._framing.window} and a context of {context}{at_rate}."
         )
+        if self._time_axes:
+            self._note(f"Results that follow time, frame after frame: {listing(self._time_axes)}.")
 
     def _trial(self, fresh: int) -> dict[str, Any]:
         """The results of a step on zeros, which leaves the stream as it is."""
@@ -162,7 +164,7 @@ class SeriesRun:
             longer = None
         axes: dict[str, int] = {}
         for name, x in results.items():
-            if longer is not None:
+            if longer is not None and longer[name].ndim == x.ndim:
                 found = [a for a, size in enumerate(x.shape) if size != longer[name].shape[a]]
             else:
                 lead = [a for a, size in enumerate(x.shape) if size > 1][:1]
@@ -206,6 +208,7 @@ class SeriesRun:
         held = {
             feed.port.name: framer.held for feed, framer in zip(self._feeds, framers, strict=True)
         }
+        held |= {name: r.held for feed in self._feeds for name, r in feed.resamplers.items()}
         stream.pending = {name: np.array(x) for name, x in held.items() if x is not None}
         if left_over := framers[0].left_over:
             fate = {"pad": "padded with zeros", "drop": "dropped", "keep": "kept with the state"}

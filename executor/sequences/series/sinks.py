@@ -4,6 +4,7 @@ import csv
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from os import SEEK_END
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -53,18 +54,20 @@ class Spool:
                 with _write_errors("a temporary file"):
                     self._files[name].write(widened(array).tobytes())
 
-    def arrays(self) -> dict[str, Array]:
-        """The rows so far, mapped from their files."""
-        return {name: self._array(name, like) for name, like in self._empty.items()}
+    def arrays(self, *, mapped: bool = True) -> dict[str, Array]:
+        """The rows so far, mapped or read from their files."""
+        return {name: self._array(name, like, mapped) for name, like in self._empty.items()}
 
-    def _array(self, name: str, like: Array) -> Array:
+    def _array(self, name: str, like: Array, mapped: bool) -> Array:
         if name in self._texts:
             return np.concatenate(self._texts[name])
         file = self._files[name]
         file.flush()
-        if not file.tell():
+        if not file.seek(0, SEEK_END):
             return like
-        return np.memmap(file, like.dtype, "r").reshape(-1, *like.shape[1:])
+        file.seek(0)
+        flat = np.memmap(file, like.dtype, "r") if mapped else np.fromfile(file, like.dtype)
+        return flat.reshape(-1, *like.shape[1:])
 
     def write(self, path: PathLike) -> None:
         write_results(self.arrays(), path)

@@ -119,6 +119,11 @@ def _array_series(name: str, get: Callable[[], Array], port: Port, time_axis: in
     shape, rank = get().shape, len(port.shape or ())
     if not shape or get().dtype.kind not in "biufV":
         raise InputError(f"{name} is not a series of numbers.")
+    if time_axis is None and len(shape) == rank and shape[0] == 1:
+        # The input's window is fixed, and the array outgrows it on one axis.
+        sizes = enumerate(zip(port.shape or (), shape, strict=True))
+        odd = [axis for axis, (size, given) in sizes if isinstance(size, int) and size != given]
+        time_axis = odd[0] if len(odd) == 1 else None
     is_row = len(shape) == 2 and shape[0] == 1 and time_axis == 1
     axis = time_axis if time_axis and len(shape) == rank and (rank > 2 or is_row) else 0
     step = max(1, _BLOCK_ELEMENTS * shape[axis] // max(1, get().size))

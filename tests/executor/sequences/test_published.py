@@ -71,11 +71,18 @@ def test_silero_just_works(name, rate, backend, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("name", "rate"), [("silero_vad", 44100), ("silero_vad_16k_op15", 8000)])
-def test_silero_gets_audio_at_its_own_rate(name, rate, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "rate", "framing"),
+    [
+        ("silero_vad", 44100, {}),
+        ("silero_vad", 8000, {"window": 512, "context": 64}),
+        ("silero_vad_16k_op15", 8000, {}),
+    ],
+)
+def test_silero_gets_audio_at_its_own_rate(name, rate, framing, tmp_path):
     talk = write_wav(tmp_path / "talk.wav", np.c_[babble(rate), babble(rate)], rate)
     expected = makers_loop(signal.resample_poly(babble(rate), 16000, rate), 16000)
-    results = ex.run_series(ex.Session(model_path(name)), {"input": talk})
+    results = ex.run_series(ex.Session(model_path(name)), {"input": talk}, **framing)
     assert_same(results["output"], expected, atol=1e-3)
 
 

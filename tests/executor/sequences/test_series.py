@@ -13,7 +13,7 @@ from scipy.signal import resample_poly
 import executor as ex
 import interchange as ix
 from executor.cli import main
-from executor.sequences.series.resampling import resampled
+from executor.sequences.series.resampling import Resampler
 from tests.support.nodes import assert_same, run_onnxruntime
 from tests.support.sequences import accumulator, echo, hidden_cell, parsed, write_wav
 
@@ -73,7 +73,7 @@ def test_wav_needs_no_extra(tmp_path, monkeypatch):
 def test_resampling_in_blocks_equals_resampling_the_whole(rate, block):
     signal = RNG.normal(size=(3001, 1)).astype(np.float32)
     blocks = (signal[start : start + block] for start in range(0, len(signal), block))
-    result = np.concatenate(list(resampled(blocks, rate, 16000)))
+    result = np.concatenate(list(Resampler(rate, 16000)(blocks)))
     assert_same(result, resample_poly(signal, 16000, rate))
 
 
@@ -112,6 +112,39 @@ def test_a_series_in_parts_equals_the_whole(tmp_path):
     assert_same(np.concatenate([head, tail]), heard(np.arange(1, 8), STACKED, window=3, context=2))
 
 
+@pytest.mark.parametrize("cuts", [[500], [3, 40, 999]])
+def test_resampled_audio_in_parts_equals_the_whole(cuts, tmp_path):
+    session, saved, results = ex.Session(echo()), tmp_path / "state", []
+    framing = {"window": 50, "rate": 16000}
+    for number, part in enumerate(np.split(LEVELS[:, 0], cuts)):
+        stream, path = ex.Stream(session), write_wav(tmp_path / "a.wav", part, 44100)
+        if number:
+            stream.restore(saved)
+        last = "keep" if number < len(cuts) else "pad"
+        results.append(ex.run_series(stream, {"input": path}, last=last, **framing)["frame"])
+        if last == "keep":
+            stream.save(saved)
+    assert_same(np.concatenate(results), resample_poly(SOUND[:, 0], 16000, 44100))
+    stream.restore(saved)
+    with pytest.raises(ix.InputError, match="resampled from 44100 to 16000 Hz"):
+        ex.run_series(stream, {"input": write_wav(path, LEVELS[:, 0])}, **framing)
+
+
+@pytest.mark.parametrize(
+    ("shape", "series", "window"),
+    [
+        ("[N]", TABLE[:, 0], 4),
+        ("[?, 3]", TABLE, 4),
+        ("[?, ?]", TABLE, None),
+        ("[1, 5]", TABLE[None, :, 0], None),
+        ("[1, 5, 3]", TABLE[None], None),
+    ],
+)
+def test_a_series_finds_its_place_in_an_input_whose_axes_say_nothing(shape, series, window):
+    model = parsed(f"(float{shape} input) => (float{shape} frame) {{ frame = Neg(input) }}")
+    assert_same(heard(series, model, window=window), -series.squeeze())
+
+
 @pytest.mark.parametrize("window", [None, 1, 7])
 @pytest.mark.parametrize("name", ["a.csv", "a.npy", "batched.npy"])
 def test_a_table_through_hidden_state_equals_the_whole_run(name, window, tmp_path):
@@ -125,6 +158,13 @@ def test_a_table_through_hidden_state_equals_the_whole_run(name, window, tmp_pat
 def test_an_input_without_a_time_axis_takes_a_row_at_a_step():
     results = ex.run_series(ex.Session(accumulator()), {"x": TABLE[:, :2]})
     assert_same(results["y"], 2 * TABLE[:, :2].cumsum(0))
+
+
+def test_a_result_may_lose_its_time_axis_at_a_single_step():
+    model = hidden_cell(after="y = Squeeze(z)")
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    results = ex.run_series(ex.Session(model), {"x": TABLE})
+    assert_same(results["y"], run_onnxruntime(model, {"x": TABLE[None]})[0])
 
 
 def test_series_run_in_step():

@@ -35,6 +35,8 @@ def sums(stream, steps):
         ("in_state_1", "out_state_1"),
         ("initial_h", "final_h"),
         ("past_key_values.10.key", "present.10.key"),
+        ("n", "n_next"),
+        ("prev_sample", "new_prev_sample"),
         ("past_3", "present_3"),
     ],
 )
@@ -278,6 +280,44 @@ def test_builder_layers_with_lengths_can_be_exposed():
 def test_a_model_that_cannot_be_streamed_is_told_why(settings, reason):
     with pytest.raises(ix.ModelError, match=reason):
         in_pieces(stream_of(ix.expose_state(hidden_cell(**settings))))
+
+
+def test_the_state_of_a_backward_cell_is_carried_only_if_that_is_asked_for():
+    model = parsed(
+        """(float[t, 2, 3] x, float[1, 2, 4] h0) => (float[t, 1, 2, 4] y, float[1, 2, 4] hn) {
+        y, hn = RNN <hidden_size = 4, direction = "reverse"> (x, W, R, "", "", h0)
+    }""",
+        W=(1, 4, 3),
+        R=(1, 4, 4),
+    )
+    with pytest.raises(ix.ModelError, match="is reverse"):
+        stream_of(model)
+    assert stream_of(model, state={"h0": "hn"}).pairs == {"h0": "hn"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "before"),
+    [
+        ((12, 2, 3), "t = Add(bias, x)"),  # as PyTorch exports a Linear
+        ((12, 3), "a = Constant <value_ints = [1]> () t = Unsqueeze(x, a)"),
+    ],
+)
+@pytest.mark.parametrize("steps", [3, 12])
+def test_time_comes_first_where_the_cell_reads_it_so(shape, before, steps):
+    model = parsed(
+        f"""(float[{"?, " * (len(shape) - 1)}3] x) => (y) {{
+        {before}
+        s = GRU <hidden_size = 4> (t, W, R)
+        y = Squeeze(s)
+    }}""",
+        W=(1, 12, 3),
+        R=(1, 12, 4),
+        bias=(3,),
+    )
+    stream, x = stream_of(model), RNG.normal(size=shape).astype(np.float32)
+    whole = run_onnxruntime(model, {"x": x})[0]
+    pieces = [stream.step({"x": piece})["y"] for piece in np.split(x, steps)]
+    assert_same(np.reshape(pieces, whole.shape), whole)
 
 
 def test_no_state_runs_each_frame_alone():
