@@ -1,6 +1,7 @@
 """The time that each node takes, from a Python expression to an `onnx.ModelProto`."""
 
 import gc
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -12,6 +13,7 @@ from benchmarks.harness import Figure, race
 
 BUDGET = 100e-6
 WEIGHTS = np.eye(8, dtype=np.float32)
+_offsets = itertools.count()
 
 
 def layers(steps: int) -> onnx.ModelProto:
@@ -27,6 +29,15 @@ def shape_work(steps: int) -> onnx.ModelProto:
     x = y = ix.input("x", "float32", [None, 8])
     for step in range(steps):
         y = (y[:, :4].tile(1, 2) + step).sum(1, keepdim=True) * x
+    return ix.to_proto(ix.build({"y": y}))
+
+
+def growing(steps: int) -> onnx.ModelProto:
+    """Slice bounds and concatenated shapes that never repeat, so that no cache helps."""
+    first = next(_offsets) * steps
+    x = y = ix.input("x", "float32", ["batch", 10**9])
+    for step in range(first, first + steps):
+        y = ix.cat([x[:, step : 2 * step + 1], y], 1)
     return ix.to_proto(ix.build({"y": y}))
 
 
@@ -55,5 +66,6 @@ def measure(threads: int) -> Iterator[Figure]:
     short, long = per_node(partial(layers, 1_000), partial(layers, 25_000), rounds=1)
     yield Figure("Build, for each of 100,000 nodes", long, "our budget", BUDGET, target=1)
     yield Figure("Build, for each of 100,000 nodes", long, "of 4,000 nodes", short, target=2)
-    (shapes,) = per_node(partial(shape_work, 1_000), rounds=3)
+    shapes, new = per_node(partial(shape_work, 1_000), partial(growing, 1_000), rounds=3)
     yield Figure("Build, for each node of shape work", shapes, "our budget", BUDGET, target=1)
+    yield Figure("Build, for each node of a new shape", new, "our budget", BUDGET, target=1)

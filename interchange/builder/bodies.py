@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from interchange.builder.expression import Body, Origin, Scope, Term, ancestors, current_scope
 from interchange.builder.leaves import as_value
+from interchange.builder.sequence_ranks import element_rank
 from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError
@@ -97,8 +98,16 @@ def _scan(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
 
 
 def _sequence_map(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
-    body = trace(attributes["body"], [Type(term.type.dtype, term.type.shape) for term in inputs])
+    body = trace(attributes["body"], map(_element_type, inputs))
     return {"body": body}, [sequence_of(term.type) for term in body.results]
+
+
+def _element_type(term: Term) -> Type:
+    """What the body of a SequenceMap sees of an input: one element, or a whole tensor."""
+    if term.type.container is None:
+        return term.type
+    rank = element_rank(term)
+    return Type(term.type.dtype, None if rank is None else (None,) * rank)
 
 
 def _flex_attention(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:

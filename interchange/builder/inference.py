@@ -11,11 +11,12 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from interchange.builder.attributes import encoded
+from interchange.builder.direct_shapes import direct_shape
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.ranks import with_ranks
-from interchange.builder.shape_rules import broadcast_shape, refine_all
-from interchange.builder.types import Shape, Type
+from interchange.builder.shape_rules import refine_all
+from interchange.builder.types import Type
 from interchange.errors import BuildError
 from interchange.files.protos import Parts, restore_maps, rewrite_for_ir
 from interchange.graphs import Dim
@@ -25,10 +26,6 @@ from interchange.tensors import Array, DType, numpy_type, onnx_type
 _SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize"})
 # And these common ones read no input's value at all.
 _SHAPED_BY_SHAPES = frozenset({"Concat", "Gather", "MatMul"})
-# These only broadcast, so one answer from onnx about their element types serves every shape.
-_NAMES = "Abs Add And Cast Div Equal Exp Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod "
-_NAMES += "Mul Neg Not Or Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh Where"
-_ELEMENTWISE = frozenset(_NAMES.split())
 
 
 class _FrozenArray(NamedTuple):
@@ -50,7 +47,7 @@ def infer(
 ) -> Sequence[Type]:
     """The output types, or a BuildError. Without `use_shapes`, only element types are checked."""
     name = schema.name
-    shape = _broadcast(inputs) if use_shapes and name in _ELEMENTWISE else None
+    shape = direct_shape(name, inputs, attributes) if use_shapes else None
     use_shapes = use_shapes and shape is None
     symbols: dict[Dim, Dim] = {}
     types = tuple(
@@ -70,25 +67,12 @@ def infer(
         cause = re.sub(r"\[\w+Error\] ?", "", str(error)).strip().rstrip(".")
         raise BuildError(f"{name}({given}{settings}): {cause}.") from None
     results = _restored(results, symbols) if symbols else results
+    if shape is not None:
+        results = [results[0].with_shape(shape)]
+        return refine_all(name, inputs, attributes, results) if None in shape else results
     if not use_shapes:
-        return results if shape is None else [results[0].with_shape(shape)]
-    return with_ranks(name, inputs, refine_all(name, inputs, attributes, results))
-
-
-def _broadcast(inputs: Sequence[Term | None]) -> Shape | None:
-    """The shape that all inputs broadcast to, or None if onnx has to judge them."""
-    result: Shape = ()
-    for term in inputs:
-        if term is None or (shape := term.type.shape) is None:
-            return None
-        if not result:
-            result = shape
-        elif shape and shape != result:
-            for a, b in zip(result[::-1], shape[::-1], strict=False):
-                if isinstance(a, int) and isinstance(b, int) and a != b and 1 not in (a, b):
-                    return None
-            result = broadcast_shape(result, shape)
-    return result
+        return results
+    return with_ranks(name, inputs, attributes, refine_all(name, inputs, attributes, results))
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:

@@ -1,9 +1,11 @@
 """The ranks of outputs for which inference finds no shape at all. A model's outputs need one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from interchange.builder.expression import Term
 from interchange.builder.known_values import known_sizes
+from interchange.builder.sequence_ranks import rank_from_sequence
 from interchange.builder.types import Type
 
 # These keep the whole shape of their input.
@@ -18,14 +20,20 @@ _FIXED: dict[str, Sequence[int]] = {
 
 
 def with_ranks(
-    op_type: str, inputs: Sequence[Term | None], types: Sequence[Type]
+    op_type: str,
+    inputs: Sequence[Term | None],
+    attributes: Mapping[str, Any],
+    types: Sequence[Type],
 ) -> Sequence[Type]:
     """The output types, with a rank wherever the operator settles it."""
     if types[0].shape is not None or not inputs or inputs[0] is None:
         return types
-    shape = inputs[0].type.shape
     if op_type in _ELEMENTWISE:
-        return [types[0].with_shape(shape)]
+        return [types[0].with_shape(inputs[0].type.shape)]
+    if op_type.startswith("Reduce") and len(inputs) == 1 and attributes == {"keepdims": 0}:
+        return [types[0].with_shape(())]
+    if (rank := rank_from_sequence(op_type, inputs[0], attributes)) is not None:
+        return [types[0].with_shape([None] * rank)]
     ranks = _FIXED.get(op_type) or _ranks_from_input(op_type, inputs, len(types))
     if ranks is None:
         return types

@@ -1,6 +1,7 @@
 """Leaves, types, scopes, names, and the bytes that a program gives."""
 
 import gc
+import os
 import subprocess
 import sys
 import traceback
@@ -24,7 +25,8 @@ def program():
         y = ix.scan(lambda s, row: (ix.cond(s.sum() > 0, ix.tanh, ix.exp, s @ w + row), s), w[0], x)
     loss = (ix.gamma(y[1].abs(), seed=1) + y[0].detach()).sum()
     model = ix.build({"loss": loss, "slope": ix.gradients(loss, w)}, metadata={"b": "1", "a": "2"})
-    return ix.to_proto(model).SerializeToString()
+    models = model, ix.grad(model, "loss", ["w", "x"]), ix.grad("example:tagger")
+    return b"".join(ix.to_proto(each).SerializeToString() for each in models)
 """
 
 
@@ -148,7 +150,10 @@ def test_the_same_program_gives_the_same_bytes():
     namespace = {}
     exec(PROGRAM, namespace)
     script = f"{PROGRAM}\nprint(program().hex())"
-    elsewhere = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    hashing = os.environ | {"PYTHONHASHSEED": "1"}
+    elsewhere = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, check=True, env=hashing
+    )
     here = [namespace["program"]() for _ in range(2)]
     assert here[0] == here[1] == bytes.fromhex(elsewhere.stdout.decode())
 
