@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from interchange.builder.calls import record
-from interchange.builder.expression import Call, current_prefix
+from interchange.builder.expression import Call, Term, current_prefix
 from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
@@ -29,6 +29,12 @@ def detach(input: Operand) -> Value:
     """The same elements, through which no gradient flows. A saved file remembers that."""
     x = as_value(input)
     return record(DETACH, [x.term], {}, [x.type], domain=DOMAIN)[0]
+
+
+def attached_floats(call: Call) -> list[Term]:
+    """The operands of a call that a gradient may reach."""
+    read = () if call.op_type == DETACH else call.operands
+    return [term for term in read if term and term.type.is_float]
 
 
 def encode(call: Call, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:

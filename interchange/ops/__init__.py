@@ -77,6 +77,7 @@ from interchange.ops.elementwise import (
 from interchange.ops.indexing import embedding, gather, one_hot
 from interchange.ops.linear_algebra import cholesky, einsum, linear, matmul, mm, solve_triangular
 from interchange.ops.models import as_function
+from interchange.ops.pairs import complex, imag, real
 from interchange.ops.random import (
     dirichlet,
     gamma,
@@ -117,15 +118,12 @@ from interchange.ops.reduction import (
 )
 from interchange.ops.shape import (
     cat,
-    complex,
     expand,
     expand_as,
     flatten,
     flip,
-    imag,
     numel,
     permute,
-    real,
     reshape,
     reshape_as,
     split,

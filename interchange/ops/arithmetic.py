@@ -151,7 +151,9 @@ def signbit(x: Value) -> Value:
 def copysign(input: Operand, other: Operand) -> Value:
     """The magnitude of `input` with the sign of `other`, that of a zero included."""
     (a, b), dtype = widened(input, other)
-    return to(op.abs(a) * op.where(signbit(b), constant(-1, a.dtype), 1), dtype)
+    # Passing through Sign gives `other` a gradient of zeros, as in PyTorch, instead of none.
+    signs = op.where(b < 0, op.sign(b), op.where(signbit(b), constant(-1, a.dtype), 1))
+    return to(op.abs(a) * signs, dtype)
 
 
 def _rounded(rounding: Callable[[Value], Value], input: Operand) -> Value:

@@ -60,9 +60,11 @@ def _convolve(
     dilations = _per_axis("dilation", dilation, count, least=1)
     kernel = w.shape[2:]
     spans = [d * (k - 1) + 1 for k, d in zip(kernel, dilations, strict=True) if isinstance(k, int)]
-    if padding == "same":
-        if max(strides) > 1 or len(spans) < count:
-            raise BuildError("padding='same' needs a stride of 1 and a kernel of fixed size.")
+    if padding == "same" and max(strides) > 1:
+        raise BuildError(f"padding='same' needs a stride of 1, not {stride}.")
+    if padding == "same" and len(spans) < count:
+        x, pads = _padded_for_any_kernel(x, w, dilations), [0] * 2 * count
+    elif padding == "same":
         pads = [(span - 1) // 2 for span in spans] + [span // 2 for span in spans]
     else:
         pads = _per_axis("padding", 0 if padding == "valid" else padding, count, least=0) * 2
@@ -74,6 +76,13 @@ def _convolve(
         return y + b[0].reshape(-1, *[1] * count) if b else y
     conv = partial(op.conv, strides=strides, pads=pads, dilations=dilations, group=groups)
     return carried(conv, x, w, *b)
+
+
+def _padded_for_any_kernel(x: Value, w: Value, dilations: list[int]) -> Value:
+    """`x` with the padding that keeps its size under a kernel whose size is dynamic."""
+    totals = (op.shape(w, start=2) - 1) * dilations
+    before = op.div(totals, 2)
+    return op.pad(x, op.concat([0, 0], before, [0, 0], totals - before, axis=0))
 
 
 def _per_axis(name: str, given: Any, count: int, least: int) -> list[int]:

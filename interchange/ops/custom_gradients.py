@@ -1,7 +1,7 @@
 """Functions with a gradient of the user's own."""
 
 import base64
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from interchange.builder import marks
 from interchange.builder.bodies import trace
 from interchange.builder.calls import record
-from interchange.builder.expression import Body, Call, Origin, Term, ancestors, next_serial
+from interchange.builder.expression import Body, Origin, Term, ancestors, next_serial
 from interchange.builder.leaves import as_value
 from interchange.builder.lowering import lower_for_any_opset
 from interchange.builder.replay import replay
@@ -89,12 +89,7 @@ def _paired(arguments: Sequence[Any], returned: Any) -> list[tuple[Term, Value]]
 
 def _hidden_operands(ys: Sequence[Term], xs: Sequence[Term], start: int) -> list[Term]:
     """The floats that the function reads besides its arguments. It has no gradient for them."""
-
-    def follow(call: Call) -> Iterable[Term | None]:
-        read = () if call.op_type == marks.DETACH else call.operands
-        return (term for term in read if term and term.type.is_float)
-
-    terms, _ = ancestors(ys, follow, stop=lambda term: term.serial < start)
+    terms, _ = ancestors(ys, marks.attached_floats, stop=lambda term: term.serial < start)
     outer = (term for term in terms if term.serial < start or term.call is None)
     return [t for t in outer if t not in xs and (t.origin is not Origin.CONSTANT or t.trainable)]
 

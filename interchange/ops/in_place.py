@@ -13,7 +13,7 @@ from interchange.builder.expression import Origin
 from interchange.builder.leaves import as_value, parameter
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
-from interchange.errors import BuildError
+from interchange.errors import BuildError, listing
 from interchange.ops import (
     activation,
     arithmetic,
@@ -193,8 +193,14 @@ class InPlaceMethods:
         """Sets every element to 0."""
         return InPlaceMethods.copy_(self, 0)
 
-    def uniform_(self: Any, a: float = 0, b: float = 1, *, seed: int | None = None) -> Value:
-        """Fills with uniform draws from `a` to `b`: once for a parameter, else in every run."""
+    def uniform_(
+        self: Any, a: float = 0, b: float = 1, *, seed: int | None = None, **bounds: float
+    ) -> Value:
+        """Fills with uniform draws from `a` to `b`, which PyTorch's method calls `from` and `to`:
+        once for a parameter, else in every run."""
+        a, b = bounds.pop("from", a), bounds.pop("to", b)
+        if bounds:
+            raise BuildError(f"uniform_ takes a, b, from, to and seed, not {listing(bounds)}.")
         if a > b:
             raise BuildError(f"uniform_ needs a <= b, but got {a} and {b}.")
         if _is_stored_parameter(self):

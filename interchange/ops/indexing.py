@@ -163,6 +163,8 @@ def gather(input: Operand, dim: int, index: Operand) -> Value:
     """Picks one element along `dim` for each element of `index`, which has the same rank."""
     x, picks = as_value(input), integers(index, "The index of gather")
     axis = axis_of(x, dim)
+    if rank_of(x) == rank_of(picks) == 0:
+        return getitem(op.unsqueeze(x, [0]), picks)
     if x.type.shape is not None and picks.type.shape is not None:
         is_larger = (
             other != axis and isinstance(have, int) and isinstance(want, int) and want > have

@@ -73,7 +73,7 @@ def _square(function: str, x: Value) -> Value:
     return x
 
 
-def cholesky(input: Operand, *, upper: bool = False) -> Value:
+def cholesky(input: Operand, upper: bool = False) -> Value:
     """The triangular factor L of each symmetric positive-definite matrix `L @ L.T`.
 
     The input is averaged with its transpose, which makes the gradient symmetric as in PyTorch.

@@ -23,6 +23,7 @@ from interchange.ops import (
     elementwise,
     indexing,
     linear_algebra,
+    pairs,
     parameters,
     promotion,
     random,
@@ -128,7 +129,13 @@ class TensorMethods(InPlaceMethods):
     mm = linear_algebra.mm
     solve_triangular = linear_algebra.solve_triangular
 
+    complex = pairs.complex
+
+    dirichlet = random.dirichlet
+    gamma = random.gamma
     multinomial = random.multinomial
+    normal = random.normal
+    uniform = random.uniform
 
     all = reduction.all
     amax = reduction.amax
@@ -271,12 +278,12 @@ class TensorMethods(InPlaceMethods):
     @property
     def real(self: Any) -> Value:
         """The real parts of the pairs along the last dimension."""
-        return shape.real(self)
+        return pairs.real(self)
 
     @property
     def imag(self: Any) -> Value:
         """The imaginary parts of the pairs along the last dimension."""
-        return shape.imag(self)
+        return pairs.imag(self)
 
     def dim(self: Any) -> builtins.int:
         """The number of dimensions."""

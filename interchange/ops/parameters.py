@@ -1,10 +1,8 @@
 """`requires_grad`, `backward` and `.grad`: PyTorch's bookkeeping, over lazy values."""
 
-from collections.abc import Iterable
-
 from interchange import op
 from interchange.builder import marks
-from interchange.builder.expression import Call, GradientSlot, Term, ancestors
+from interchange.builder.expression import GradientSlot, Term, ancestors
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import filled, shape_of, static_shape
 from interchange.builder.types import may_be_equal
@@ -20,12 +18,7 @@ def _is_leaf(term: Term) -> bool:
 
 def _leaves(root: Term) -> list[Term]:
     """The leaves that a gradient of `root` may reach."""
-
-    def follow(call: Call) -> Iterable[Term | None]:
-        read = () if call.op_type == marks.DETACH else call.operands
-        return (term for term in read if term and term.type.is_float)
-
-    terms, _ = ancestors([root] if root.type.is_float else [], follow, stop=_is_leaf)
+    terms, _ = ancestors([root] if root.type.is_float else [], marks.attached_floats, stop=_is_leaf)
     return [term for term in terms if _is_leaf(term)]
 
 

@@ -4,8 +4,10 @@ import builtins
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, overload
+from numbers import Real
+from typing import Any, NamedTuple, overload
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from interchange import op
@@ -14,9 +16,11 @@ from interchange.builder.sizes import rank_of
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import Dims, axes_of, axis_of, one_of
+from interchange.ops.arithmetic import maximum, minimum
 from interchange.ops.elementwise import root_of_sum
 from interchange.ops.promotion import BOOL, INT64, carried, to, to_carrier, widened
 from interchange.ops.shape import numel, product, size
+from interchange.tensors import Array
 
 Operator = Callable[..., Value]
 
@@ -91,9 +95,9 @@ def norm(
 ) -> Value:
     """The vector norm of order `p` over `dim`; "fro" is 2. Its gradient at 0 is 0."""
     (x,), result = widened(_only_floats("norm", input if dtype is None else to(input, dtype)))
-    order = 2 if p in ("fro", None) else p
-    if not isinstance(order, int | float):
+    if not isinstance(p, Real) and p not in ("fro", None):
         raise BuildError(f"The order of a norm must be a number or 'fro', not {p!r}.")
+    order = float(p) if isinstance(p, Real) else 2.0
     if math.isinf(order):
         return to((amax if order > 0 else amin)(op.abs(x), dim, keepdim), result)
     if order in (0, 1):
@@ -102,7 +106,7 @@ def norm(
         powers = x * x
     else:
         is_zero = x == 0
-        safe = op.pow(op.where(is_zero, 1, op.abs(x)), float(order))
+        safe = op.pow(op.where(is_zero, 1, op.abs(x)), order)
         powers = op.where(is_zero, 0 if order > 0 else math.inf, safe)
     return to(root_of_sum(sum(powers, dim, keepdim), order), result)
 
@@ -191,27 +195,40 @@ class Extremes(NamedTuple):
 
 
 @overload
-def max(input: Operand) -> Value: ...
+def max(
+    input: Operand, dim: Value | Array | None = None, *, other: Operand | None = None
+) -> Value: ...
 @overload
 def max(input: Operand, dim: int, keepdim: bool = False) -> Extremes: ...
-def max(input: Operand, dim: int | None = None, keepdim: bool = False) -> Value | Extremes:
-    """The largest element; or along `dim`, the first largest ones and their indices."""
+def max(
+    input: Operand, dim: Any = None, keepdim: bool = False, *, other: Operand | None = None
+) -> Value | Extremes:
+    """The largest element; along `dim`, the first largest ones and their indices; or with a
+    second tensor, `maximum`."""
+    if other is not None or isinstance(dim, Value | np.ndarray):
+        return maximum(input, one_of("max", dim=dim, other=other))
     return amax(input) if dim is None else _extremes(argmax, as_value(input), dim, keepdim)
 
 
 @overload
-def min(input: Operand) -> Value: ...
+def min(
+    input: Operand, dim: Value | Array | None = None, *, other: Operand | None = None
+) -> Value: ...
 @overload
 def min(input: Operand, dim: int, keepdim: bool = False) -> Extremes: ...
-def min(input: Operand, dim: int | None = None, keepdim: bool = False) -> Value | Extremes:
-    """The smallest element; or along `dim`, the first smallest ones and their indices."""
+def min(
+    input: Operand, dim: Any = None, keepdim: bool = False, *, other: Operand | None = None
+) -> Value | Extremes:
+    """The smallest element; along `dim`, the first smallest ones and their indices; or with a
+    second tensor, `minimum`."""
+    if other is not None or isinstance(dim, Value | np.ndarray):
+        return minimum(input, one_of("min", dim=dim, other=other))
     return amin(input) if dim is None else _extremes(argmin, as_value(input), dim, keepdim)
 
 
 def _extremes(position: Operator, x: Value, dim: int, keepdim: bool) -> Extremes:
     indices = position(x, axis_of(x, dim), keepdim=True)
-    values = x.gather(dim, indices) if rank_of(x) != 0 else x
-    return Extremes(*(v if keepdim else v.squeeze(dim) for v in (values, indices)))
+    return Extremes(*(v if keepdim else v.squeeze(dim) for v in (x.gather(dim, indices), indices)))
 
 
 def cumsum(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value:

@@ -21,7 +21,7 @@ from interchange.ops.arguments import (
     sizes_from,
     spread,
 )
-from interchange.ops.promotion import floats, promote
+from interchange.ops.promotion import promote
 
 
 @overload
@@ -97,10 +97,14 @@ def flatten(input: Operand, start_dim: int = 0, end_dim: int = -1) -> Value:
 
 
 def squeeze(input: Operand, dim: Dims = None) -> Value:
-    """Drops dimensions of size 1. A dynamic one is dropped only if named, and must then be 1."""
+    """Drops dimensions of size 1. A dynamic one that `dim` names must be 1.
+
+    Without `dim`, it drops the dimensions fixed at 1. Only if there are none does it look at the
+    dynamic ones, which leaves the rank to run time.
+    """
     x = as_value(input)
     shape = x.type.shape
-    if shape is None:
+    if shape is None or (dim is None and 1 not in shape and static_shape(x) is None):
         return op.squeeze(x, None if dim is None else axes_of(x, dim))
     if dim is None:
         axes = [axis for axis, size in enumerate(shape) if size == 1]
@@ -184,13 +188,14 @@ def t(input: Operand) -> Value:
     return transpose(x, 0, -1)
 
 
-def flip(input: Operand, dims: int | Sequence[int]) -> Value:
+def flip(input: Operand, *axes: int | Sequence[int], dims: Dims = None) -> Value:
     """Reverses the order of the elements along `dims`."""
     x = as_value(input)
-    axes = axes_of(x, dims)
-    if not axes or rank_of(x) == 0:
+    flipped = axes_of(x, spread("flip", axes, dims=dims))
+    if not flipped or rank_of(x) == 0:
         return Value(x.term)
-    return op.slice(x, [-1] * len(axes), [-(2**63)] * len(axes), axes, [-1] * len(axes))
+    count = len(flipped)
+    return op.slice(x, [-1] * count, [-(2**63)] * count, flipped, [-1] * count)
 
 
 def _listed(function: str, tensors: Sequence[Operand]) -> list[Value]:
@@ -227,28 +232,3 @@ def split(
             )
         sections = [min(step, length - start) for start in range(0, max(length, 1), step)]
     return op.split(x, list(sections), axis=axis_of(x, dim))
-
-
-def complex(real: Operand, imag: Operand) -> Value:
-    """Complex numbers as ONNX holds them: pairs along a new last dimension."""
-    a, b = floats(real, imag)
-    if a.type.shape is None or a.type.shape != b.type.shape:
-        a, b = op.expand(a, shape_of(b)), op.expand(b, shape_of(a))
-    return stack([a, b], -1)
-
-
-def real(input: Operand) -> Value:
-    """The real parts of the pairs along the last dimension."""
-    return _part(input, 0)
-
-
-def imag(input: Operand) -> Value:
-    """The imaginary parts of the pairs along the last dimension."""
-    return _part(input, 1)
-
-
-def _part(input: Operand, index: int) -> Value:
-    x = as_value(input)
-    if x.type.shape is not None and not may_be_equal(x.type.shape[-1:], (2,)):
-        raise BuildError(f"Complex numbers need a last dimension of 2, but got {x.type}.")
-    return op.gather(x, index, axis=-1)

@@ -65,7 +65,8 @@ def digamma(input: Operand) -> Value:
     inverse = op.reciprocal(far)
     terms = [0.0, *(b / (2 * k + 2) for k, b in enumerate(_BERNOULLI))]
     asymptotic = op.log(far) - 0.5 * inverse - polynomial(inverse * inverse, terms)
-    direct = asymptotic - op.reciprocal(_steps(positive)).sum(-1)
+    # The first term stands apart, since `-0.0 + 0` would lose the side of the pole.
+    direct = asymptotic - op.reciprocal(positive) - op.reciprocal(_steps(positive)[..., 1:]).sum(-1)
     mirrored = op.where(angle == 0, math.nan, direct - math.pi * op.cos(angle) / op.sin(angle))
     return to(op.where(is_negative, mirrored, direct), dtype)
 
@@ -84,7 +85,7 @@ def zeta(input: Operand, other: Operand = 1) -> Value:
         )
         has_power = (s == op.floor(s)) | (rest == 0)
         result = op.where(is_negative, op.where(has_power, result + mirrored, math.nan), result)
-    result = op.where((s == 1) | (rest == 0), math.inf, result)
+    result = op.where((s == 1) | (rest == 0) | (q == -math.inf), math.inf, result)
     return to(op.where(s < 1, math.nan, result), dtype)
 
 

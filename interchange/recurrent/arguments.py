@@ -68,6 +68,7 @@ class Arguments:
             tensor = to_tensor(np.asarray(value.term.stored))
             tensor.doc_string = PARAMETER_MARK
             value = stored_tensor(tensor, Origin.INITIALIZER, current_prefix.get() + name)
+            value.requires_grad = True
         return self.tensor(name, value, **sizes)
 
     def matrix_shape(self, weights: Mapping[str, Any], name: str) -> tuple[int, int]:

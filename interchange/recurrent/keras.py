@@ -108,7 +108,7 @@ def keras_rnn(
         pairs = zip(finals, layer.states, strict=True)
         finals = [new if old is None else op.where(started, new, old) for new, old in pairs]
     if go_backwards:
-        output = op.slice(output, [-1], [-(2**62)], [0], [-1])
+        output = output.flip(0)
     by_direction = zip(*(unstacked(final, len(keys)) for final in finals), strict=True)
     return swapped(output), *(state for states in by_direction for state in states)
 

@@ -183,9 +183,12 @@ method("x.prod(dim=1)", lambda x: x.prod(1))
 method("x.amax(dim=[1, 2])", lambda x: x.max((1, 2)))
 method("x.amin(0, True)", lambda x: x.min(0, keepdims=True))
 method("x.max() - x.min()", np.ptp)
+method("m.max(x, y) + x.min(other=y) * 2", lambda x, y: x + y + np.minimum(x, y), X, ROW)
+method("x.sum().max(0).values", np.sum)
 method("x.max(dim=1).values", lambda x: x.max(1))
 method("x.min(-1, keepdim=True)[1]", lambda x: x.argmin(-1, keepdims=True))
 method("x.norm()", np.linalg.norm)
+row("norm of a NumPy order", lambda m, x: x.norm(np.int64(1)), lambda x: abs(x).sum())
 for _p in (0, 1, 2, 3, 0.5, -1, "float('inf')", "float('-inf')"):
     method(f"x.norm(p={_p}, dim=1)", lambda x, p=_p: np.linalg.norm(x, eval(str(p)), 1))
 method("x.var()", lambda x: x.var(ddof=1))
@@ -219,6 +222,7 @@ method("m.tile(x, dims=(2, 1, 2))", lambda x: np.tile(x, (2, 1, 2)), ROW)
 method("x.transpose(dim0=0, dim1=-1)", lambda x: x.swapaxes(0, 2))
 method("x.permute(1, -1, 0)", lambda x: x.transpose(1, 2, 0))
 method("x.mT", lambda x: x.mT)
+method("x.flip(0, -1)", lambda x: np.flip(x, (0, 2)))
 method("x.flip([0, 2])", lambda x: np.flip(x, (0, 2)))
 method("m.cat([x, y], dim=-2)", lambda x, y: np.concatenate([x, y], 1), X, Y[:, :2])
 method("m.stack([x, y], dim=-1)", lambda x, y: np.stack([x, y], -1), X, Y)
@@ -246,6 +250,11 @@ method(
     "F.conv1d(x, y, dilation=2)",
     lambda x, y: correlated(x[None], y, dilation=2)[0],
     *(_between(-1, 1, 2, 9), _between(-1, 1, 3, 2, 3)),
+)
+method(
+    "F.conv1d(x, y, padding='same', dilation=3)",
+    lambda x, y: correlated(x, y, pads=(1, 2), dilation=3),
+    *(X, Y[..., :2]),
 )
 method(
     "F.conv2d(x, weight=y, bias=z, stride=(2, 2), padding=[1, 1], dilation=2)",

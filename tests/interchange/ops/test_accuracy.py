@@ -133,7 +133,7 @@ def test_gamma_functions(dtype):
     check(ix.digamma, [FAR], dtype, special.digamma, lambda x: special.polygamma(1, x), factor=8)
     check(ix.lgamma, [[1, 2, 0, -1, inf, nan]], dtype, [0, 0, inf, inf, inf, nan])
     check(ix.lgamma, [[1, 2]], dtype, [0, 0], special.digamma)
-    check(ix.digamma, [[0, -1, inf]], dtype, [-inf, nan, inf])
+    check(ix.digamma, [[0, -0.0, -1, inf]], dtype, [-inf, inf, nan, inf])
 
 
 @each_precision
@@ -142,6 +142,7 @@ def test_zeta(dtype):
     check(ix.zeta, [s, q], dtype, special.zeta, factor=8)
     check(ix.zeta, [[3, 4, 2000, 100], [-2.3, -0.5, 1, 2]], dtype, special.zeta, factor=8)
     check(ix.zeta, [[1, 0.5, 2, 2, 2.5], [1, 1, 0, -3, -0.5]], dtype, [inf, nan, inf, inf, nan])
+    check(ix.zeta, [[2, 2, inf], [inf, -inf, 2]], dtype, [0, inf, 0])  # The limits of the sum.
     check(ix.zeta, [[2]], dtype, [np.pi**2 / 6])
 
 

@@ -79,3 +79,12 @@ def test_values_and_gradients_match_pytorch(row, dtype):
         ours += summed_gradients(ours[0], inputs, weights)
         expected += [gradient.numpy() for gradient in found]
     assert_computes(ours, expected, feeds, **TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("shape", [(2, 1, 3), (1, 1, 3), (2, 2, 3)])
+def test_squeeze_looks_at_dynamic_sizes_if_no_fixed_one_is_1(shape, backend):
+    x, array = ix.input("x", "float64", ["a", None, 3]), np.arange(np.prod(shape)).reshape(shape)
+    y = x.squeeze()
+    found = ex.evaluate([y, ix.gradients(y.square().sum(), x)], {x: 1.0 * array}, backend)
+    assert [each.tolist() for each in found] == [array.squeeze().tolist(), (2 * array).tolist()]

@@ -29,6 +29,19 @@ def test_gradients_accumulate_until_they_are_cleared():
     assert w.grad is None
 
 
+def test_the_sign_of_copysign_has_a_gradient_of_zeros():
+    a, b = ix.parameter([2.0, -3.0, 4.0]), ix.parameter([-1.0, 0.0, -0.0])
+    a.copysign(b).sum().backward()
+    assert_computes([a.grad, b.grad], [f32(-1, -1, -1), f32(0, 0, 0)])
+
+
+def test_uniform_takes_its_bounds_under_pytorchs_names():
+    drawn = ex.evaluate(ix.parameter(np.zeros(200)).uniform_(to=5, **{"from": 3}))
+    assert 3 <= drawn.min() < 3.5 < 4.5 < drawn.max() <= 5
+    with pytest.raises(ix.BuildError, match="not 'high'"):
+        ix.parameter(0.0).uniform_(high=2)
+
+
 def test_only_leaves_that_require_a_gradient_get_one():
     w, unused = ix.parameter([2.0]), ix.parameter([2.0])
     frozen, fixed = ix.parameter([3.0], requires_grad=False), ix.constant([5.0])

@@ -24,6 +24,11 @@ def lstm_weights(prefix="", **changes):
     return {name: array for name, array in (weights | changes).items() if array is not None}
 
 
+def test_the_output_requires_a_gradient_as_the_modules_does():
+    output, _ = ix.torch_rnn(X, lstm_weights())
+    assert output.requires_grad
+
+
 @pytest.mark.peers
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("ragged", [False, True])
