@@ -155,7 +155,7 @@ def test_a_missing_kernel_names_the_node():
 
 def test_an_unused_import_does_not_get_the_model_refused():
     model, feeds = node_model("Neg", X)
-    model.opset_import.add(domain="ai.onnx.ml", version=99)
+    model.opset_import.add(domain="com.microsoft", version=99)
     assert_same(opened(model, "cpu").run(feeds, ("y0",))[0], -X)
 
 
