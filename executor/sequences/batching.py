@@ -10,6 +10,7 @@ import numpy as np
 from executor.sequences.causality import alike
 from executor.sequences.packing import Packer, Sample
 from executor.session import Session
+from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, listing
 from interchange.tensors import Array
 
@@ -19,6 +20,7 @@ _FEW_STEPS = 8
 _log = logging.getLogger("onnxloom")
 
 
+@typechecked
 def run_batched(
     session: Session,
     samples: Iterable[Any],
@@ -42,8 +44,7 @@ def run_batched(
         outputs: The tensors to return; by default the model's outputs.
         pad_value: What sequences are padded with.
     """
-    if not isinstance(batch_size, int) or batch_size < 1:
-        raise InputError(f"batch_size must be an integer of at least 1, not {batch_size!r}.")
+    check_integers(1, batch_size=batch_size)
     if isinstance(samples, Mapping | str):
         raise InputError("The samples are a list, with an array or a dict for each sequence.")
     samples = list(samples)
@@ -67,12 +68,8 @@ class _Batcher:
     def __init__(
         self, session: Session, packer: Packer, outputs: Sequence[str] | None, samples: list[Sample]
     ) -> None:
-        self._session, self._packer, self._outputs, self._samples = (
-            session,
-            packer,
-            outputs,
-            samples,
-        )
+        self._session, self._packer = session, packer
+        self._outputs, self._samples = outputs, samples
         self._batch_axes: dict[str, int] = {}
         self._time_axes: dict[str, list[int]] = {}
         filled = [sample for sample in samples if packer.length(sample)] or samples

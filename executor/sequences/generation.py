@@ -1,8 +1,7 @@
 """Decodes token by token, with a key/value cache, recurrent state, or neither."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice, takewhile
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,16 @@ from executor.sequences.stream import Stream
 from executor.sequences.text import Transcript, find_codec
 from executor.session import Session
 from executor.signature import Port
+from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, ModelError
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 
 
+@typechecked
 def generate(
     session: Session,
-    prompt: str | Sequence[int] | Array,
+    prompt: str | Iterable[int],
     feeds: Mapping[str, Any] | None = None,
     *,
     max_tokens: int = 64,
@@ -29,7 +30,7 @@ def generate(
     top_k: int | None = None,
     top_p: float | None = None,
     seed: int | None = None,
-    stop: Sequence[int | str] | int | str = (),
+    stop: Iterable[int | str] | int | str = (),
     tokenizer: Any = None,
     state: Mapping[str, str | None] | None = None,
     on_piece: Callable[[Any], object] | None = None,
@@ -52,9 +53,7 @@ def generate(
         state: As for `Stream`.
         on_piece: Gets each new piece of text, or each token, as soon as it is certain.
     """
-    for name, value in (("max_tokens", max_tokens), ("seed", seed or 0)):
-        if not isinstance(value, Integral) or value < 0:
-            raise InputError(f"{name} must be an integer of at least 0, not {value!r}.")
+    check_integers(0, max_tokens=max_tokens, seed=seed)
     if temperature is None:
         temperature = float(top_k is not None or top_p is not None)
     sampler = Sampler(temperature, top_k, top_p, np.random.default_rng(seed))

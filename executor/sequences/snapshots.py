@@ -1,19 +1,16 @@
 """The file that holds a stream's state: an .npz whose `header` names its version and model."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
-from interchange.errors import FileError, InputError, listing
-from interchange.files import atomic
-from interchange.files.arrays import read_arrays, write_npz
+from executor.data.archives import ArchiveFormat
+from interchange.errors import InputError, listing
 from interchange.files.storage import PathLike
 from interchange.tensors import Array
 
-FORMAT = "onnxloom stream state"
-VERSION = 1
+_FORMAT = ArchiveFormat(
+    "onnxloom stream state", 1, "is not a stream's saved state. Name a file that `save` wrote."
+)
 
 
 @dataclass(frozen=True)
@@ -28,33 +25,17 @@ class Snapshot:
 
 
 def write_snapshot(snapshot: Snapshot, path: PathLike) -> None:
-    header = {"format": FORMAT, "version": VERSION, "model": snapshot.model}
-    counts = {"steps": snapshot.steps, "rows": snapshot.rows}
-    arrays = {"header": np.array(json.dumps(header | counts))}
-    for group, members in (("state", snapshot.state), ("samples", snapshot.samples)):
-        arrays |= {f"{group}/{name}": array for name, array in members.items()}
-    with atomic(path) as file:
-        write_npz(file, arrays)
+    header = {"model": snapshot.model, "steps": snapshot.steps, "rows": snapshot.rows}
+    groups = {"state": snapshot.state, "samples": snapshot.samples}
+    arrays = {f"{group}/{name}": x for group, held in groups.items() for name, x in held.items()}
+    _FORMAT.write(path, header, arrays)
 
 
 def read_snapshot(path: PathLike, model: str, names: list[str]) -> Snapshot:
     """The snapshot in a file, if it is of this model and has these states."""
-    arrays = read_arrays(path)
-    try:
-        header = json.loads(arrays["header"].item())
-        is_ours, version = header["format"] == FORMAT, header["version"]
-        if is_ours and version == VERSION:
-            groups = (_group(arrays, prefix) for prefix in ("state/", "samples/"))
-            snapshot = Snapshot(header["model"], int(header["steps"]), int(header["rows"]), *groups)
-    except (KeyError, TypeError, ValueError):
-        is_ours = False
-    if not is_ours:
-        raise FileError(f"{path} is not a stream's saved state. Name a file that `save` wrote.")
-    if version != VERSION:
-        raise FileError(
-            f"{path} has version {version!r} of the state format, and this onnxloom reads "
-            f"{VERSION}. Upgrade onnxloom."
-        )
+    with _FORMAT.read(path) as (header, arrays):
+        groups = (_group(arrays, prefix) for prefix in ("state/", "samples/"))
+        snapshot = Snapshot(header["model"], int(header["steps"]), int(header["rows"]), *groups)
     if snapshot.model != model:
         raise InputError(
             f"{path} was saved from another model, or from this one with other weights. Restore "

@@ -17,6 +17,7 @@ from executor.sequences.recognition import Conventions
 from executor.sequences.shortcut import Shortcut, layout_of
 from executor.sequences.snapshots import Snapshot, read_snapshot, write_snapshot
 from executor.session import Session
+from interchange.arguments import check_type
 from interchange.errors import Error, InputError, suggestion
 from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike
@@ -53,6 +54,8 @@ class Stream:
             raise InputError("A stream takes an opened model: Stream(Session(model)).")
         if not isinstance(state, Mapping | None):
             raise InputError("`state` maps inputs to the outputs that feed them: {'h': 'hn'}.")
+        check_type("initial", initial, Mapping[str, Any] | None)
+        check_type("outputs", outputs, Sequence[str] | None)
         self.session, self._conventions, self._pairs = _paired(session, state)
         self.pairs = {pair.input: pair.output for pair in self._pairs}
         """For each state input, the output that feeds it."""

@@ -30,7 +30,12 @@ def find_codec(session: Session, tokenizer: Any) -> Codec | None:
         path = path / "tokenizer.json" if path.is_dir() else path
         return _of_tokenizer(_load(path), _end_tokens(path.parent))
     if tokenizer is not None:
-        return _of_tokenizer(getattr(tokenizer, "backend_tokenizer", tokenizer), ())
+        tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        if not hasattr(tokenizer, "token_to_id"):
+            raise InputError(
+                f"`tokenizer` is a path or a Tokenizer, not {type(tokenizer).__name__}."
+            )
+        return _of_tokenizer(tokenizer, ())
     declared = read_declaration(session.model)
     return _of_alphabet(declared.alphabet) if declared and declared.alphabet else None
 

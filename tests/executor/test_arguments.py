@@ -44,6 +44,14 @@ CALLS = {
     "Session": lambda: partial(ex.Session, model=scaled_sum()),
     "Session.run": lambda: partial(ex.Session(scaled_sum(), "reference").run, feeds=FEEDS),
     "check_gradients": lambda: partial(ex.check_gradients, model=scaled_sum(), feeds=FEEDS),
+    "Stream": lambda: partial(ex.Stream, session=running_sum()),
+    "run_series": lambda: partial(ex.run_series, stream=running_sum(), series=FEEDS),
+    "run_batched": lambda: partial(
+        ex.run_batched, session=ex.Session("example:tagger"), samples=[np.eye(8)]
+    ),
+    "generate": lambda: partial(
+        ex.generate, session=ex.Session("example:characters"), prompt="the", max_tokens=1
+    ),
     "train": lambda: partial(ex.train, model=scaled_sum(), data=FEEDS, optimizer="sgd"),
 }
 

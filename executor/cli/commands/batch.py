@@ -12,7 +12,9 @@ from executor.cli.options import (
     InputsOption,
     ModelArgument,
     PrecisionOption,
+    TensorsOption,
     ThreadsOption,
+    option,
     parse_pairs,
 )
 from executor.cli.printing import note, print_json
@@ -33,19 +35,11 @@ def command(
     ],
     inputs: InputsOption = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FOLDER", help="Write an .npz for each sample."),
+        Path | None, option("--output -o", "FOLDER", "Write an .npz for each sample.")
     ] = None,
-    tensors: Annotated[
-        list[str] | None,
-        typer.Option("--tensor", "-t", metavar="NAME", help="A result to give. Repeatable."),
-    ] = None,
-    batch_size: Annotated[
-        int, typer.Option("--batch-size", min=1, metavar="N", help="The most samples in one run.")
-    ] = 32,
-    pad_value: Annotated[
-        float, typer.Option("--pad-value", metavar="X", help="What sequences are padded with.")
-    ] = 0,
+    tensors: TensorsOption = None,
+    batch_size: Annotated[int, option("--batch-size", "N", "The most samples in one run.", 1)] = 32,
+    pad_value: Annotated[float, option("--pad-value", "X", "What sequences are padded with.")] = 0,
     backend: BackendOption = "cpu",
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
@@ -80,7 +74,7 @@ def command(
     with atomic_folder(output) as folder:
         for name, result in results():
             write_results(result, folder / f"{name}.npz")
-    note(f"Wrote {len(named):,} files to {output}")
+    note(f"Wrote {len(named):,} file{'s' * (len(named) > 1)} to {output}")
 
 
 def _read_lines(path: Path) -> dict[str, Any]:

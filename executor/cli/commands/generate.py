@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,14 +16,12 @@ from executor.cli.options import (
     PrecisionOption,
     SeedOption,
     ThreadsOption,
+    option,
     parse_pairs,
 )
-from executor.cli.printing import inert, print_json
+from executor.cli.printing import print_json
+from executor.plain_text import inert
 from interchange.errors import InputError
-
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(*name.split(), metavar=metavar, help=text)
 
 
 def command(
@@ -31,31 +29,31 @@ def command(
     text: Annotated[
         str | None, typer.Argument(metavar="[PROMPT]", help="The text to go on from.")
     ] = None,
-    prompt: Annotated[str | None, _option("--prompt -p", "TEXT", "The same as PROMPT.")] = None,
+    prompt: Annotated[str | None, option("--prompt -p", "TEXT", "The same as PROMPT.")] = None,
     tokens: Annotated[
-        str | None, _option("--tokens", "1,2,3", "A prompt of tokens. The result is tokens too.")
+        str | None, option("--tokens", "1,2,3", "A prompt of tokens. The result is tokens too.")
     ] = None,
     tokenizer: Annotated[
-        Path | None, _option("--tokenizer", "FILE", "By default a tokenizer.json beside the model.")
+        Path | None, option("--tokenizer", "FILE", "By default a tokenizer.json beside the model.")
     ] = None,
-    max_tokens: Annotated[int, _option("--max-tokens -n", "N", "The most tokens to add.")] = 64,
+    max_tokens: Annotated[int, option("--max-tokens -n", "N", "The most tokens to add.")] = 64,
     temperature: Annotated[
-        float | None, _option("--temperature", "T", "Draw tokens; 0, the default, is greedy.")
+        float | None, option("--temperature", "T", "Draw tokens; 0, the default, is greedy.")
     ] = None,
-    top_k: Annotated[int | None, _option("--top-k", "K", "Draw from the K likeliest.")] = None,
+    top_k: Annotated[int | None, option("--top-k", "K", "Draw from the K likeliest.")] = None,
     top_p: Annotated[
-        float | None, _option("--top-p", "P", "Draw from the likeliest that add up to P.")
+        float | None, option("--top-p", "P", "Draw from the likeliest that add up to P.")
     ] = None,
     seed: SeedOption = None,
     stop_texts: Annotated[
-        list[str] | None, _option("--stop", "TEXT", "End before this text. Repeatable.")
+        list[str] | None, option("--stop", "TEXT", "End before this text. Repeatable.")
     ] = None,
     stop_tokens: Annotated[
-        list[int] | None, _option("--stop-token", "ID", "End before this token. Repeatable.")
+        list[int] | None, option("--stop-token", "ID", "End before this token. Repeatable.")
     ] = None,
     inputs: InputsOption = None,
     pairs: Annotated[
-        list[str] | None, _option("--state", "IN=OUT", "A state pair. Repeatable.")
+        list[str] | None, option("--state", "IN=OUT", "A state pair. Repeatable.")
     ] = None,
     backend: BackendOption = "cpu",
     precision: PrecisionOption = None,

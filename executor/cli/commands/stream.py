@@ -16,16 +16,14 @@ from executor.cli.options import (
     OutputOption,
     PrecisionOption,
     SeedOption,
+    TensorsOption,
     ThreadsOption,
+    check_outputs,
+    option,
     parse_pairs,
 )
 from executor.cli.printing import note, progress
 from interchange.errors import InputError
-
-
-def _option(name: str, metavar: str, text: str, least: int | None = None) -> Any:
-    return typer.Option(*name.split(), metavar=metavar, help=text, min=least)
-
 
 Names = list[str] | None
 
@@ -34,7 +32,7 @@ def command(
     model: ModelArgument,
     inputs: Annotated[
         Names,
-        _option(
+        option(
             "--input -i",
             "NAME=VALUE",
             "The series: audio, .npy, CSV, - for PCM on standard input, or a folder of files. "
@@ -42,39 +40,37 @@ def command(
         ),
     ] = None,
     series: Annotated[
-        Names, _option("--series", "NAME", "An input whose file is a series. Repeatable.")
+        Names, option("--series", "NAME", "An input whose file is a series. Repeatable.")
     ] = None,
-    window: Annotated[int | None, _option("--window", "N", "New samples in a frame.", 1)] = None,
+    window: Annotated[int | None, option("--window", "N", "New samples in a frame.", 1)] = None,
     context: Annotated[
-        int | None, _option("--context", "N", "Earlier samples before them.", 0)
+        int | None, option("--context", "N", "Earlier samples before them.", 0)
     ] = None,
     rate: Annotated[
-        int | None, _option("--rate", "HZ", "The model's rate, to resample audio to.", 1)
+        int | None, option("--rate", "HZ", "The model's rate, to resample audio to.", 1)
     ] = None,
     last: Annotated[
-        str | None, _option("--last", "HOW", "A partial last frame: pad, short, drop or keep.")
+        str | None, option("--last", "HOW", "A partial last frame: pad, short, drop or keep.")
     ] = None,
     raw: Annotated[
-        str | None, _option("--raw", "FORMAT:HZ:CHANNELS", "Raw PCM, such as s16le:16000:1.")
+        str | None, option("--raw", "FORMAT:HZ:CHANNELS", "Raw PCM, such as s16le:16000:1.")
     ] = None,
     pairs: Annotated[
-        Names, _option("--state", "IN=OUT", "A state pair, or IN= for no state. Repeatable.")
+        Names, option("--state", "IN=OUT", "A state pair, or IN= for no state. Repeatable.")
     ] = None,
     no_state: Annotated[bool, typer.Option("--no-state", help="Treat each frame alone.")] = False,
     restore: Annotated[
-        Path | None, _option("--restore-state", "FILE", "Go on from a saved state.")
+        Path | None, option("--restore-state", "FILE", "Go on from a saved state.")
     ] = None,
     save: Annotated[
-        Path | None, _option("--save-state", "FILE", "Save the state, with any partial frame.")
+        Path | None, option("--save-state", "FILE", "Save the state, with any partial frame.")
     ] = None,
-    tensors: Annotated[
-        Names, _option("--tensor -t", "NAME", "An output or intermediate to give. Repeatable.")
-    ] = None,
+    tensors: TensorsOption = None,
     output: OutputOption = None,
     format: Annotated[
-        str | None, _option("--format", "NAME", "npz, csv or jsonl, for a folder of results.")
+        str | None, option("--format", "NAME", "npz, csv or jsonl, for a folder of results.")
     ] = None,
-    plot: Annotated[Path | None, _option("--plot", "FILE", "Draw the results.")] = None,
+    plot: Annotated[Path | None, option("--plot", "FILE", "Draw the results.")] = None,
     jobs: JobsOption = 1,
     cluster: ClusterOption = None,
     backend: BackendOption = "cpu",
@@ -91,7 +87,6 @@ def command(
     from executor.sequences.series import arguments, sinks
     from executor.sequences.series.api import deliver
     from executor.session import Session
-    from interchange.files.storage import check_writable
 
     if no_state and pairs:
         raise InputError("Give --state or --no-state, not both.")
@@ -121,10 +116,10 @@ def command(
         return folders.run_folder(task, [model], samples, output, suffix, as_json=as_json, **where)
 
     format = _single_format(output, format, as_json)
-    if save is not None:
-        check_writable(save)
     session = Session(model, threads=threads, **opening)
     files, given = arguments.split_arguments(session, inputs or [], series or [])
+    check_outputs({"-o": output, "--plot": plot}, spare=[model, restore])
+    check_outputs({"--save-state": save}, spare=[model, output, plot, *files.values()])
     stream, feeds = arguments.open_stream(session, list(files), given, state, tensors or None)
     if stream.session is not session:
         note("The model hides its recurrent state, so it was rewritten to expose it.")

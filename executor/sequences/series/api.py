@@ -5,16 +5,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from executor.sequences.series.plotting import check_plot_path, plot_results
+from executor.data.plots import check_plot_path
+from executor.sequences.series.plotting import plot_results
 from executor.sequences.series.running import Rows, SeriesRun
 from executor.sequences.series.sinks import Lines, Spool, format_of
 from executor.sequences.stream import Stream
 from executor.session import Session
-from interchange.errors import FileError, InputError
+from interchange.arguments import typechecked
+from interchange.errors import FileError
 from interchange.files.storage import PathLike
 from interchange.tensors import Array
 
 
+@typechecked
 def run_series(
     stream: Stream | Session,
     series: Mapping[str, Any],
@@ -49,8 +52,6 @@ def run_series(
     if isinstance(stream, Session):
         data = {port.name: None for port in stream.inputs if port.name in series}
         stream = Stream(stream, data or None)
-    elif not isinstance(stream, Stream):
-        raise InputError("run_series takes an opened model: run_series(Session(model), ...).")
     options = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
     format = None if output is None else format_of(output)
     return deliver(stream, series, feeds or {}, options, output, format, plot)[0]

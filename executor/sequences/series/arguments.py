@@ -39,6 +39,8 @@ def split_arguments(
     if not chosen:
         files = [a for a, (_, text) in values.items() if _names_a_file(text)]
         chosen = sorted(files, key=lambda a: values[a][0] != data_input(session))[:1]
+    if not chosen and len(values) == 1:
+        chosen = [*values]  # Opening it says that there is no such file.
     series = dict(values[argument] for argument in chosen)
     if not series:
         raise InputError(

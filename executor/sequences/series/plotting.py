@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interchange.errors import FileError
-from interchange.extras import require
-from interchange.files import atomic
-from interchange.files.storage import PathLike, check_writable
+from executor.data.plots import new_figure, save_figure
 from interchange.tensors import Array
 
 _POINTS = 4000
@@ -17,27 +14,17 @@ _MOST_LINES = 8
 _MOST_PANELS = 12
 
 
-def check_plot_path(path: PathLike) -> Path:
-    """Refuses a path that `plot_results` would, so that no run is wasted."""
-    require("matplotlib.figure", "plot")
-    target = check_writable(path)
-    if target.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise FileError(f"Cannot tell a format from {target}. End it with .png, .svg or .pdf.")
-    return target
-
-
 def plot_results(results: Mapping[str, Array], path: Path, samples: int, rate: int | None) -> None:
     """A panel for each result: lines for a few values, and a heat map for many."""
     shown = [(name, x) for name, x in results.items() if x.size and x.dtype != object]
     count = max(1, min(len(shown), _MOST_PANELS))
-    figure = require("matplotlib.figure", "plot").Figure((10, 1 + 2 * count), layout="constrained")
+    figure = new_figure(10, 1 + 2 * count)
     panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
     for panel, (name, values) in zip(panels, shown, strict=False):
         panel.set_title(name, parse_math=False, loc="left")
         _draw(panel, values.reshape(len(values), -1), samples / (rate or 1))
     panels[-1].set_xlabel("seconds" if rate else "samples")
-    with atomic(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+    save_figure(figure, path)
 
 
 def _draw(panel: Any, values: Array, end: float) -> None:

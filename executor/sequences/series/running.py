@@ -16,6 +16,7 @@ from executor.sequences.series.audio import RawFormat
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames
 from executor.sequences.stream import Stream
+from interchange.arguments import check_integers
 from interchange.errors import Error, InputError, LimitError, ModelError, listing
 from interchange.limits import check_deadline
 from interchange.streaming import Declaration
@@ -253,7 +254,7 @@ def _check_arguments(
     last: str | None,
 ) -> None:
     names = [port.name for port in stream.session.inputs]
-    if not isinstance(series, Mapping) or not series:
+    if not series:
         raise InputError("Name the series and its input, as in {'input': 'talk.wav'}.")
     for name in (*series, *feeds):
         if name not in names:
@@ -263,8 +264,7 @@ def _check_arguments(
                 f"The input {name!r} is carried as state. Give its first value in `initial`, or "
                 f"open the stream with state={{{name!r}: None}}."
             )
-    for name, value, least in (("window", window, 1), ("context", context, 0), ("rate", rate, 1)):
-        if value is not None and (not isinstance(value, int | np.integer) or value < least):
-            raise InputError(f"The {name} must be an integer of at least {least}, not {value!r}.")
+    check_integers(1, window=window, rate=rate)
+    check_integers(0, context=context)
     if last not in (None, *ENDINGS):
         raise InputError(f"The last frame's treatment is one of {listing(ENDINGS)}, not {last!r}.")

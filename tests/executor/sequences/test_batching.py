@@ -103,6 +103,16 @@ def test_what_batching_would_change_is_not_batched(axis):
         assert_same(result["y"], np.exp(x) / np.exp(x[None]).sum(axis))
 
 
+def test_padding_is_noticed_in_a_result_with_a_stride():
+    model = parsed("""(float[b, t] x, float[b, t] mask) => (y)
+        <int64[1] start = {0}, int64[1] end = {99}, int64[1] axis = {1}, int64[1] step = {2}> {
+        y = Slice(x, start, end, axis, step)
+    }""")
+    samples = [np.arange(length, dtype=np.float32) for length in (5, 6, 9)]
+    for x, result in zip(samples, batched(model, samples)[0], strict=True):
+        assert_same(result["y"], x[::2])
+
+
 def test_a_bad_sample_is_named():
     with pytest.raises(ix.InputError, match=r"sample 1 must be float32\[batch,time,8\]"):
         batched(ix.example_path("tagger"), [np.ones((2, 8)), np.ones((2, 7))])

@@ -37,6 +37,23 @@ def test_draws_follow_the_distribution(temperature, top_k, top_p, weights):
     np.testing.assert_allclose(counts / 3000, weights / np.sum(weights), atol=0.03)
 
 
+def test_a_decoder_that_cannot_be_streamed_reads_whole_prefixes():
+    model = parsed(
+        """(int64[t, 1] ids) => (float[7] logits) <int64[3] axes = {0, 1, 2}> {
+        x = Gather(E, ids)
+        states = GRU <hidden_size = 7> (x, W, R)
+        logits = ReduceMean <keepdims = 0> (states, axes)
+    }""",
+        E=(7, 3),
+        W=(1, 21, 3),
+        R=(1, 21, 7),
+    )
+    tokens = [1, 5]
+    for _ in range(6):
+        tokens.append(run_onnxruntime(model, {"ids": np.array(tokens)[:, None]})[0].argmax())
+    assert ex.generate(ex.Session(model), tokens[:2], max_tokens=6) == tokens[2:]
+
+
 def cached_decoder():
     """The next token is the sum of each unmasked token times its position, plus 1, modulo 11."""
     ids, positions = (ix.input(name, "int64", ["b", "t"]) for name in ("input_ids", "position_ids"))
