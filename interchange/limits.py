@@ -112,7 +112,7 @@ def check_nesting(depth: int) -> None:
 
 @contextmanager
 def time_limit(seconds: float | None) -> Iterator[None]:
-    """Makes models that are opened or run in this block raise `LimitError` after `seconds`.
+    """Makes opening, running or differentiating a model raise `LimitError` after `seconds`.
 
     It holds on every backend. An enclosing limit that ends sooner stays in force.
     """

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.data.json_files import tensor_object, to_json
+from executor.plain_text import inert
 from interchange.errors import FileError, InputError, listing
 from interchange.files import atomic
 from interchange.files.arrays import widened, write_npy, write_npz
@@ -106,8 +107,8 @@ def text_cell(text: str) -> str:
 def column_names(name: str, shape: tuple[int, ...]) -> list[str]:
     """The CSV headers for one row of a tensor, which has this shape."""
     if prod(shape) == 1:
-        return [text_cell(name)]
-    return [text_cell(f"{name}[{','.join(map(str, index))}]") for index in np.ndindex(shape)]
+        return [text_cell(inert(name))]
+    return [text_cell(f"{inert(name)}[{','.join(map(str, index))}]") for index in np.ndindex(shape)]
 
 
 def _write_table(arrays: Mapping[str, Array], path: Path) -> None:

@@ -23,10 +23,12 @@ from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call, Term, ancestors, current_prefix, current_scope
+from interchange.builder.lifting import NODE_FAULTS, explained
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError, listing
 from interchange.graphs import default_attributes
+from interchange.limits import check_deadline
 
 __all__ = ["MissingRulesError", "backpropagate", "depends_on"]
 
@@ -74,6 +76,7 @@ def backpropagate(
         given = tuple(None if t in boundary else gradients.get(t) for t in call.outputs)
         if all(g is None for g in given) or not any(needed := needed_operands(call, active)):
             continue
+        check_deadline()
         held = reduce(Hazards.joined, (hazards[term] for term in call.outputs))
         token = current_prefix.set(f"{call.label}/grad/")
         try:
@@ -87,9 +90,8 @@ def backpropagate(
             for term, gradient in zip(call.operands, results, strict=False):
                 if term is not None and gradient is not None:
                     accumulate(term, _checked(gradient, term), held.behind(call))
-        except (BuildError, ArithmeticError, LookupError, ValueError) as error:
-            # A node whose attributes do not suit its inputs can trip a rule in many ways.
-            raise GradientError(f"{call.label} ({call.op_type}): {error}") from error
+        except NODE_FAULTS as error:
+            raise GradientError(f"{call.label} ({call.op_type}): {explained(error)}") from error
         finally:
             current_prefix.reset(token)
     if missing:

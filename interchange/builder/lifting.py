@@ -18,9 +18,22 @@ from interchange.builder.upgrades import find_upgrade
 from interchange.builder.value import Value
 from interchange.errors import BuildError, ModelError
 from interchange.graphs import attribute_value, constant_array, find_schema, node_label
+from interchange.limits import check_deadline
 from interchange.tensors import to_tensor
 
 Environment = MutableMapping[ir.Value, Value]
+
+# A node whose attributes do not suit its inputs can trip the code that reads it in many ways.
+NODE_FAULTS = (
+    BuildError, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError
+)  # fmt: skip
+
+
+def explained(error: Exception) -> str:
+    """One of the `NODE_FAULTS`, as the text that follows the node's name."""
+    if isinstance(error, BuildError):
+        return str(error)
+    return f"{type(error).__name__}: {error}. Check that the node's attributes suit its inputs."
 
 
 def lift_input(value: ir.Value, ir_version: int) -> Value:
@@ -57,10 +70,11 @@ class Lifter:
             if value not in environment and value.const_value is not None:
                 environment[value] = self._leaf(value, value.const_value, Origin.INITIALIZER)
         for node in graph:
+            check_deadline()
             try:
                 self._lift_node(node, environment)
-            except BuildError as error:
-                raise ModelError(f"{node_label(node)}: {error}") from None
+            except NODE_FAULTS as error:
+                raise ModelError(f"{node_label(node)}: {explained(error)}") from error
         return [environment[value] for value in graph.outputs]
 
     def inline(

@@ -34,6 +34,7 @@ _SAFETENSORS_TYPES: dict[str, DType] = {
 }
 # What would lead an unpacking program out of its folder, or end a member's name early.
 _UNSAFE = re.compile(r"\.\.|[\\\0]|%(?=[0-9A-F]{2})")
+_CHUNK_BYTES = 2**20
 _NAME_NOTE = b"percent-encoded"
 
 
@@ -121,13 +122,13 @@ def _members(
 def write_npy(file: IO[bytes], array: Array) -> None:
     """Writes strings and narrow types as NumPy's own, so that reading them needs no pickle."""
     plain = array.astype(str) if array.dtype.kind == "O" else widened(array)
-    # NumPy writes to a real file behind Python's back, and loses the reason for a failure.
-    npy.write_array(_Unbuffered(file), plain, allow_pickle=False)
-
-
-class _Unbuffered:
-    def __init__(self, file: IO[bytes]) -> None:
-        self.write = file.write
+    header = npy.header_data_from_array_1_0(plain)
+    npy.write_array_header_1_0(file, header)
+    # `npy.write_array` would copy the data, or else lose the reason for a failure.
+    flat = (plain.T if header["fortran_order"] else plain).ravel()
+    data = flat.view(np.uint8).data if flat.nbytes else b""
+    for start in range(0, len(data), _CHUNK_BYTES):
+        file.write(data[start : start + _CHUNK_BYTES])
 
 
 def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:

@@ -4,7 +4,7 @@ It is less than `onnx.checker` asks, because files in the wild break rules that 
 Unknown operators pass: whether they can run depends on the backend.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -183,11 +183,32 @@ def _fault(node: ir.Node, form: _Form) -> str | None:
         if attribute.type != expected and not attribute.is_ref():
             wanted = expected.name
             return f"has {attribute.type.name} for the attribute {name!r}, which must be {wanted}"
+    return None if node.domain else _contradiction(node)
+
+
+def _contradiction(node: ir.Node) -> str | None:
+    """What no inputs could make right in a standard node, and later code would stumble over."""
+    for name, attribute in node.attributes.items():
+        value = attribute.value
+        if isinstance(value, bytes) and node.op_type != "Constant":
+            return f"has bytes that are not UTF-8 for the attribute {name!r}, which is invalid"
+        if (
+            node.op_type == "If"
+            and isinstance(value, ir.Graph)
+            and len(value.outputs) < len(node.outputs)
+        ):
+            return f"has more outputs than its {name}, which is invalid"
+        if node.op_type == "Transpose" and name == "perm" and not _is_permutation(value or ()):
+            return f"has the perm {list(value)}, which must name each axis once"
     # onnxruntime aborts the process on this one.
     parts = node.attributes.get("num_outputs") if node.op_type == "Split" else None
     if parts is not None and parts.value not in (None, len(node.outputs)):
         return f"has {len(node.outputs)} outputs, which must equal its num_outputs of {parts.value}"
     return None
+
+
+def _is_permutation(axes: Sequence[int]) -> bool:
+    return sorted(axis + len(axes) * (axis < 0) for axis in axes) == list(range(len(axes)))
 
 
 def _span(counts: range) -> str:

@@ -130,6 +130,11 @@ def test_a_timeout_holds_on_openvino():
     assert finish(start_python("-c", TIMED)) == (0, "timed out\n", "")
 
 
+def test_a_timeout_holds_on_grad():
+    with ix.time_limit(1e-9), pytest.raises(ix.LimitError, match="Timed out"):
+        ix.grad("example:tagger")
+
+
 def test_a_timeout_holds_on_work_that_never_checks_it():
     release = threading.Event()
     with ix.time_limit(0.05), ix.time_limit(60), pytest.raises(ix.LimitError, match=r"0\.05 s"):

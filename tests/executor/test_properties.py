@@ -9,6 +9,7 @@ from tests.support import damage
 from tests.support.nodes import assert_same, run_onnxruntime, run_reference
 from tests.support.published import model_path
 from tests.support.random_graphs import random_model
+from tests.support.sample_models import parse
 
 FORMS = [".onnx", ".onnx.gz", ".json", ".textproto", ".onnxtxt"]
 
@@ -84,6 +85,13 @@ def test_saving_a_published_model_changes_nothing(name, tmp_path):
 def test_a_damaged_model_gives_a_result_or_an_error(tmp_path):
     outcomes = {damage.try_damaged_model(seed, tmp_path) for seed in range(60)}
     assert {0, 5} <= outcomes, "the damage must be fatal in some files and harmless in others"
+
+
+def test_grad_names_a_node_that_trips_its_rule():
+    model = parse("g (float[2] x, int64[1] i) => (float[1] y) { y = Gather <axis = 7> (x, i) }")
+    model.graph.node[0].name = "pick"
+    with pytest.raises(ix.Error, match="pick"):
+        ix.grad(model, wrt="x")
 
 
 def test_a_damaged_input_gives_a_result_or_an_error(tmp_path):

@@ -83,7 +83,7 @@ def _fields(message):
                 yield from _fields(child)
 
 
-def try_damaged_model(seed, folder, backends=("reference", "cpu")):
+def try_damaged_model(seed, folder, *, thorough=False):
     """Puts a damaged model through everything. Returns how many of the steps gave a result."""
     rng = np.random.default_rng(seed)
     model, feeds = random_model(seed % 500, steps=5)
@@ -102,7 +102,15 @@ def try_damaged_model(seed, folder, backends=("reference", "cpu")):
         path.write_bytes(damage_bytes(path.read_bytes(), rng))
     steps = [lambda: summarize(ix.load(path)), lambda: ix.save(path, folder / "copy.onnx")]
     steps.append(lambda: ix.grad(path, of=result, wrt=next(iter(feeds))))
-    steps += [lambda b=b: ex.Session(path, b, threads=1).run(feeds) for b in backends]
+    steps += [lambda b=b: ex.Session(path, b, threads=1).run(feeds) for b in ("reference", "cpu")]
+    if thorough:
+        steps += [
+            lambda: ix.training_step(path, "mse", of=result),
+            lambda: ix.expose_state(path),
+            lambda: ex.Stream(ex.Session(path, "reference")).step(feeds),
+            lambda: ex.compare(path, backends=[]),
+            lambda: ex.check_gradients(path, result, next(iter(feeds)), feeds=feeds),
+        ]
     with ix.set_limits(tensor_bytes=2**26, loop_trips=1000):
         return sum(map(_gives_result, steps))
 
@@ -161,7 +169,7 @@ def _search(first, last):
         with tempfile.TemporaryDirectory() as folder:
             try:
                 print(seed, end="\r", flush=True)  # What is left on the screen after a crash.
-                try_damaged_model(seed, Path(folder))
+                try_damaged_model(seed, Path(folder), thorough=True)
                 for variant in range(10):
                     try_damaged_input(seed * 10 + variant, Path(folder), sessions)
             except Exception:

@@ -24,6 +24,15 @@ def test_results_are_read_back_exactly(suffix, tmp_path):
     assert_same(np.asarray(back, np.float32), Y, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    "array",
+    [Y.T, Y[:, ::2], Y[:0], Y.astype(">f8"), np.array(True), np.array([""]), np.arange(300_000)],
+)
+def test_any_layout_is_written_as_numpy_reads_it(array, tmp_path):
+    write_results({"y": array}, tmp_path / "y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), array, strict=True)
+
+
 def test_other_programs_can_read_them(tmp_path):
     results = {
         "/layer/y:0": Y,
@@ -67,6 +76,8 @@ def test_names_and_strings_never_become_formulas_or_escapes(tmp_path):
     write_results(results, tmp_path / "r.csv")
     rows = list(csv.reader((tmp_path / "r.csv").read_text().splitlines()))
     assert rows == [["'=SUM(A1)", "'-y[0]", "'-y[1]"], ["'@cmd", "-1", "2"], [r"'+\x1b", "3", "4"]]
+    write_results({"a\nb\u202e": Y[0]}, tmp_path / "r.csv")
+    assert (tmp_path / "r.csv").read_text().startswith("a\\nb\\u202e\n")
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,12 @@ def test_paths_that_are_no_file(tmp_path):
         ('y = Add("", x)', "omits its input 'A'"),
         ("y = Constant()", "takes exactly one value"),
         ("y, z, w = Split <num_outputs = 2> (x)", "must equal its num_outputs of 2"),
+        ("y = Transpose <perm = [0, 2]> (x)", "must name each axis once"),
+        (
+            "y, z = If <then_branch = t () => (a) { a = Neg(x) }, "
+            "else_branch = e () => (b) { b = Abs(x) }> (x)",
+            "more outputs than its then_branch",
+        ),
         ("y = Cast(x)", "lacks the attribute 'to'"),
         ('y = Softmax <axis = "last"> (x)', "STRING for the attribute 'axis', which must be INT"),
         ("y = other.Op(x)", "'other', for which the model imports no opset"),
@@ -131,6 +137,7 @@ def test_an_ir_model_is_checked_too():
         (lambda m: setattr(m.opset_import[0], "version", 99), "opset 99.*too new.*older opset"),
         (lambda m: setattr(m.opset_import[0], "version", 0), "opset 0.*cannot exist"),
         (lambda m: m.graph.node[0].attribute.add(name="a"), "no type for 'a'"),
+        (lambda m: m.graph.node[0].attribute.add(name="a", type=3, s=b"\xff"), "not UTF-8 for"),
         (lambda m: m.graph.node[0].ClearField("op_type"), "names no operator"),
         (lambda m: m.graph.initializer.append(m.graph.initializer[0]), "'w' is defined twice"),
         (lambda m: m.graph.initializer[0].ClearField("raw_data"), "1,024 values, but it holds 0"),
