@@ -1,17 +1,14 @@
-"""What the interpreter checks around a kernel, and how it words a step's failure."""
+"""What the interpreter checks before a kernel runs: attributes, inputs, types and sizes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import combinations
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx.defs import OpSchema
 
-from executor.reference.steps import Step
-from interchange.errors import Error, ExecutionError, LimitError, listing
-from interchange.graphs import node_label
+from interchange.errors import listing
 from interchange.limits import check_tensor_size, current_limits
 from interchange.tensors import FLOAT_TYPES, Array, DType, describe_tensor, onnx_type
 
@@ -110,34 +107,3 @@ def within_size_limit(kind: str, compute: Callable[..., Any], count: int) -> Cal
         return checked(a, b)
 
     return checked_pair if count == 2 else checked
-
-
-def failure(step: Step, inputs: Sequence[Any], error: Exception) -> Error | None:
-    """A kernel's error with its node and inputs, or None if it was worded further in."""
-    where = f"{node_label(step.node)} ({step.operator})"
-    if isinstance(error, LimitError) and not isinstance(error.__cause__, LimitError):
-        return LimitError(f"{where}: {error}")
-    if isinstance(error, Error):
-        return None
-    if step.kind in BROADCASTING and (clash := _clash(inputs)):
-        return ExecutionError(f"{where}: cannot broadcast {clash}.")
-    cause = str(error).strip().rstrip(".") or type(error).__name__
-    return ExecutionError(
-        f"{where}: {cause}. Inputs: {', '.join(map(_describe, inputs)) or 'none'}."
-    )
-
-
-def _clash(inputs: Sequence[Any]) -> str | None:
-    for a, b in combinations((value for value in inputs if isinstance(value, np.ndarray)), 2):
-        sizes = zip(reversed(a.shape), reversed(b.shape), strict=False)
-        if any(m != n and 1 not in (m, n) for m, n in sizes):
-            return f"{_describe(a)} with {_describe(b)}"
-    return None
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return describe_tensor(value.dtype, value.shape)
-    if isinstance(value, list | dict):
-        return f"{'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
-    return "omitted" if value is None else type(value).__name__

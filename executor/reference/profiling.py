@@ -22,7 +22,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Profile:
-    """Timings, slowest first. Nodes that run as one step count as one, such as `Conv+Relu`."""
+    """Timings, slowest first. Nodes that run as one step count as one, joined by `+`."""
 
     by_node: tuple[Timing, ...]
     by_operator: tuple[Timing, ...]

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from executor.reference.checks import check_types, failure
+from executor.reference.checks import check_types
+from executor.reference.failures import failure
 from executor.reference.steps import ABSENT, STATE, Step
 from interchange.graphs import node_label
 from interchange.limits import check_deadline
