@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 from executor.session import Session
+from interchange.arguments import check_type
 from interchange.builder.leaves import as_value
 from interchange.builder.lowering import lower_for_any_opset
 from interchange.builder.value import Operand, Value
@@ -39,6 +40,7 @@ def evaluate(
     """
     if not isinstance(values, list | tuple):
         return evaluate([values], feeds, backend, **settings)[0]  # type: ignore[list-item]
+    check_type("feeds", feeds, Mapping[str | Value, Any] | None)
     if any(value is None for value in values):
         raise InputError("Cannot evaluate None. A `.grad` is None until `backward` reaches it.")
     if not values:

@@ -52,7 +52,8 @@ def _concat(attributes: Mapping[str, Any], *parts: Term | None) -> Shape | None:
 
 
 def _slice(_: Any, x: Term | None, *arguments: Term | None) -> Shape | None:
-    lists = [value.tolist() for value in map(exact_value, arguments) if _is_indices(value)]
+    known = (value for value in map(exact_value, arguments) if value is not None)
+    lists = [value.tolist() for value in known if value.ndim == 1 and value.dtype.kind == "i"]
     if x is None or not x.type.shape or len(lists) != len(arguments) or len(lists) not in (3, 4):
         return None
     shape, count = list(x.type.shape), len(lists[0])
@@ -64,10 +65,6 @@ def _slice(_: Any, x: Term | None, *arguments: Term | None) -> Shape | None:
         size = shape[axis]
         shape[axis] = len(range(size)[start:end:step]) if isinstance(size, int) else None
     return tuple(shape)
-
-
-def _is_indices(value: Any) -> bool:
-    return value is not None and value.ndim == 1 and value.dtype.kind == "i"
 
 
 _BROADCASTING = (

@@ -82,6 +82,8 @@ def as_dtype(dtype: Any) -> DType:
     if isinstance(dtype, np.dtype | type) and dtype in _USUAL_TYPES:
         return _USUAL_TYPES[dtype]
     try:
+        if dtype is None:  # NumPy would take it for float64.
+            raise TypeError
         if isinstance(dtype, int):
             return ir.DataType(dtype).numpy()
         name = str(dtype).removeprefix("torch.")

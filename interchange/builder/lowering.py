@@ -39,6 +39,8 @@ def build(
     """
     if not isinstance(outputs, Mapping) or not outputs:
         raise BuildError('build takes a mapping of output names to values, such as {"y": y}.')
+    if not isinstance(metadata, Mapping | None):
+        raise BuildError(f"metadata must be a mapping of strings to strings, not {metadata!r}.")
     for text in (*outputs, *(metadata or {}), *(metadata or {}).values()):
         if not isinstance(text, str):
             raise BuildError(f"Output names and metadata must be strings, but one is {text!r}.")

@@ -31,14 +31,14 @@ def full(size: Sizes, fill_value: Operand, *, dtype: DTypeLike | None = None) ->
     return op.expand(promote(fill_value, dtype=of)[0], shape)
 
 
-def zeros(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike = "float32") -> Value:
-    """A tensor of zeros."""
-    return full(shape_from("zeros", sizes, size), 0, dtype=dtype)
+def zeros(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike | None = None) -> Value:
+    """A tensor of zeros, by default float32."""
+    return full(shape_from("zeros", sizes, size), 0.0, dtype=dtype)
 
 
-def ones(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike = "float32") -> Value:
-    """A tensor of ones."""
-    return full(shape_from("ones", sizes, size), 1, dtype=dtype)
+def ones(*sizes: Sizes, size: Sizes = None, dtype: DTypeLike | None = None) -> Value:
+    """A tensor of ones, by default float32."""
+    return full(shape_from("ones", sizes, size), 1.0, dtype=dtype)
 
 
 def full_like(input: Operand, fill_value: Operand, *, dtype: DTypeLike | None = None) -> Value:

@@ -139,6 +139,12 @@ def test_an_error_inside_a_body_leaves_the_builder_usable():
     assert names(ix.build({"y": -x}).graph)[-1] == "neg"
 
 
+@pytest.mark.parametrize("feeds", [-1, "x", [None], {0: 1.0}])
+def test_evaluate_needs_its_feeds_by_name(feeds):
+    with pytest.raises(ix.InputError, match="`feeds` must be a dict by name"):
+        ex.evaluate(ix.input("x", "float32", []), feeds)
+
+
 def test_values_are_keys_by_identity():
     a, b = ix.constant(1), ix.constant(1)
     assert {a: "a", b: "b"}[b] == "b"

@@ -24,6 +24,8 @@ MISTAKES = [
     (lambda: x.T @ x.double(), "one element type, but got float32[3,2], float64[2,3]"),
     (lambda: x + "text", "Expected numbers or bools"),
     (lambda: x + None, "NoneType"),
+    (lambda: ix.input("a", None, [1]), "None is not an element type"),
+    (lambda: ix.build({"y": x}, metadata="a=b"), "metadata must be a mapping"),
     (lambda: x.mm(ones(3)), "two matrices, but got float32[2,3] and float32[3]"),
     (lambda: ix.linear(x, ones(3, 4)), "[out, in] and a bias [out], but got float32[2,3], float"),
     (lambda: ix.linear(x, ones(4, 3), ones(3)), "float32[4,3], float32[3]"),
