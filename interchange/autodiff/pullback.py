@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from interchange import op
 from interchange.autodiff.backward import backpropagate
+from interchange.builder.calls import apply
 from interchange.builder.expression import Body, Call, Term, current_scope
 from interchange.builder.known_values import exact_value
 from interchange.builder.replay import replay_call
@@ -94,7 +95,7 @@ def _draw(call: Call, terms: Mapping[Term, Term]) -> Value:
     # Dropout of ones is its mask and its scale in one tensor.
     x, *settings = (term and Value(terms.get(term, term)) for term in call.inputs)
     assert x is not None
-    return op.dropout(filled(shape_of(x), 1, x.dtype), *settings, **call.attributes)
+    return apply("Dropout", [filled(shape_of(x), 1, x.dtype), *settings], call.attributes)[0]
 
 
 def _with_noise(call: Call, terms: Mapping[Term, Term], noise: Value) -> Sequence[Value]:

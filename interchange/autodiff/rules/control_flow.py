@@ -39,7 +39,7 @@ def if_(
     needed: Sequence[bool],
     masked: bool,
 ) -> Gradients:
-    wanted = list(compress(call.operands, needed))
+    wanted = [term for term in compress(call.operands, needed) if term]
     noise = _branch_noise(call, condition, then_branch, else_branch)
 
     missing: list[str] = []
