@@ -13,7 +13,7 @@ from executor.runtimes.base import Description, Settings, describe_runtime
 from executor.runtimes.registry import find_backend
 from executor.signature import Port
 from executor.timeouts import within_deadline
-from interchange.arguments import check_integers, check_type, typechecked
+from interchange.arguments import check_type, typechecked
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
 from interchange.files.weights import all_graphs
@@ -48,8 +48,8 @@ class Session:
     ) -> None:
         name, _, device = backend.partition(":")
         open_runtime = find_backend(name)
-        check_integers(1, threads=threads)
-        check_integers(0, seed=seed)
+        threads, seed = (None if number is None else int(number) for number in (threads, seed))
+        settings = Settings(device or None, precision, threads, seed, options or {})
         self.backend = backend
         self.model = _without_gradient_operators(as_model(model))
         self.inputs = tuple(map(Port.of, self.model.graph.inputs))
@@ -67,8 +67,6 @@ class Session:
             "match_dimensions": match_dimensions,
         }
         self._preflight = Preflight(self.model.graph)
-        threads, seed = (None if number is None else int(number) for number in (threads, seed))
-        settings = Settings(device or None, precision, threads, seed, options or {})
         self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
 
     def run(

@@ -22,7 +22,7 @@ from interchange.errors import FileError, InputError, listing
 from interchange.files.arrays import ZIP, is_safetensors, read_npy, read_npz, read_safetensors
 from interchange.files.content import is_text, peek, read_text, unpacked
 from interchange.files.diagnosis import failed_download
-from interchange.files.storage import PathLike
+from interchange.files.storage import PathLike, read_errors
 
 _FILE_NAME = re.compile(r".*\.(npy|npz|pb|safetensors|jsonl?|[ct]sv|txt|gz)", re.IGNORECASE)
 _FORMATS = "Inputs are read from .npy, .npz, .pb, .safetensors, JSON and CSV."
@@ -140,8 +140,9 @@ def read_bundle(
 def _read_test_data(folder: Path, ports: Sequence[Port]) -> dict[str, Any]:
     fed = [port for port in ports if not port.has_default]
     files = [(port, folder / f"input_{index}.pb") for index, port in enumerate(fed)]
-    if not (folder / "input_0.pb").exists():
-        raise FileError(f"{folder} is a folder without input_0.pb. Name a file inside it.")
+    with read_errors(folder):
+        if not (folder / "input_0.pb").exists():
+            raise FileError(f"{folder} is a folder without input_0.pb. Name a file inside it.")
     return {port.name: read_file(file, port) for port, file in files if file.exists()}
 
 

@@ -6,7 +6,11 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import onnx_ir as ir
 
+from interchange.arguments import check_integers
+from interchange.errors import InputError
 from interchange.tensors import Array
+
+_MOST_THREADS = 4096
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,14 @@ class Settings:
     threads: int | None = None
     seed: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_integers(1, threads=self.threads)
+        check_integers(0, seed=self.seed)
+        if (self.threads or 0) > _MOST_THREADS:
+            raise InputError(
+                f"threads must be an integer of at most {_MOST_THREADS}, not {self.threads}."
+            )
 
 
 @dataclass(frozen=True)

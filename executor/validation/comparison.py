@@ -32,6 +32,7 @@ from executor.validation.samples import (
 )
 from executor.validation.subject import Subject
 from executor.validation.tolerance import Tolerance
+from interchange.arguments import check_integers, typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike
 
@@ -39,6 +40,7 @@ Progress = Callable[[str, int, int], None]
 _ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors")
 
 
+@typechecked
 def compare(
     model: ModelLike,
     other: Any = None,
@@ -75,10 +77,7 @@ def compare(
         progress: Called with what is going on, the nodes done and their number.
     """
     tolerance = Tolerance(rtol, atol)
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"A seed is a whole number of 0 or more, not {seed!r}.")
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
-        raise InputError(f"threads is a whole number of 1 or more, not {threads!r}.")
+    check_integers(0, seed=seed)
     folder, model = model, model_file(model)
     if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
         feeds = folder

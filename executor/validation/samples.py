@@ -17,6 +17,7 @@ from executor.data.reading import read_bundle, read_file
 from executor.signature import Port
 from interchange.errors import FileError, InputError, listing, suggestion
 from interchange.files.arrays import read_arrays
+from interchange.files.storage import as_path, read_errors
 
 _SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", ".safetensors", ".json", ".csv")
 
@@ -47,10 +48,11 @@ def ports_of(model: ir.Model) -> tuple[list[Port], list[Port]]:
 
 def sample_paths(path: Path) -> list[Path]:
     """The samples that a path stands for: itself, or what a folder of samples holds."""
-    if not path.is_dir() or (path / "input_0.pb").exists() or (path / "output_0.pb").exists():
-        return [path]
-    entries = sorted(path.iterdir(), key=lambda entry: _natural(entry.name))
-    found = [entry for entry in entries if entry.is_dir() and any(entry.glob("*put_0.pb"))]
+    with read_errors(path):
+        if not path.is_dir() or (path / "input_0.pb").exists() or (path / "output_0.pb").exists():
+            return [path]
+        entries = sorted(path.iterdir(), key=lambda entry: _natural(entry.name))
+        found = [entry for entry in entries if entry.is_dir() and any(entry.glob("*put_0.pb"))]
     found = found or [entry for entry in entries if entry.suffix.lower() in _SAMPLE_SUFFIXES]
     if not found:
         raise FileError(f"{path} holds no test_data_set_N folder and no file of inputs.")
@@ -68,7 +70,7 @@ def read_samples(feeds: Any, inputs: Sequence[Port], outputs: Sequence[Port]) ->
     elif isinstance(feeds, Given):
         yield feeds
     elif isinstance(feeds, str | os.PathLike):
-        yield from (read_sample(path, inputs, outputs) for path in sample_paths(Path(feeds)))
+        yield from (read_sample(path, inputs, outputs) for path in sample_paths(as_path(feeds)))
     elif isinstance(feeds, Sequence | Iterator):
         for item in feeds:
             yield from read_samples(item, inputs, outputs)
@@ -83,16 +85,24 @@ def read_sample(path: Path, inputs: Sequence[Port], outputs: Sequence[Port]) -> 
     if not path.is_dir():
         return Given(path.name, read_bundle(path, inputs))
     feeds = read_bundle(path, inputs) if (path / "input_0.pb").exists() else {}
-    return Given(path.name, feeds, read_expected(path, outputs))
+    return Given(path.name, feeds, saved_outputs(path, outputs))
+
+
+def saved_outputs(folder: Path, outputs: Sequence[Port]) -> dict[str, Any]:
+    """The outputs that a test-data folder holds, which may be none."""
+    files = ((port, folder / f"output_{index}.pb") for index, port in enumerate(outputs))
+    return {port.name: read_file(file, port) for port, file in files if file.exists()}
 
 
 def read_expected(source: Any, outputs: Sequence[Port]) -> dict[str, Any]:
     """Outputs by name, from a file, a test-data folder, a mapping, a list or one array."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        if path.is_dir():
-            files = ((port, path / f"output_{index}.pb") for index, port in enumerate(outputs))
-            return {port.name: read_file(file, port) for port, file in files if file.exists()}
+        path = as_path(source)
+        with read_errors(path):
+            if path.is_dir():
+                if saved := saved_outputs(path, outputs):
+                    return saved
+                raise FileError(f"{path} is a folder without output_0.pb. Name a file inside it.")
         if path.suffix.lower() not in (".npz", ".safetensors"):
             return {outputs[0].name: read_file(path, replace(outputs[0], shape=None))}
         source = read_arrays(path)

@@ -33,11 +33,18 @@ def as_path(path: PathLike) -> Path:
 def opened(path: PathLike) -> Iterator[BinaryIO]:
     """A file, open for reading. Whatever the system refuses becomes a `FileError`."""
     source = as_path(path)
-    try:
+    with read_errors(source):
         if source.is_dir():
             raise FileError(f"{source} is a folder. Name a file inside it.")
         with source.open("rb") as file:
             yield file
+
+
+@contextmanager
+def read_errors(source: Path) -> Iterator[None]:
+    """Turns what the system refuses, while the block looks at a path, into a `FileError`."""
+    try:
+        yield
     except FileNotFoundError as error:
         raise FileError(_absence(source)) from error
     except OSError as error:

@@ -52,6 +52,8 @@ CALLS = {
     "generate": lambda: partial(
         ex.generate, session=ex.Session("example:characters"), prompt="the", max_tokens=1
     ),
+    "generate_feeds": lambda: partial(ex.generate_feeds, model=scaled_sum()),
+    "compare": lambda: partial(ex.compare, model=scaled_sum(), feeds=FEEDS, backends=[]),
     "train": lambda: partial(ex.train, model=scaled_sum(), data=FEEDS, optimizer="sgd"),
 }
 
@@ -64,9 +66,29 @@ def test_wrong_arguments(name, tmp_path, monkeypatch):
     parameters = inspect.signature(call.func).parameters
     for key in sorted({*parameters, *call.keywords} - {"settings"}):
         for value in WRONG:
+            if (key, value) == ("backends", "?"):
+                continue  # The right type, and refusing the name takes a process.
             if key not in parameters or value is not parameters[key].default:
                 with suppress(ix.Error):
                     call(**{key: value})
+
+
+@pytest.mark.parametrize("path", ["?" * 300, "\0", ""])
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        *[("load", "path"), ("save", "path"), ("train", "data"), ("train", "checkpoint")],
+        *[("compare", key) for key in ("model", "other", "feeds", "expected")],
+    ],
+)
+def test_a_path_that_no_file_can_have(name, key, path):
+    with pytest.raises(ix.FileError):
+        CALLS[name]()(**{key: path})
+
+
+def test_a_folder_without_outputs_is_not_an_expectation(tmp_path):
+    with pytest.raises(ix.FileError, match="without output_0"):
+        ex.compare(scaled_sum(), feeds=FEEDS, backends=[], expected=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,9 @@ def test_an_index_out_of_range_names_the_node(backend):
         ex.Session(model, backend).run({"table": GRID, "ids": [0, 7]})
 
 
-@pytest.mark.parametrize("setting", [{"threads": 0}, {"threads": "2"}, {"seed": -1}, {"seed": 0.5}])
+@pytest.mark.parametrize(
+    "setting", [{"threads": 0}, {"threads": 2**40}, {"threads": "2"}, {"seed": -1}, {"seed": 0.5}]
+)
 def test_bad_settings(setting):
     with pytest.raises(ix.InputError, match="must be an integer"):
         ex.Session(PAIR, **setting)

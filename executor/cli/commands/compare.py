@@ -1,5 +1,6 @@
 """`onnxloom compare`."""
 
+import os
 import re
 from contextlib import closing
 from functools import partial, reduce
@@ -25,6 +26,8 @@ from executor.cli.options import (
     PrecisionOption,
     SeedOption,
     ThreadsOption,
+    check_outputs,
+    option,
     parse_pairs,
 )
 from executor.cli.printing import echo, note, print_json, progress
@@ -33,10 +36,6 @@ from interchange.errors import InputError
 
 if TYPE_CHECKING:
     from executor.validation import Report
-
-
-def _option(name: str, metavar: str, text: str, panel: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
 
 
 def command(
@@ -49,30 +48,26 @@ def command(
     inputs: InputsOption = None,
     backends: BackendsOption = None,
     expected: Annotated[
-        Path | None, _option("--expected", "FILE", "Saved outputs for the given inputs.", "Inputs")
+        Path | None, option("--expected", "FILE", "Saved outputs for the given inputs.")
     ] = None,
     sizes: Annotated[
         list[str] | None,
-        _option("--size", "NAME=N", "A dimension (batch=4) or a shape (x=1,576).", "Inputs"),
+        option("--size", "NAME=N", "A dimension (batch=4) or a shape (x=1,576)."),
     ] = None,
     ranges: Annotated[
-        list[str] | None, _option("--range", "NAME=LOW:HIGH", "The values of an input.", "Inputs")
+        list[str] | None, option("--range", "NAME=LOW:HIGH", "The values of an input.")
     ] = None,
-    rtol: Annotated[
-        float | None, _option("--rtol", "X", "A fixed relative tolerance.", "Verdict")
-    ] = None,
-    atol: Annotated[
-        float | None, _option("--atol", "X", "A fixed absolute tolerance.", "Verdict")
-    ] = None,
+    rtol: Annotated[float | None, option("--rtol", "X", "A fixed relative tolerance.")] = None,
+    atol: Annotated[float | None, option("--atol", "X", "A fixed absolute tolerance.")] = None,
     html: Annotated[
-        Path | None, _option("--html", "FILE", "Write the whole report as a page.", "Verdict")
+        Path | None, option("--html", "FILE", "Write the whole report as a page.")
     ] = None,
     repro: Annotated[
-        Path | None, _option("--repro", "DIR", "Write the smallest failing model.", "Verdict")
+        Path | None, option("--repro", "DIR", "Write the smallest failing model.")
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Keep each sample's report, to resume."),
+        option("--output -o", "DIR", "Keep each sample's report, to resume."),
     ] = None,
     jobs: JobsOption = 1,
     cluster: ClusterOption = None,
@@ -86,10 +81,7 @@ def command(
 
     Inputs that are not given are derived from the graph. -i also takes a folder of samples.
     """
-    from interchange.files.storage import check_writable
-
-    if html is not None:
-        check_writable(html)
+    check_outputs({"--html": html}, spare=[model, other, expected])
     if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
         raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
     arguments: dict[str, Any] = {
@@ -172,11 +164,11 @@ def _compare_folder(
     return report, failed
 
 
-def _numbers(text: str, kind: type, option: str) -> tuple[Any, ...]:
+def _numbers(text: str, kind: type, flag: str) -> tuple[Any, ...]:
     try:
         return tuple(map(kind, re.split(r"[,:x]|\.\.", text.strip("[]()"))))
     except ValueError:
-        raise InputError(f"{option} takes numbers, as its --help shows, not {text!r}.") from None
+        raise InputError(f"{flag} takes numbers, as its --help shows, not {text!r}.") from None
 
 
 def _feeds(model: str, arguments: list[str] | None) -> Any:
@@ -188,7 +180,7 @@ def _feeds(model: str, arguments: list[str] | None) -> Any:
     if not arguments:
         return None
     inputs, outputs = ports_of(load(model_file(model)))
-    named = [a for a in arguments if "=" in a and not _exists(a)]
+    named = [a for a in arguments if "=" in a and not os.path.exists(a)]  # noqa: PTH110
     paths = [argument for argument in arguments if argument not in named]
     shared = read_feeds(named, inputs)
     if not paths:
@@ -199,13 +191,6 @@ def _feeds(model: str, arguments: list[str] | None) -> Any:
         if len(names) == len(set(names)):
             return read_feeds(arguments, inputs)
     return (sample.with_feeds(shared) for sample in read_samples(paths, inputs, outputs))
-
-
-def _exists(text: str) -> bool:
-    try:
-        return Path(text).exists()
-    except (OSError, ValueError):  # A long literal is no path.
-        return False
 
 
 def _deliver(report: "Report", html: Path | None, repro: Path | None, as_json: bool) -> None:

@@ -18,6 +18,7 @@ from executor.validation.inputs.roles import Kind, find_roles, tested_sizes
 from executor.validation.inputs.values import Style
 from executor.validation.subject import Subject
 from executor.validation.tolerance import is_float
+from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, LimitError, listing
 from interchange.files import ModelLike
 from interchange.limits import check_deadline, check_tensor_size
@@ -28,6 +29,7 @@ _HEAVY_BYTES = 2**30  # A model that computes more than this gets one set of siz
 _LARGEST_GUESS = 2**24  # Elements of one input.
 
 
+@typechecked
 def generate_feeds(
     model: ModelLike,
     *,
@@ -45,6 +47,7 @@ def generate_feeds(
         ranges: The least and the greatest value of an input.
         seed: The same seed gives the same feeds.
     """
+    check_integers(0, seed=seed)
     return Generator(Subject(model, seed), given or {}, sizes or {}, ranges or {}, seed).one()
 
 

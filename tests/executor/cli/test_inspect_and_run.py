@@ -114,6 +114,7 @@ def test_a_usage_error_has_status_2(onnxloom):
     "line",
     [
         "run m.json --random -o ./m.json",
+        "compare m.json --html m.json",
         "train m.json -i d.npz --loss mse -o d.npz",
         "train m.json -i d.npz --loss mse -o t.onnx --checkpoint m.json",
         "train m.json -i d.npz --loss mse -o t.onnx --checkpoint t.onnx",

@@ -101,7 +101,8 @@ def test_overrides_by_name_size_and_range():
     ("keywords", "message"),
     [
         ({"sizes": {"tme": 3}}, "Did you mean 'time'"),
-        ({"sizes": {"time": 2.5}}, "whole numbers"),
+        ({"sizes": {"time": 2.5}}, "each an integer"),
+        ({"sizes": {"time": -1}}, "whole numbers"),
         ({"sizes": {"a": (1, 2, 3)}}, "so not"),
         ({"ranges": {"a": (2, 1)}}, r"must be \(low, high\)"),
         ({"ranges": {"a": (50, 60)}}, "No input was found.*Gather.*--size NAME=N for 'batch'"),
