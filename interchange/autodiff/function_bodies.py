@@ -6,8 +6,8 @@ import onnx_ir as ir
 from interchange.builder.attributes import encoded
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call
-from interchange.builder.inference import node_proto, type_proto
 from interchange.builder.lifting import Lifter
+from interchange.builder.protos import node_proto, type_proto
 from interchange.builder.value import Value
 from interchange.graphs import default_attributes
 

@@ -69,7 +69,7 @@ def _slice(_: Any, x: Term | None, *arguments: Term | None) -> Shape | None:
 
 _BROADCASTING = (
     "Abs Add And Cast Div Equal Exp Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul "
-    "Neg Not Or Pow Reciprocal Relu Sigmoid Sqrt Sub Tanh Where"
+    "Neg Not Or Pow Reciprocal Relu Sigmoid Sqrt Sub Sum Tanh Where"
 )
 _RULES: dict[str, Callable[..., Shape | None]] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),

@@ -10,17 +10,16 @@ import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from interchange.builder.attributes import encoded
 from interchange.builder.direct_shapes import direct_shape
 from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
+from interchange.builder.protos import node_proto, type_from_proto, type_proto
 from interchange.builder.ranks import with_ranks
 from interchange.builder.shape_rules import refine_all
 from interchange.builder.types import Type
 from interchange.errors import BuildError
-from interchange.files.protos import Parts, restore_maps, rewrite_for_ir
 from interchange.graphs import Dim
-from interchange.tensors import Array, DType, numpy_type, onnx_type
+from interchange.tensors import Array, DType
 
 # Only these operators read a float input to find a shape. Others would just miss the cache.
 _SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize"})
@@ -129,7 +128,8 @@ def _infer(
     # A few operators infer nothing for some outputs, which are float32 or like the first input.
     is_float = not types or schema.outputs[0].types == {"tensor(float)"}
     default = types[0].dtype if not is_float and types[0] else np.dtype(np.float32)
-    return tuple(_from_proto(inferred.get(name, onnx.TypeProto()), default) for name in node.output)
+    protos = (inferred.get(name, onnx.TypeProto()) for name in node.output)
+    return tuple(type_from_proto(proto, default) for proto in protos)
 
 
 @lru_cache(maxsize=1024)
@@ -148,49 +148,3 @@ def _bare_node(
 @lru_cache(maxsize=1024)
 def _tensor_proto(value: _FrozenArray) -> onnx.TensorProto:
     return onnx.numpy_helper.from_array(value.thawed())
-
-
-def node_proto(
-    schema: OpSchema, types: Sequence[object], attributes: Mapping[str, Any], output_count: int
-) -> onnx.NodeProto:
-    """A node that stands for a call in questions to onnx."""
-    return onnx.NodeProto(
-        op_type=schema.name,
-        domain=schema.domain,
-        input=[f"x{index}" if given else "" for index, given in enumerate(types)],
-        output=[f"y{index}" for index in range(output_count)],
-        attribute=[ir.serde.serialize_attribute(encoded(schema, *a)) for a in attributes.items()],
-    )
-
-
-@lru_cache(maxsize=4096)
-def type_proto(of: Type) -> onnx.TypeProto:
-    if of.container is None:
-        return onnx.helper.make_tensor_type_proto(onnx_type(of.dtype), of.shape)
-    holder = _holder(ir.serde.serialize_value(of.to_value("x", symbols=True)).type)
-    restore_maps(holder)
-    return holder.graph.input[0].type
-
-
-def _holder(proto: onnx.TypeProto) -> onnx.ModelProto:
-    """A model around one type, since onnx-ir holds a map only in the disguise that files get."""
-    return onnx.ModelProto(graph=onnx.GraphProto(input=[onnx.ValueInfoProto(type=proto)]))
-
-
-def _from_proto(proto: onnx.TypeProto, default: DType) -> Type:
-    if proto.WhichOneof("value") != "tensor_type":
-        holder = _holder(proto)
-        rewrite_for_ir(Parts(holder))
-        container = ir.serde.deserialize_type_proto_for_type(holder.graph.input[0].type)
-        return Type.declared(ir.Value(type=container), default)
-    tensor = proto.tensor_type
-    dtype = numpy_type(tensor.elem_type) if tensor.elem_type else default
-    if not tensor.HasField("shape"):
-        return Type(dtype, None)
-    sizes = tuple(
-        size.dim_value if size.HasField("dim_value") else size.dim_param or None
-        for size in tensor.shape.dim
-    )
-    if any(isinstance(size, int) and size < 0 for size in sizes):
-        raise ValueError(f"the result would have the shape {list(sizes)}")
-    return Type(dtype, sizes)

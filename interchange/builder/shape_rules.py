@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from itertools import starmap, zip_longest
 from math import prod
 from typing import Any
@@ -42,11 +41,6 @@ def _refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes,
 def broadcast_shape(a: Sequence[Dim], b: Sequence[Dim]) -> Shape:
     """The result of broadcasting two shapes that are taken to be compatible."""
     return tuple(starmap(broadcast, zip_longest(a[::-1], b[::-1], fillvalue=1)))[::-1]
-
-
-def _elementwise(_: Attributes, *operands: Term) -> Shape | None:
-    shapes = [term.type.shape for term in operands if term.type.shape is not None]
-    return reduce(broadcast_shape, shapes) if len(shapes) == len(operands) else None
 
 
 def _matrix_product(_: Attributes, a: Term, b: Term) -> Shape | None:
@@ -192,9 +186,6 @@ def _windowed(attributes: Attributes, x: Term, *weights: Term) -> Shape | None:
 
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
-_BROADCASTING = (
-    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Sum Where"
-)
 _RULES: dict[str, Callable[..., Shape | None]] = {
     "Reshape": _reshape,
     "ConstantOfShape": _filled,
@@ -210,7 +201,6 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     "MatMul": _matrix_product,
     "ConvTranspose": _same_rank_as_either,
     **dict.fromkeys(("AveragePool", "Conv", "LpPool", "MaxPool"), _windowed),
-    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
     **dict.fromkeys(("Tile", "Resize"), _same_rank),
     **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS.split()), _reduced),
 }

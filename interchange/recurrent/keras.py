@@ -36,7 +36,7 @@ _MERGES: dict[str, Callable[[Value, Value], Value]] = {
     "concat": lambda a, b: op.concat(a, b, axis=2),
     "sum": op.add,
     "mul": op.mul,
-    "ave": lambda a, b: (a + b) * 0.5,
+    "ave": lambda a, b: op.mul(op.add(a, b), 0.5),
 }
 
 
