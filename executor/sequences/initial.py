@@ -33,6 +33,7 @@ class StateLayout:
         self.port = port
         self._value = input_value(graph, port)
         self._returned = output.shape if len(output.shape or ()) == len(port.shape or ()) else None
+        self._output = output.name
         self._batch_axis = known_axes(graph, port).batch
         self.growing_axis = self._find_growing_axis()
 
@@ -40,7 +41,12 @@ class StateLayout:
         """The axis along which a cache gets longer. It starts empty."""
         shape = self.port.shape or ()
         free = [axis for axis in free_axes(self.port) if axis != self._batch_axis]
-        if self._returned:
+        # A file may give both lengths one name, but what is returned joined is sure to grow.
+        is_joined = any(
+            node.op_type == "Concat" and node.outputs[0].name == self._output
+            for node, _ in self._value.uses()
+        )
+        if self._returned and not is_joined:
             free = [a for a in free if shape[a] is None or shape[a] != self._returned[a]]
         for node, _ in self._value.uses():
             axis = node.attributes.get_int("axis") if node.op_type == "Concat" else None

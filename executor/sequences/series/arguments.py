@@ -9,6 +9,7 @@ from typing import Any
 from executor.data.reading import read_feeds
 from executor.feeds import describe_ports, unknown_input
 from executor.jobs.job import Worker
+from executor.sequences.pairing import find_pairs
 from executor.sequences.recognition import Conventions
 from executor.sequences.roles import role
 from executor.sequences.series.api import deliver
@@ -80,6 +81,13 @@ def open_stream(
         state = dict.fromkeys(series) | dict(state or {})
     stream = Stream(session, state, outputs=tensors)
     if initial := {name: value for name, value in given.items() if name in stream.pairs}:
+        pairs = find_pairs(stream.session, state or {}, Conventions(stream.session))
+        for name, output, reason in pairs:
+            if name in initial and reason == "by shape":
+                raise InputError(
+                    f"The value of {name!r} could be a constant, or the first of a state. Say "
+                    f"which with --state {name}= or --state {name}={output}."
+                )
         stream = Stream(stream.session, state, initial=initial, outputs=tensors)
     return stream, {name: value for name, value in given.items() if name not in initial}
 

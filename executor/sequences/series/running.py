@@ -100,13 +100,14 @@ class SeriesRun:
                 f"The model needs {framing.context} samples of context, and gives poor results "
                 "without. Leave out --context."
             )
+        is_framed = window or context or is_declared
         context = framing.context if context is None else context
-        is_guess = known_axes(graph, lead.port).time is None and not (window or is_declared)
+        is_guess = known_axes(graph, lead.port).time is None and not is_framed
         if lead.is_table and is_guess and fixed and fixed > 1:
             raise InputError(
                 f"A row of {lead.name} does not fill the input {lead.port.name!r} "
                 f"({lead.port.describe()}). Add the missing columns, or if {fixed} rows make a "
-                f"frame, say so with --window {fixed - context}."
+                f"frame, say so with --window {fixed}."
             )
         window = window or framing.window or (fixed and fixed - context)
         # A cell treats samples one by one, so it does not matter where the frames are cut.

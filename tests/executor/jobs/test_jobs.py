@@ -111,9 +111,9 @@ def test_a_sample_that_kills_its_process_costs_no_other(tmp_path):
     assert copies(job) == list("acd")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster():
-    """A scheduler on loopback, and two worker processes."""
+    """A scheduler on loopback, and two worker processes, of which one test kills one."""
     from distributed import Client, LocalCluster
 
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}

@@ -1,7 +1,6 @@
 """Published sequence models, judged by their makers' own loops."""
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from scipy import signal
@@ -10,7 +9,7 @@ import executor as ex
 import interchange as ix
 from executor.cli import main
 from tests.support import exported
-from tests.support.nodes import assert_same, run_onnxruntime
+from tests.support.nodes import assert_same
 from tests.support.published import SILERO_MODELS, model_path
 from tests.support.sequences import write_wav
 
@@ -126,11 +125,11 @@ def test_minilm_in_batches_equals_each_sentence_alone(backend):
     rng = np.random.default_rng(0)
     sentences = [rng.integers(1000, 30000, length) for length in (12, 5, 30, 9, 11)]
     results = ex.run_batched(ex.Session(model_path("minilm"), backend), sentences)
-    model = onnx.load(model_path("minilm"))
+    plain = onnxruntime.InferenceSession(model_path("minilm"), providers=["CPUExecutionProvider"])
     for ids, result in zip(sentences, results, strict=True):
         ones = np.ones((1, len(ids)), np.int64)
         feeds = {"input_ids": ids[None], "attention_mask": ones, "token_type_ids": 0 * ones}
-        assert_same(result["last_hidden_state"], run_onnxruntime(model, feeds)[0][0], atol=1e-4)
+        assert_same(result["last_hidden_state"], plain.run(None, feeds)[0][0], atol=1e-4)
 
 
 def test_distilgpt2_gives_the_greedy_tokens_of_transformers():

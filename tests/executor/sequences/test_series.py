@@ -99,6 +99,12 @@ def test_frames_have_context_and_a_last_one(last, tail):
     assert frames[:, :5].tolist() == [[0, 0, 1, 2, 3], [2, 3, 4, 5, 6], *tail]
 
 
+def test_a_context_says_that_a_column_is_to_be_framed(tmp_path):
+    np.savetxt(tmp_path / "a.csv", [1, 2, 3])
+    frames = heard(tmp_path / "a.csv", STACKED, window=None, context=2)
+    assert frames[:, :5].tolist() == [[0, 0, 1, 2, 3]]
+
+
 def test_results_for_samples_leave_out_context_and_padding():
     assert heard(np.arange(7), window=3, context=2).tolist() == list(range(7))
 
@@ -178,7 +184,7 @@ def test_series_run_in_step():
 
 
 def test_memory_does_not_grow_with_the_length(tmp_path):
-    session = ex.Session(parsed("(float[1, 8000] input) => (y) { y = ReduceMax(input) }"))
+    session = ex.Session(echo("[1, 8000]"))  # Its results are as large as the series.
 
     def peak(samples):
         path = write_wav(tmp_path / "a.wav", np.zeros(samples), 48000)
@@ -286,6 +292,14 @@ def test_bad_input_is_explained_and_loses_nothing(line, message, command, tmp_pa
     onnx.save(parsed("(float[1, n] input) => (y) { y = MatMul(input, w) }", w=(8, 1)), "picky.onnx")
     assert message in command(f"{line} -o out.npz", status=2).err
     assert (tmp_path / "out.npz").read_text() == "earlier"
+
+
+def test_a_given_value_is_not_guessed_to_be_state(command):
+    onnx.save(
+        parsed("(float[1, 2] x, float[1, 2] g) => (float[1, 2] y) { y = Mul(x, g) }"), "m.onnx"
+    )
+    assert "--state g= or --state g=y" in command("m.onnx -i x=x.csv -i g=[[2,3]]", status=2).err
+    assert command("m.onnx -i x=x.csv -i g=[[2,3]] --state g=").out.endswith("2,10.0,18.0\n")
 
 
 def test_the_results_cannot_replace_the_series(command):

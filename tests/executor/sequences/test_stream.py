@@ -104,10 +104,12 @@ def test_bad_metadata_is_reported(text):
         stream_of(model)
 
 
-def test_a_cache_starts_empty_and_grows():
-    model = parsed("""(float[n, t, 2] x, float[n, ?, 2] kept) => (float[n, ?, 2] kept_next) {
+@pytest.mark.parametrize("length", ["?", "total"])
+def test_a_cache_starts_empty_and_grows(length):
+    model = parsed(f"""(float[n, t, 2] x, float[n, {length}, 2] kept)
+        => (float[n, {length}, 2] kept_next) {{
         kept_next = Concat <axis = -2> (kept, x)
-    }""")
+    }}""")
     stream = stream_of(model)
     stream.step({"x": X[:, :1]})["kept_next"][:] = 0  # which must not reach the state
     assert_same(stream.step({"x": X[:, 1:]})["kept_next"], X)
