@@ -26,6 +26,7 @@ from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
+from interchange.arguments import check_type
 from interchange.autodiff import rules
 from interchange.builder.value import Value
 from interchange.errors import GradientError
@@ -125,6 +126,7 @@ def register_gradient(
     """
     if not isinstance(op_type, str):
         raise GradientError('Name the operator, as in @register_gradient("Relu").')
+    check_type("domain", domain, str)
     _import_rules()
     key = ("" if domain == "ai.onnx" else domain, op_type)
 
@@ -151,6 +153,7 @@ def is_straight_through() -> bool:
 
 
 def find_rule(domain: str, op_type: str) -> Rule | None:
+    check_type("domain", domain, str)
     _import_rules()
     key = (domain, op_type)
     return (is_straight_through() and _STRAIGHT_THROUGH_RULES.get(key)) or _RULES.get(key)

@@ -1,9 +1,10 @@
 """Derivatives of values that are still being built."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import overload
 
 from interchange import op
+from interchange.arguments import check_type
 from interchange.autodiff.activity import depends_on
 from interchange.autodiff.backward import backpropagate
 from interchange.autodiff.backward_step import or_zeros
@@ -24,6 +25,8 @@ def gradients(
     """The gradient of `y` with respect to each of `xs`. Unless `y` is a scalar, it needs a seed."""
     if isinstance(xs, Value):
         return gradients(y, [xs], seed)[0]
+    check_type("xs", xs, Iterable)
+    xs = list(xs)
     check_dependence([y], xs)
     if seed is None and y.type.shape != ():
         raise GradientError(f"{y!r} is not a scalar. Give a seed of its shape, or sum it first.")

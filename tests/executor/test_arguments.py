@@ -14,6 +14,7 @@ from interchange.arguments import check_type
 from tests.support.sample_models import parse
 
 FEEDS = {"x": np.ones((1, 2), np.float32)}
+X = ix.input("x", "float32", [2])
 WRONG = (None, object(), -1, "?", float("nan"), [None], {1: 2})
 
 
@@ -33,6 +34,7 @@ CALLS = {
     "save": lambda: partial(ix.save, model=scaled_sum(), path="m.onnx"),
     "example_path": lambda: partial(ix.example_path, name="tagger"),
     "grad": lambda: partial(ix.grad, model=scaled_sum()),
+    "gradients": lambda: partial(ix.gradients, y=X.sum(), xs=X),
     "jvp": lambda: partial(ix.jvp, model=scaled_sum()),
     "jacobian": lambda: partial(ix.jacobian, model=scaled_sum()),
     "hessian": lambda: partial(ix.hessian, model=scaled_sum()),
