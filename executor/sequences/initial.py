@@ -9,6 +9,7 @@ import onnx_ir as ir
 from executor.sequences.roles import free_axes, input_value, known_axes, likely_axes, role
 from executor.signature import Port
 from interchange.errors import InputError
+from interchange.limits import check_tensor_size
 from interchange.tensors import Array, to_array
 
 _GROWING = re.compile(r"past|prev|cache|seq|total|time|len", re.IGNORECASE)
@@ -74,7 +75,9 @@ class StateLayout:
                 f"({self.port.describe()}) is at the start. Give the first value with "
                 f"-i {self.port.name}=FILE (in Python, initial={{{self.port.name!r}: array}})."
             )
-        return np.zeros([rows if size is None else size for size in shape], self.port.dtype)
+        full = [rows if size is None else size for size in shape]
+        check_tensor_size(full, np.dtype(self.port.dtype))
+        return np.zeros(full, self.port.dtype)
 
     def _size(self, axis: int, sizes: Mapping[str, int]) -> int | None:
         if axis == self.growing_axis:

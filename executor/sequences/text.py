@@ -10,7 +10,7 @@ from typing import Any
 from executor.session import Session
 from interchange.errors import FileError, InputError
 from interchange.extras import require
-from interchange.files.storage import opened
+from interchange.files.storage import opened, read_errors
 from interchange.streaming import read_declaration
 
 
@@ -27,7 +27,8 @@ def find_codec(session: Session, tokenizer: Any) -> Codec | None:
     """The codec of a path, of a `tokenizers.Tokenizer`, or else of the model's alphabet."""
     if isinstance(tokenizer, str | os.PathLike):
         path = Path(tokenizer)
-        path = path / "tokenizer.json" if path.is_dir() else path
+        with read_errors(path):
+            path = path / "tokenizer.json" if path.is_dir() else path
         return _of_tokenizer(_load(path), _end_tokens(path.parent))
     if tokenizer is not None:
         tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)

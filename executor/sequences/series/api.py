@@ -74,12 +74,13 @@ def deliver(
     target = None if output is None else Path(output)
     picture = None if plot is None else check_plot_path(plot)
     _check_distinct(series, target)
+    is_live = any(isinstance(source, str) and source == "-" for source in series.values())
     with ExitStack() as stack:
         run = SeriesRun(stream, series, feeds, stack, **options)
         has_lines = format in ("csv", "jsonl")
         sinks = [on_rows]
         if format and has_lines:
-            sinks.append(Lines(target, format, run.rate, stack))
+            sinks.append(Lines(target, format, run.rate, stack, is_live=is_live))
         spool = Spool(run.no_rows(), stack, target.parent if target and not has_lines else None)
         sinks += [spool] if picture or not has_lines else []
         samples = 0
@@ -96,7 +97,7 @@ def deliver(
                     sink(rows)
                 samples = rows.end
         except KeyboardInterrupt:
-            if samples and "-" in map(str, series.values()):
+            if samples and is_live:
                 finish()  # That is how a live recording ends.
             raise
         finish()

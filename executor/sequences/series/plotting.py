@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from executor.data.plots import new_figure, save_figure
+from executor.plain_text import inert
 from interchange.tensors import Array
 
 _POINTS = 4000
@@ -21,7 +22,7 @@ def plot_results(results: Mapping[str, Array], path: Path, samples: int, rate: i
     figure = new_figure(10, 1 + 2 * count)
     panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
     for panel, (name, values) in zip(panels, shown, strict=False):
-        panel.set_title(name, parse_math=False, loc="left")
+        panel.set_title(inert(name), parse_math=False, loc="left")
         _draw(panel, values.reshape(len(values), -1), samples / (rate or 1))
     panels[-1].set_xlabel("seconds" if rate else "samples")
     save_figure(figure, path)

@@ -16,7 +16,7 @@ from executor.data.writing import column_names, text_cell, write_results
 from executor.sequences.series.running import Rows
 from interchange.errors import FileError, InputError
 from interchange.files.arrays import widened
-from interchange.files.storage import PathLike, check_writable
+from interchange.files.storage import PathLike, atomic, check_writable
 from interchange.tensors import Array
 
 FORMATS = ("npz", "csv", "jsonl")
@@ -74,9 +74,15 @@ class Spool:
 
 
 class Lines:
-    """CSV or JSON lines, flushed at every step. A file is not touched before the first."""
+    """CSV or JSON lines, flushed at every step. A file is not touched before the first.
 
-    def __init__(self, path: Path | None, format: str, rate: int | None, stack: ExitStack) -> None:
+    An earlier file is replaced only at the end, unless the series `is_live` and so has none.
+    """
+
+    def __init__(
+        self, path: Path | None, format: str, rate: int | None, stack: ExitStack, *, is_live: bool
+    ) -> None:
+        self._is_live = is_live
         self._path, self._format, self._rate, self._stack = path, format, rate, stack
         self._file: IO[str] | None = None
         self._clock = "time" if rate else "index"
@@ -100,7 +106,9 @@ class Lines:
 
     def _open(self, results: Mapping[str, Array]) -> IO[str]:
         file: IO[str] = sys.stdout
-        if self._path is not None:
+        if self._path is not None and self._path.is_file() and not self._is_live:
+            file = self._stack.enter_context(atomic(self._path, "w"))
+        elif self._path is not None:
             file = self._stack.enter_context(self._path.open("w", encoding="utf-8", newline=""))
         if self._format == "csv":
             names = (c for name, x in results.items() for c in column_names(name, x.shape[1:]))

@@ -302,5 +302,14 @@ def test_a_given_value_is_not_guessed_to_be_state(command):
     assert command("m.onnx -i x=x.csv -i g=[[2,3]] --state g=").out.endswith("2,10.0,18.0\n")
 
 
+def test_earlier_lines_outlast_a_run_that_fails_midway(command, tmp_path):
+    (tmp_path / "cut.wav").write_bytes((tmp_path / "a.wav").read_bytes()[:900])
+    (tmp_path / "out.csv").write_text("earlier")
+    assert "truncated" in command("echo.onnx -i cut.wav --window 8 -o out.csv", status=2).err
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+    command("echo.onnx -i a.wav --window 8 -o out.csv")
+    assert_same(np.loadtxt("out.csv", "f", delimiter=",", skiprows=1)[:, 1], SOUND[:, 0])
+
+
 def test_the_results_cannot_replace_the_series(command):
     assert "is an input" in command("sum.onnx -i x.csv -o x.csv", status=2).err

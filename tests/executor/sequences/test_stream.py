@@ -117,6 +117,12 @@ def test_a_cache_starts_empty_and_grows(length):
         stream.reset([0])
 
 
+def test_a_huge_first_state_is_refused():
+    model = parsed("(float[1] x, float[999999, 999999] h) => (hn) { hn = Add(x, h) }")
+    with pytest.raises(ix.LimitError):
+        stream_of(model, "reference").step({"x": [1]})
+
+
 def test_a_state_of_unknown_size_must_be_given():
     model = parsed("(float[1] x, float[?, ?] h) => (float[?, ?] hn) { hn = Add(x, h) }")
     with pytest.raises(ix.InputError, match="does not say how large"):
