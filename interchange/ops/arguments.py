@@ -26,6 +26,19 @@ def integer(number: Any, what: str) -> int:
         raise BuildError(f"{what} must be an integer, not {number!r}.") from None
 
 
+def flag(given: Any, what: str) -> int:
+    """A bool as the 0 or 1 that an attribute holds."""
+    if not isinstance(given, int | np.integer | np.bool_) or given not in (0, 1):
+        raise BuildError(f"{what} must be True or False, not {given!r}.")
+    return int(given)
+
+
+def check_functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise BuildError(f"{name} must be a Python function, not {type(function).__name__}.")
+
+
 def axis_of(x: Value, dim: int, added: int = 0) -> int:
     """A dimension of `x`, or of a result with `added` more. It is negative only if the rank is
     unknown. As in PyTorch, a scalar accepts 0 and -1."""

@@ -8,6 +8,7 @@ from interchange.builder.leaves import as_value, constant
 from interchange.builder.sizes import filled, rank_of, shape_of
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
+from interchange.ops.arguments import integer
 from interchange.ops.comparison import where
 from interchange.ops.promotion import (
     BOOL,
@@ -178,7 +179,7 @@ def trunc(input: Operand) -> Value:
 
 def round(input: Operand, *, decimals: int = 0) -> Value:
     """Rounds to the nearest, and halves to the even neighbour."""
-    if decimals == 0:
+    if integer(decimals, "decimals") == 0:
         return _rounded(op.round, input)
     if not as_value(input).type.is_float:
         raise BuildError(f"Only floats can be rounded to decimals, not {as_value(input).type}.")

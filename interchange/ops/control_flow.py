@@ -13,7 +13,7 @@ from interchange.builder.leaves import as_value
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.arguments import axis_of, integers, spread
+from interchange.ops.arguments import axis_of, check_functions, integers, spread
 from interchange.ops.promotion import BOOL
 from interchange.ops.structures import check_same_structure, leaves, rebuilt
 
@@ -25,6 +25,7 @@ def cond(pred: Operand, true_fn: Function, false_fn: Function, *operands: Any) -
 
     The two must return the same structure and element types. Their shapes may differ.
     """
+    check_functions(true_fn=true_fn, false_fn=false_fn)
     arguments = spread("cond", operands)
     returned: list[Any] = []
 
@@ -52,6 +53,7 @@ def while_loop(
 
     A state that is no tuple or list is passed whole. Its shapes may change from trip to trip.
     """
+    check_functions(cond_fn=cond_fn, body_fn=body_fn)
 
     def call(function: Function, state: Any) -> Any:
         return function(*state) if isinstance(state, list | tuple) else function(state)
@@ -79,6 +81,7 @@ def scan(
     Returns the last state, and the `y`s stacked along `dim` in the order of `xs`. The state keeps
     its shapes, and either it or `y` may be None. onnxruntime needs at least one step.
     """
+    check_functions(combine_fn=combine_fn)
     start, sequences = ([as_value(leaf) for leaf in leaves(tree)] for tree in (init, xs))
     if not sequences:
         raise BuildError("scan needs at least one value in xs to step along.")

@@ -9,7 +9,7 @@ from interchange.builder.sizes import rank_of, shape_of
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.arguments import spread
+from interchange.ops.arguments import flag, spread
 from interchange.ops.creation import arange, eye, tril, triu, zeros
 from interchange.ops.equations import checked_equation
 from interchange.ops.promotion import carried, promote, to, widened
@@ -60,7 +60,9 @@ def _is_wide(bias: Value) -> bool:
 
 def einsum(equation: str, *operands: Operand | Sequence[Operand]) -> Value:
     """Sums of products in Einstein's notation, such as `"bij,bjk->bik"`."""
-    values = alike("einsum", *spread("einsum", operands))
+    if not (listed := spread("einsum", operands)):
+        raise BuildError(f"einsum({equation!r}) needs at least one operand.")
+    values = alike("einsum", *listed)
     explicit, shape = checked_equation(equation, [x.type for x in values])
     result = carried(partial(op.einsum, equation=explicit), *values)
     result.term.type = result.type.with_shape(shape).with_symbols()
@@ -104,6 +106,7 @@ def solve_triangular(
     """
     (a, b), dtype = widened(*alike("solve_triangular", input, B))
     _square("solve_triangular", a)
+    backwards, unit = flag(upper, "upper"), flag(unitriangular, "unitriangular")
     if b.ndim < 2 or not may_be_equal(a.shape[-1:], (b.shape[-2 if left else -1],)):
         side = "rows" if left else "columns"
         raise BuildError(f"For {a.type}, B must be a matrix with as many {side}, not {b.type}.")
@@ -111,7 +114,7 @@ def solve_triangular(
         solved = solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular)
         return to(solved.mT, dtype)
     size = a.size(-1)
-    a = triu(a, int(unitriangular)) if upper else tril(a, -int(unitriangular))
+    a = triu(a, unit) if upper else tril(a, -unit)
     a = a + eye(size, dtype=a.dtype) if unitriangular else a
 
     def substitute(rest: Value, index: Value, column: Value) -> tuple[Value, Value]:
@@ -127,8 +130,8 @@ def solve_triangular(
         body=substitute,
         num_scan_inputs=2,
         scan_input_axes=[0, a.ndim - 1],
-        scan_input_directions=[int(upper)] * 2,
+        scan_input_directions=[backwards] * 2,
         scan_output_axes=[b.ndim - 2],
-        scan_output_directions=[int(upper)],
+        scan_output_directions=[backwards],
     )
     return to(solution, dtype)

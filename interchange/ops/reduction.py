@@ -15,7 +15,7 @@ from interchange.builder.leaves import as_value
 from interchange.builder.sizes import rank_of
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.arguments import Dims, axes_of, axis_of, one_of
+from interchange.ops.arguments import Dims, axes_of, axis_of, flag, one_of
 from interchange.ops.arithmetic import maximum, minimum
 from interchange.ops.elementwise import root_of_sum
 from interchange.ops.promotion import BOOL, INT64, carried, to, to_carrier, widened
@@ -32,7 +32,7 @@ def _axes(x: Value, dim: Dims) -> list[int] | None:
 
 
 def _reduce(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
-    return carried(partial(operator, axes=_axes(x, dim), keepdims=int(keepdim)), x)
+    return carried(partial(operator, axes=_axes(x, dim), keepdims=flag(keepdim, "keepdim")), x)
 
 
 def _accumulated(input: Operand, dtype: DTypeLike | None) -> Value:
@@ -124,6 +124,8 @@ def var(
     if isinstance(dim, bool):  # PyTorch's older `var(input, unbiased)`.
         dim, unbiased = None, dim
     lost = one_of("var", unbiased=unbiased, correction=correction)
+    if not isinstance(lost, Real | np.bool_ | None):
+        raise BuildError(f"correction must be a number, and unbiased a bool, not {lost!r}.")
     lost = 1.0 if lost is None else float(lost)
     axes = _axes(x, dim)
     count = numel(x) if axes is None else product([size(x, axis) for axis in axes])
@@ -177,12 +179,12 @@ def argmin(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
 
 
 def _position(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
-    axes = _axes(x, dim)
+    axes, keepdims = _axes(x, dim), flag(keepdim, "keepdim")
     if axes is None:
         index = operator(op.reshape(x, [-1]), axis=0, keepdims=0)
         return op.reshape(index, [1] * x.ndim) if keepdim and x.ndim else index
     if len(axes) == 1:
-        return operator(x, axis=axes[0], keepdims=int(keepdim))
+        return operator(x, axis=axes[0], keepdims=keepdims)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     merged = x.permute(*kept, *sorted(axes)).flatten(len(kept))
     index = operator(merged, axis=len(kept), keepdims=0)

@@ -13,6 +13,7 @@ from interchange.builder.sizes import static_shape
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, listing, suggestion
+from interchange.recurrent.arguments import named_weights
 from interchange.recurrent.layer import GRU, LSTM, RNN, Kind
 from interchange.recurrent.stacks import Weights, torch_key
 
@@ -113,6 +114,7 @@ def cudnn_pack_params(weights: Mapping[str, Any]) -> Any:
 
     Without `weight_ih_l0` it is the buffer of `skip_input`. Without biases, they are zero.
     """
+    weights = named_weights("cudnn_pack_params", weights)
     values = {name: as_value(weight) for name, weight in weights.items()}
     shapes = _implied_shapes(values)
     dtype = values["weight_hh_l0"].dtype

@@ -211,3 +211,8 @@ def test_leaky_relu_grad():
     assert_gradients(ix.build({"y": outputs[0]}), feeds, wrt="g")
     with pytest.raises(ix.BuildError, match=r"float32\[2\] and float32\[3\]"):
         ix.leaky_relu_grad([1.0, 2.0], [1.0, 2.0, 3.0])
+
+
+def test_packing_needs_weights_by_name():
+    with pytest.raises(ix.BuildError, match="must be arrays by name"):
+        ix.cudnn_pack_params([np.ones((4, 1))])
