@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from executor.signature import Port
+from interchange.builder.lifting import Lifter, lift_input
+from interchange.errors import ModelError
 from interchange.passes.state import is_cell
 from interchange.tensors import Array
 
@@ -93,7 +96,25 @@ def known_axes(graph: ir.Graph, port: Port) -> Axes:
     batch_axis = _named(port, _BATCH, None)
     if batch_axis and batch_axis == len(shape) - 1 and str(shape[-1]).lower() == "n":
         batch_axis = None  # At the end, N counts samples.
-    return Axes(batch_axis, _named(port, _TIME, batch_axis))
+    named = Axes(batch_axis, _named(port, _TIME, batch_axis))
+    return _axes_by_size(graph, port) if named == (None, None) else named
+
+
+def _axes_by_size(graph: ir.Graph, port: Port) -> Axes:
+    """The axes whose sizes a cell gets as its batch and time, on any way, such as a Reshape."""
+    cell = next(filter(is_cell, graph), None)
+    if cell is None or cell.inputs[0] is None or len(free_axes(port)) < 2:
+        return Axes(None, None)
+    values = {value: lift_input(value, ir_version=4) for value in graph.inputs}
+    with suppress(ModelError):  # What was lifted before a node that cannot be may be enough.
+        Lifter(graph.opset_imports).lift(graph, values)
+    sizes = values[input_value(graph, port)].type.shape or ()
+    read = values[cell.inputs[0]].type.shape if cell.inputs[0] in values else None
+    time, batch = (
+        sizes.index(size) if isinstance(size, str) and size in sizes else None
+        for size in (read or (None, None))[:2]
+    )
+    return Axes(time, batch) if cell.attributes.get_int("layout", 0) else Axes(batch, time)
 
 
 def likely_axes(graph: ir.Graph, port: Port) -> Axes:

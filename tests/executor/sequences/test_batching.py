@@ -133,3 +133,19 @@ def test_the_command_takes_lines_or_a_folder(tmp_path, capsys, monkeypatch):
     (tmp_path / "in" / "c.csv").write_text("1\n1\n2\n")
     assert main(["batch", "model.onnx", "in", "-o", "out"]) == 0
     assert [np.load(f"out/{name}.npz")["total"] for name in "abc"] == [3, 5, 4]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["time first", "batch first"])
+def test_unnamed_axes_are_followed_through_a_reshape(order):
+    rng = np.random.default_rng(0)
+    w, r = (rng.normal(size=(1, 2, size)).astype(np.float32) for size in (3, 2))
+    x = ix.input("x", "float32", [None, None, 3]).permute(order)
+    shape = ix.op.concat(ix.op.shape(x, end=2), [-1], axis=0)
+    _, last = ix.op.rnn(ix.op.reshape(x, shape), w, r, hidden_size=2)
+    samples = [rng.normal(size=(length, 3)) for length in (4, 2, 4)]
+    results = ex.run_batched(ex.Session(ix.build({"last": last[0]})), samples)
+    for sample, result in zip(samples, results, strict=True):
+        state = np.zeros(2)
+        for row in sample:
+            state = np.tanh(w[0] @ row + r[0] @ state)
+        np.testing.assert_allclose(result["last"], state, atol=1e-5)
