@@ -103,6 +103,11 @@ def explain_onnxruntime(error: Exception, model: ir.Model, version: str) -> Erro
             f"{found[3]} ({found[1]}-{found[2]}): {runtime} has no kernel for this operator with "
             f"these element types. {_TRY_REFERENCE}"
         )
+    if found := re.search(r".*running Scan node\. Name:'(.*?)' .*Invalid dim0_offset of 0", text):
+        return ExecutionError(
+            f"{found[1]} (Scan): {runtime} cannot run a Scan of no steps. Feed at least one (a row "
+            "may still have length 0), or use the 'reference' backend."
+        )
     # The innermost node is named last.
     if found := re.search(r".*running (\w+) node\. Name:'(.*?)' Status Message: (.*)", text):
         return ExecutionError(f"{found[2]} ({found[1]}): {_without_source(found[3])}")

@@ -5,6 +5,7 @@ import pickle
 import queue
 import sys
 import threading
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 import onnx
@@ -27,13 +28,16 @@ class Request(NamedTuple):
     """None only to let go of the model that was kept."""
 
 
-def serve() -> None:
+def serve(backend: str) -> None:
     """Answers each request with a description and the outputs, or with an error."""
     # Runtimes print, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    # Import the runtime while the parent is busy. The first request will report any failure.
+    with suppress(Exception):
+        find_backend(backend)
     kept: list[tuple[Runtime, tuple[str, ...]]] = []
     while True:
         answer: Any

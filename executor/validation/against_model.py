@@ -1,5 +1,6 @@
 """Compares a second model with the first: where they part, and what each layer adds."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,10 +18,11 @@ from executor.validation.findings import Findings
 from executor.validation.judge import Expectation, Feeds
 from executor.validation.lockstep import in_step, upstream
 from executor.validation.pieces import Example, cut_out
-from executor.validation.subject import Subject
+from executor.validation.subject import Subject, bodies
 from executor.validation.tolerance import Deviation, Tolerance, is_float, measure, worst_of
 from interchange.errors import ExecutionError, listing
 from interchange.passes.extraction import entries
+from interchange.tensors import onnx_type
 
 SIDE = "other"
 # Both sides compute in float64, so a node that keeps its place can be held far more tightly than
@@ -33,6 +35,8 @@ class _Pass:
     """One run of both models side by side."""
 
     deviations: dict[ir.Value, Deviation] = field(default_factory=dict)
+    trips: Counter[ir.Value] = field(default_factory=Counter)
+    """How often each value was computed, up to the first time that it differed."""
     first: dict[str, Any] = field(default_factory=dict)
     second: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None
@@ -57,6 +61,8 @@ class ModelCheck:
         self._tolerance = tolerance.computed_in(self._halved or "float32")
         if self._halved:
             self._tolerance = replace(self._tolerance, strictness=0.25)
+        self._has_parted = False
+        self._cancelling: set[ir.Value] = set()
         self._agreed: dict[ir.Value, bool] = {}
         """For each pair that ran, whether it always agreed."""
         paired = {*self._alignment.outputs, *self._alignment.outputs.values()}
@@ -105,17 +111,48 @@ class ModelCheck:
             for value, deviation in local.deviations.items()
             if not deviation.agrees and (self._one_to_one or value in reached)
         ]
-        if not wrong and not free.failure and len({value.producer() for value in culprits}) > 1:
-            names = listing((value.name or "" for value in culprits), 4)
-            message = f"The models differ at {names}, but their outputs agree"
-            self._findings.note("equivalent", message, backend=SIDE)
+        if not wrong and not free.failure and self._cancel_out(culprits):
             culprits = []
+        culprits = list(dict.fromkeys(self._instigator(value, free, local) for value in culprits))
         self._record(feeds, free, local, culprits)
+        self._has_parted |= bool(culprits or wrong or free.failure)
         if not culprits:
             self._blame_outputs(feeds, free, wrong)
         for value, deviation in local.deviations.items():
             self._agreed[value] = self._agreed.get(value, True) and deviation.agrees
         return free.failure is None
+
+    def has_unseen_changes(self) -> bool:
+        """Whether nodes were changed in an otherwise equal graph, and no sample has shown it."""
+        if self._has_parted or self._halved or self._tolerance.is_explicit or not self._one_to_one:
+            return False
+        return any(map(self._alignment.changes, filter(self._agreed.get, self._agreed)))
+
+    def _cancel_out(self, culprits: Sequence[ir.Value]) -> bool:
+        """Given that the outputs agree. On some feeds, only one of such changes shows."""
+        if self._cancelling.issuperset(culprits):
+            return True
+        if len({value.producer() for value in culprits}) == 1:
+            return False
+        self._cancelling.update(culprits)
+        names = listing((value.name or "" for value in culprits), 4)
+        message = f"The models differ at {names}, but their outputs agree"
+        self._findings.note("equivalent", message, backend=SIDE)
+        return True
+
+    def _instigator(self, value: ir.Value, free: _Pass, local: _Pass) -> ir.Value:
+        """An unchanged node in a body is not to blame for what a changed Loop or Scan feeds it."""
+        if self._alignment.changes(value):
+            return value
+        loops = (node for node in self._second.scopes if node.op_type in ("Loop", "Scan"))
+        owners = (node for node in loops if value.graph in bodies(node).values())
+        outputs = [v for node in owners for v in node.outputs if v in free.deviations]
+        output = max(outputs, key=lambda v: free.deviations[v].excess, default=None)
+        if output is None or not self._alignment.changes(output):
+            return value
+        deviation = free.deviations[output]
+        local.deviations[output] = local.deviations[value] if deviation.agrees else deviation
+        return output
 
     def conclude(self, *, speaks_for_all_feeds: bool) -> None:
         """Looks for changed weights that no sample reached, such as one row of a large table."""
@@ -140,7 +177,8 @@ class ModelCheck:
         twin = self._alignment.pairs[value].producer()
         node = value.producer()
         same_node = bool(node and twin and node.name == twin.name and "/" in (node.name or ""))
-        return same_node or deviation.cosine > 0.5
+        fits = deviation.error < inf and self._alignment.is_read_alike(value)
+        return same_node or fits or deviation.cosine > 0.5
 
     def _run(self, feeds: Feeds, pairs: Mapping[ir.Value, ir.Value], *, substitute: bool) -> _Pass:
         """With `substitute`, each layer of the second model reads the first model's tensors."""
@@ -154,6 +192,7 @@ class ModelCheck:
                 tolerance = replace(tolerance, strictness=_SAME_NODE_STRICTNESS)
             theirs = theirs if is_float(mine) else _like(theirs, mine)
             deviation = measure(widen(mine), theirs, tolerance=tolerance)
+            result.trips[value] += result.deviations.get(value, Deviation()).agrees
             result.deviations[value] = worst_of(
                 [result.deviations.get(value, deviation), deviation]
             )
@@ -215,8 +254,12 @@ class ModelCheck:
             changes = "; ".join(self._alignment.changes(value))
             message = f"On the first model's tensors, it {local.deviations[value].problem}"
             message += f". Against the first model, {changes}" if changes else ""
-            example = partial(self._example, feeds, value, set(local.deviations))
-            self._findings.fault(self._second, value, SIDE, "model", message, example=example)
+            group = _layer(value, set(local.deviations))
+            example = partial(self._example, feeds, value, group, local.trips[value])
+            working = [node for node in group if node.op_type != "Constant"]
+            self._findings.fault(
+                self._second, value, SIDE, "model", message, group=working, example=example
+            )
 
     def _blame_outputs(
         self, feeds: Feeds, free: _Pass, wrong: Mapping[ir.Value, Deviation]
@@ -231,16 +274,20 @@ class ModelCheck:
             wrong = self._wrong_outputs(feeds, free, allow_rounding=True)
         for value, deviation in wrong.items():
             message = f"No layer adds much error, but in all {value.name!r} {deviation.problem}"
-            self._findings.fault(self._second, value, SIDE, "rounding", message)
+            cause = "rounding"
+            if value not in free.deviations:  # One model stores it, or passes an input on.
+                cause, message = "model", f"{value.name!r} {deviation.problem}"
+            self._findings.fault(self._second, value, SIDE, cause, message)
 
-    def _example(self, feeds: Feeds, value: ir.Value, paired: set[ir.Value]) -> Example:
-        """The second model's nodes since the last paired tensors, with the first model's values."""
-        between = upstream([value], paired | set(value.graph.inputs if value.graph else ()))
-        nodes = [node for node in value.graph or () if not between.isdisjoint(node.outputs)]
+    def _example(
+        self, feeds: Feeds, value: ir.Value, nodes: Sequence[ir.Node], trip: int
+    ) -> Example:
+        """A layer of the second model, with the first model's values."""
         sources = {v: self._alignment.pairs.get(v) for v in (*entries(nodes), value)}
-        theirs = _recorded(partial(self._first.reference.native, feeds), set(sources.values()))
+        first = partial(self._first.reference.native, feeds)
+        theirs = _recorded(first, set(sources.values()), sources[value], trip)
         own = self.feeds_for_second(feeds)
-        mine = _recorded(partial(self._second.reference.native, own), set(sources))
+        mine = _recorded(partial(self._second.reference.native, own), set(sources), value, trip)
         values = own | {
             v.name or "": _like(theirs.get(twin, mine.get(v)), mine.get(v))
             for v, twin in sources.items()
@@ -249,18 +296,32 @@ class ModelCheck:
         constants = {constant.name or "" for constant in self._second.constants} - own.keys()
         example = cut_out(self._second.model, nodes, [value], values, constants)
         example.expected = {value.name or "": values[value.name or ""]}
+        if isinstance(result := mine.get(value), np.ndarray):  # It may be unlike the expected one.
+            (output,) = example.model.graph.outputs
+            output.type = ir.TensorType(onnx_type(result.dtype))
+            output.shape = ir.Shape([None] * result.ndim)
         return example
 
 
-def _recorded(run: Callable[[Hook], object], wanted: set[ir.Value | None]) -> dict[Any, Any]:
-    """What some values first held in a run, as far as the run got."""
+def _layer(value: ir.Value, paired: set[ir.Value]) -> list[ir.Node]:
+    """The nodes that compute a value from the last paired tensors."""
+    between = upstream([value], paired | set(value.graph.inputs if value.graph else ()))
+    return [node for node in value.graph or () if not between.isdisjoint(node.outputs)]
+
+
+def _recorded(
+    run: Callable[[Hook], object], wanted: set[ir.Value | None], last: ir.Value | None, trip: int
+) -> dict[Any, Any]:
+    """What some values held when `last` was computed for a given time, or the run ended."""
+    left = max(trip, 1)
     found: dict[Any, Any] = {}
 
     def record(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        nonlocal left
         met = (*zip(node.inputs, inputs, strict=False), *zip(node.outputs, outputs, strict=False))
-        for value, array in met:
-            if value is not None and value in wanted:
-                found.setdefault(value, array)
+        if left:
+            found.update((v, array) for v, array in met if v is not None and v in wanted)
+            left -= last in node.outputs
 
     with suppress(ExecutionError):
         run(record)

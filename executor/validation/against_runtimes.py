@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from interchange.errors import listing
 
 # A group that is about to be blamed is small, so it can afford many disturbed runs.
 _FINAL_TRIALS = 24
+# Where sampled trips do not explain a wrong output, this many are all replayed.
+_DENSE_TRIPS = 256
 
 
 class RuntimeCheck:
@@ -38,10 +40,15 @@ class RuntimeCheck:
         self._tolerance = tolerance
         self._findings = findings
         self._advance = advance
-        self._contenders = list(filter(self._accepts_versions, contenders))
+        self._candidates = contenders
         self._observer = Observer(subject)
         self._weak_spots: dict[ir.Value, ir.Node | None] = {}
         self._unpinned = set(filter(is_random, subject.scopes))
+
+    @cached_property
+    def _contenders(self) -> list[Contender]:
+        """Asked for as late as can be, so that their processes start while other work is done."""
+        return list(filter(self._accepts_versions, self._candidates))
 
     def _accepts_versions(self, contender: Contender) -> bool:
         """Tries a model of one node, so that too new an opset is one finding and not hundreds."""
@@ -89,12 +96,14 @@ class RuntimeCheck:
                 self._findings.note("placement", message, backend=contender.name)
 
     def _outcome(self, contender: Contender, feeds: Feeds, replay: Replay) -> Outcome:
-        if contender not in replay.outcomes:
-            replay = Replay(
-                self._subject, [contender], self._tolerance, self._findings, lambda: None
-            )
-            self._subject.reference.native(feeds, replay)
-            replay.flush()
+        return replay.outcomes.get(contender) or self._replayed(contender, feeds)
+
+    def _replayed(self, contender: Contender, feeds: Feeds, dense_trips: int = 0) -> Outcome:
+        replay = Replay(
+            self._subject, [contender], self._tolerance, self._findings, lambda: None, dense_trips
+        )
+        self._subject.reference.native(feeds, replay)
+        replay.flush()
         return replay.outcomes[contender]
 
     def _check_whole(
@@ -133,6 +142,10 @@ class RuntimeCheck:
                 wrong[value] = deviation
         if wrong:
             explained = descendants(graph, self._outcome(contender, feeds, replay).deviant)
+            has_loop = any(node.op_type in ("Loop", "Scan") for node in subject.scopes)
+            if has_loop and not explained.issuperset(wrong):
+                deviant = self._replayed(contender, feeds, _DENSE_TRIPS).deviant
+                explained |= descendants(graph, deviant)
             for value in [value for value in wrong if value not in explained][:1]:
                 self._narrow(contender, Symptom(whole, value.name or "", wrong[value].problem))
 
@@ -163,7 +176,10 @@ class RuntimeCheck:
             f"{origin.what} first appears here, in the model's own types on the reference too. It "
             f"spoils {int(lost.sum()):,} values of {output.name!r} that are finite in float64"
         )
-        self._findings.fault(self._subject, origin.value, contender.name, "precision", message)
+        whole = Example(self._subject.model, dict(expectation.feeds), expectation.expected())
+        self._findings.fault(
+            self._subject, origin.value, contender.name, "precision", message, example=lambda: whole
+        )
         return True
 
     def _note_weak_spot(
@@ -186,6 +202,9 @@ class RuntimeCheck:
         example = symptom.example
         group = [node for node in example.model.graph if node.op_type != "Constant"]
         output = self._subject.value_named(symptom.output, {node.name for node in group})
+        # A runtime refuses a whole If for one node in it, even in a branch that never runs.
+        if symptom.failure and (named := self._subject.node_named_in(symptom.problem)):
+            output = next(value for value in named.outputs if value.name)
         if symptom.judge and symptom.judge(trials=_FINAL_TRIALS).agrees:
             message = f"{symptom.problem}, as rounding can make it"
             self._findings.note("ill-conditioned", message, output.producer() or "", contender.name)

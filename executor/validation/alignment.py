@@ -50,6 +50,11 @@ class Alignment:
         read = {self.pairs.get(source) for source in _variables(mine)}
         return read == set(_variables(theirs))
 
+    def is_read_alike(self, value: ir.Value) -> bool:
+        """Whether every node that reads a value is unchanged from the first model."""
+        results = [use.node.outputs[0] for use in value.uses()]
+        return bool(results) and all(v in self.pairs and not self.changes(v) for v in results)
+
     def is_one_to_one(self) -> bool:
         """Whether the models have the same nodes in the same wiring, up to what each node does."""
         mine, theirs = (list(_working(subject)) for subject in (self._second, self._first))
@@ -59,7 +64,7 @@ class Alignment:
     def _pair(self, mine: ir.Value | None, theirs: ir.Value | None) -> None:
         if mine is None or theirs is None or not mine.name or not theirs.name:
             return
-        if mine in self.pairs or theirs in self._taken or _is_stored(mine) or _is_stored(theirs):
+        if mine in self.pairs or theirs in self._taken or _is_weight(mine) or _is_weight(theirs):
             return
         self.pairs[mine] = theirs
         self._taken.add(theirs)
@@ -139,7 +144,10 @@ class Alignment:
     def weights(self, value: ir.Value) -> Iterator[tuple[str, Array, Array]]:
         """The stored inputs of the nodes that compute a pair: each one's name, and both arrays."""
         mine, theirs = value.producer(), self.pairs[value].producer()
-        for b, a in zip(mine.inputs, theirs.inputs, strict=False) if mine and theirs else ():
+        # Another operator or setting calls for other weights, as a Mul for a Div does.
+        if not mine or not theirs or _operation(mine) != _operation(theirs):
+            return
+        for b, a in zip(mine.inputs, theirs.inputs, strict=False):
             new, old = (None if v is None else ir.convenience.get_const_tensor(v) for v in (b, a))
             if b is not None and new is not None and old is not None:
                 yield b.name or "", to_array(new), to_array(old)
@@ -162,6 +170,9 @@ class Alignment:
         for b, a in zip(mine.inputs, theirs.inputs, strict=False):
             if b is not None and self._fingerprint(b) != self._fingerprint(a):
                 found.append(f"the weight {b.name!r} is another")
+        read = [self.pairs.get(source) for source in _variables(mine)]
+        if mine.op_type not in _COMMUTATIVE and read != _variables(theirs):
+            found.append("its inputs are in another order")
         return found
 
 
@@ -194,9 +205,18 @@ def _is_stored(value: ir.Value) -> bool:
     return value.is_initializer() or (node is not None and node.op_type == "Constant")
 
 
+def _is_weight(value: ir.Value) -> bool:
+    """A Constant node that gives a graph's result has no reader to be judged through."""
+    return _is_stored(value) and not (value.producer() and value.is_graph_output())
+
+
 def _settings(node: ir.Node) -> dict[str, str]:
     attributes = node.attributes.items()
     return {name: str(a.value) for name, a in attributes if a.type != ir.AttributeType.GRAPH}
+
+
+def _operation(node: ir.Node) -> tuple[str, dict[str, str]]:
+    return node.op_type, _settings(node)
 
 
 def _fingerprint(value: ir.Value | None) -> bytes | None:

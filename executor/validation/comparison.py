@@ -1,7 +1,7 @@
 """`compare`: puts samples, models and backends through every check."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -89,7 +89,7 @@ def compare(
         # First, so that their processes start while the models are read.
         contenders = [stack.enter_context(Contender(name, settings)) for name in names]
         first = Subject(model, seed)
-        second = None if other is None else Subject(model_file(other), seed)
+        second = None if other is None else Subject(model_file(other), seed, first.pinned)
         comparison = _Comparison(first, second, contenders, tolerance, seed, progress)
         for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
             comparison.check(sample)
@@ -165,21 +165,28 @@ class _Comparison:
                 raise InputError(
                     "Saved outputs go with one sample. For more, use test-data folders."
                 )
-            variants: Sequence[Mapping[str, Any]] = [given.feeds]
+            variants: Iterable[Mapping[str, Any]] = [given.feeds]
             if sizes or ranges or not required <= given.feeds.keys():
                 self._begin("Deriving inputs")
                 fixed = {**self._sizes_of_second(), **sizes}
                 generator = Generator(subject, given.feeds, fixed, ranges, self._report.seed)
-                variants = generator.several()
+                variants = self._derived(generator)
                 self._has_derived = True
             for variant in map(subject.checked, variants):
                 ordered = {p.name: variant[p.name] for p in subject.inputs if p.name in variant}
                 results = call(expected, ordered) if callable(expected) else expected
                 saved = given.expected if expected is None else read_expected(results, outputs)
-                if expected is not None and not saved:
-                    raise InputError(f"{expected} holds no output_N.pb, so nothing is expected.")
                 count = str(len(self._report.samples) + 1)
                 yield Given(given.name or count, ordered, saved)
+
+    def _derived(self, generator: Generator) -> Iterator[dict[str, Any]]:
+        yield from generator.several()
+        # By now those samples have been checked.
+        extremes = generator.extremes()
+        while self._models and not self._opaque and self._models.has_unseen_changes():
+            if not (feeds := next(extremes, None)):
+                return
+            yield feeds
 
     def _sizes_of_second(self) -> dict[str, int]:
         """The sizes that are dynamic in the first model and fixed in the second."""

@@ -1,6 +1,7 @@
 """Gives random operators the same draws on every runtime, by storing the draws in the model."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,33 @@ from interchange.passes.insertion import Inserter
 
 _STORED = 4099  # A prime, so that rows of any usual width differ from each other.
 _FLOAT = ir.DataType.FLOAT
+STANDS_FOR = "onnxloom.stands_for"
+"""In a new node's `meta`: the name, output and operator of the random node that it replaces."""
 
 
-def pin_draws(model: ir.Model, seed: int) -> tuple[list[str], list[str]]:
-    """Replaces random nodes in place. Returns the names of those replaced and of those left."""
+def pin_draws(model: ir.Model, seed: int, like: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """Replaces random nodes in place. Returns the names of those replaced and of those left.
+
+    `like` names the random nodes of another model, whose draws are shared by name or else in order.
+    """
     opset = model.opset_imports.get("", 1)
     pinned: list[str] = []
     left: list[str] = []
-    for node in list(filter(is_random, model.graph.all_nodes())):
+    nodes = list(filter(is_random, model.graph.all_nodes()))
+    labels = set(map(node_label, nodes))
+    spare = (label for label in like if label not in labels)
+    for node in nodes:
         label = node_label(node)
-        rng = np.random.default_rng([seed, zlib.crc32(label.encode())])
+        key = label if label in like else next(spare, label)
+        rng = np.random.default_rng([seed, zlib.crc32(key.encode())])
         add = Inserter(node, "draws")
+        identity = label, node.outputs[0].name or "", node.op_type
+        graph = node.graph or ()
+        others = set(graph)
         if results := _replacement(add, node, rng, opset):
             add.replace_anchor(results)
+            for new in set(graph) - others:
+                new.meta[STANDS_FOR] = identity
         (pinned if results else left).append(label)
     return pinned, left
 

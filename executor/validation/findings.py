@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.validation.draws import STANDS_FOR
 from executor.validation.pieces import Example
 from executor.validation.report import Fault, Measurement, Note, Report
 from executor.validation.subject import Subject
@@ -97,7 +98,12 @@ class Findings:
 
 def _identity(output: ir.Value) -> tuple[str, str, str]:
     node, name = output.producer(), output.name or ""
-    return (node_label(node), name, node.op_type) if node else (name, name, "input")
+    if node is None:
+        return name, name, "input"
+    identity: tuple[str, str, str] = node.meta.get(
+        STANDS_FOR, (node_label(node), name, node.op_type)
+    )
+    return identity
 
 
 def _inputs(node: ir.Node, arrays: Sequence[Any]) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ from interchange.limits import check_deadline, current_limits, seconds_left
 
 PATIENCE_SECONDS = 300.0
 _MOST_PIPED_BYTES = 2**20
+_SERVE = "import sys; from executor.runtimes.worker import serve; serve(sys.argv[1])"
 # Threads that spin while they wait for work would take the cores from the reference.
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
 
@@ -44,11 +45,11 @@ class RuntimeFailure(Exception):
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, backend: str) -> None:
         self.surroundings = _surroundings()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from executor.runtimes.worker import serve; serve()"],
+            [sys.executable, "-P", "-c", _SERVE, backend],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -143,10 +144,10 @@ class Contender:
         self._settings = replace(settings, device=device or None, options=options)
         self._key = (os.getpid(), name)
         waiting: _Child | None = _idle.pop(self._key, None)
-        self._child = waiting or _Child()
+        self._child = waiting or _Child(name)
         if self._child.surroundings != _surroundings():
             self._child.close()
-            self._child = _Child()
+            self._child = _Child(name)
         self._kept: object = None
         self._files = ExitStack()
 
@@ -170,7 +171,7 @@ class Contender:
         """A model's outputs. A `whole` model stays open, and the description is taken from it."""
         if not self._child.is_alive():
             self._child.close()
-            self._child, self._kept = _Child(), None
+            self._child, self._kept = _Child(self._key[1]), None
         settings = self._settings
         if not optimize and self.can_switch_optimizer_off:
             settings = replace(settings, options={**settings.options, "optimization": "none"})

@@ -50,7 +50,9 @@ class Replay:
         tolerance: Tolerance,
         findings: Findings,
         advance: Callable[[], None],
+        dense_trips: int = 0,
     ) -> None:
+        self._dense_trips = dense_trips
         self._subject = subject
         self._tolerance = tolerance
         self._findings = findings
@@ -69,7 +71,8 @@ class Replay:
         arrays = [value for value in (*inputs, *outputs) if value is not None]
         # In a loop, trips 1, 2, 4, 8... Nodes with bodies are judged by their nodes and as part
         # of the whole model, as are nodes of sequences and maps.
-        if visits & (visits - 1) or node.op_type == "Constant" or bodies(node):
+        is_skipped = visits > self._dense_trips and visits & (visits - 1)
+        if is_skipped or node.op_type == "Constant" or bodies(node):
             return
         if node.op_type.startswith("Optional") or not all(type(x) is np.ndarray for x in arrays):
             return

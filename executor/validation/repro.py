@@ -22,7 +22,8 @@ def write_repro(report: Report, folder: PathLike) -> Fault | None:
     model = copy_model(example.model)
     graph = model.graph
     for value in graph.outputs:  # The checker wants each output's type and rank.
-        if isinstance(array := example.expected[value.name or ""], np.ndarray):
+        array = example.expected[value.name or ""]
+        if isinstance(array, np.ndarray) and (value.type is None or value.shape is None):
             value.type = ir.TensorType(onnx_type(array.dtype))
             value.shape = ir.Shape([None] * array.ndim)
     for name in example.feeds.keys() & graph.initializers.keys():

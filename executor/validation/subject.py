@@ -1,7 +1,7 @@
 """A model, made ready to be looked into."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,13 @@ from interchange.passes.inlining import inline_functions
 class Subject:
     """A model with its functions inlined and its random draws fixed, and facts about its nodes."""
 
-    def __init__(self, source: ModelLike, seed: int = 0) -> None:
+    def __init__(self, source: ModelLike, seed: int = 0, draws_like: Sequence[str] = ()) -> None:
         original = as_model(source)
         self.model = original
         if original.functions:
             self.model = copy_model(original)
             inline_functions(self.model)
-        self.pinned, self.unpinned = pin_draws(self.model, seed)
+        self.pinned, self.unpinned = pin_draws(self.model, seed, draws_like)
         self.name = original.graph.name or "model"
         self.untouched: ir.Model | str = self.model if self.pinned else original
         """What a runtime is given to run as a whole."""

@@ -63,7 +63,8 @@ class Tolerance:
             rtol = self.rtol or 0.0
             return rtol * size + (rtol * scale_of(size) if self.atol is None else self.atol)
         spacing, rtol, least = self._row(dtype)
-        return rtol / self.strictness * (size + scale_of(size)) + floor * spacing + least
+        scale = _scale_of_bulk(size) if self.strictness > 1 else scale_of(size)
+        return rtol / self.strictness * (size + scale) + floor * spacing + least
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,13 @@ def scale_of(values: Array) -> float:
         flat = flat[np.abs(flat) < _SENTINEL]
         total = float(flat @ flat)
     return sqrt(total / max(flat.size, 1))
+
+
+def _scale_of_bulk(sizes: Array) -> float:
+    """Like `scale_of`, but outliers such as a mask's -1e9 do not hide the values beside them."""
+    scale, nonzero = scale_of(sizes), sizes[sizes > 0]
+    bulk = 1000 * float(np.quantile(nonzero, 0.25)) if nonzero.size else scale
+    return min(scale, max(bulk, 1e-8 * scale))
 
 
 def difference(actual: Array, expected: Array) -> Array:

@@ -205,4 +205,7 @@ def _deliver(report: "Report", html: Path | None, repro: Path | None, as_json: b
         report.write_html(html)
         note(f"Wrote {html}")
     if repro is not None:
-        note(f"Wrote {repro}" if report.write_repro(repro) else "There is no fault to reproduce.")
+        lack = (
+            "There is no fault to reproduce." if report.ok else "No sample reproduces this fault."
+        )
+        note(f"Wrote {repro}" if report.write_repro(repro) else lack)

@@ -125,6 +125,13 @@ class Dimensions:
             if (changed := self._with_totals(sizes | batch | change)) != sizes:
                 yield changed
 
+    def least(self, sizes: Sizes) -> Sizes:
+        """Shrinks the sizes that were a free choice, keeping them distinct and above 1."""
+        chosen = {key: sizes[key] for key in self.free if sizes[key] in _FIRST_SIZES}
+        order = sorted({sizes[key] for key in self.free if sizes[key] > 1})
+        shrunk = {key: min(size, _BATCH_SIZE + order.index(size)) for key, size in chosen.items()}
+        return self._with_totals(sizes | shrunk)
+
     def repairs(self, sizes: Sizes, graph: ir.Graph) -> Iterator[Sizes]:
         """What to try when `sizes` failed, the likeliest first."""
         free = self.free

@@ -168,6 +168,10 @@ def _choices(use: Use) -> Iterator[float]:
         yield from (1, 0)
     elif node.op_type in _COMPARING and decides_a_branch(node):
         yield from compared_values(node, index)
+    elif node.op_type in ("Abs", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum") and not index:
+        # Random draws get past lower thresholds, and show more than a constant does.
+        later = (choice for use in _uses(node.outputs[0], set()) for choice in _choices(use))
+        yield from (choice for choice in later if abs(choice) > 50)
 
 
 def compared_values(node: ir.Node, index: int) -> Iterator[float]:

@@ -26,6 +26,8 @@ from interchange.limits import check_deadline, check_tensor_size
 _MOST_ATTEMPTS = 400
 _MOST_BRANCH_SAMPLES = 8
 _HEAVY_BYTES = 2**30  # A model that computes more than this gets one set of sizes, not two.
+_TINY_BYTES = 2**16  # A model that computes less than this meets too few values in one sample.
+_EXTREME_DRAWS = 8
 _LARGEST_GUESS = 2**24  # Elements of one input.
 
 
@@ -71,6 +73,8 @@ class _Attempt:
     error: str | None = None
     is_meaningful: bool = False
     """No output is empty or holds NaN."""
+    is_heavy: bool = False
+    """It stands in for a run that was too heavy."""
 
     def watch(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
         self.progress += 1
@@ -105,6 +109,7 @@ class Generator:
         self._ranges = ranges
         self._seed = seed
         self._tried: list[_Recipe] = []
+        self._kept: list[_Attempt] = []
         # The seed of a gradient has the shape of the output that it is named after.
         outputs = subject.reference.outputs
         stems = {port.name: re.sub(r"_grad_?\d*$", "", port.name) for port in self._ports}
@@ -115,7 +120,7 @@ class Generator:
 
     def several(self) -> list[dict[str, Any]]:
         """Feeds for every branch that can be reached, each at two sizes where sizes are free."""
-        kept = [self._first()]
+        kept = self._kept = [self._lightened(self._first())]
         if not self._ports:
             return [kept[0].feeds]
         count = 2 * sum(node.op_type == "If" for node in self._subject.scopes)
@@ -129,6 +134,23 @@ class Generator:
                     count = 0
                     break
         return [attempt.feeds for known in kept for attempt in (known, *self._resized(known))]
+
+    def extremes(self) -> Iterator[dict[str, Any]]:
+        """What `several` gave, with floats far from zero, where thresholds and clipping act."""
+        for known in self._kept:
+            draws = range(_EXTREME_DRAWS if known.bytes_computed < _TINY_BYTES else 1)
+            recipes = (replace(known.recipe, style=Style.WIDE, draw=draw) for draw in draws)
+            yield from (a.feeds for a in map(self._attempt, recipes) if a.is_meaningful)
+
+    def _lightened(self, known: _Attempt) -> _Attempt:
+        """Less work for a heavy model. Values count too: they set how long a voice speaks."""
+        if known.bytes_computed <= _HEAVY_BYTES or not self._dimensions.free:
+            return known
+        style = Style.QUIET if known.recipe.style is Style.USUAL else known.recipe.style
+        sizes = self._dimensions.least(known.recipe.sizes)
+        light = self._attempt(replace(known.recipe, sizes=sizes, style=style))
+        is_worth_it = light.bytes_computed < known.bytes_computed * 2 / 3
+        return replace(light, is_heavy=True) if light.is_meaningful and is_worth_it else known
 
     def _first(self) -> _Attempt:
         roles = ((port.name, self._roles[port.name]) for port in self._ports)
@@ -162,7 +184,7 @@ class Generator:
         yield from self._attempts(replace(recipe, sizes=recipe.sizes | c) for c in changes)
 
     def _resized(self, known: _Attempt) -> list[_Attempt]:
-        if known.bytes_computed > _HEAVY_BYTES:
+        if known.is_heavy or known.bytes_computed > _HEAVY_BYTES:
             return []
         others = self._dimensions.others(known.recipe.sizes)
         recipes = (replace(known.recipe, sizes=sizes, draw=1) for sizes in others)

@@ -21,6 +21,8 @@ class Style(Enum):
     NEGATIVE = auto()
     LARGE = auto()
     ZERO = auto()
+    QUIET = auto()
+    WIDE = auto()
 
 
 _FLOAT_RANGES = {
@@ -47,7 +49,9 @@ def draw(
     if "int" in dtype.name:
         return between(rng, _integer_range(role, dtype, style), dtype, shape)
     if role.kind not in (Kind.POSITIVE, Kind.UNIT) and style not in _FLOAT_RANGES:
-        return np.asarray(rng.normal(0, 0.5, shape)).astype(dtype)
+        if style is Style.WIDE:
+            return np.asarray(np.clip(3 * rng.standard_cauchy(shape), -200, 200)).astype(dtype)
+        return np.asarray(rng.normal(0, 0.1 if style is Style.QUIET else 0.5, shape)).astype(dtype)
     ranges = {Kind.POSITIVE: (0.7, 1.3), Kind.UNIT: (-0.9, 0.9)}
     return between(rng, ranges.get(role.kind) or _FLOAT_RANGES[style], dtype, shape)
 

@@ -141,7 +141,7 @@ def test_saved_outputs_can_be_one_side(tmp_path):
         assert ex.compare(perceptron(), expected, feeds=X).ok
     (fault,) = ex.compare(perceptron(), feeds=X, expected={"y": y * 1.01}).faults
     assert (fault.output, fault.backend) == ("y", "expected")
-    with pytest.raises(ix.InputError, match="holds no output"):
+    with pytest.raises(ix.FileError, match="without output_0"):
         ex.compare(perceptron(), feeds=X, expected=tmp_path)
     with pytest.raises(ix.InputError, match="need their feeds"):
         ex.compare(perceptron(), expected={"y": y})
