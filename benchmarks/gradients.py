@@ -1,20 +1,12 @@
 """Forward plus backward on plain onnxruntime beside PyTorch, and the cost of the transform."""
 
 import numpy as np
-import onnxruntime
 
 import interchange as ix
-from benchmarks.harness import Figure, race
+from benchmarks.harness import Figure, plain_session, race
 from tests.support.exported import pretrained
 from tests.support.published import model_feeds, model_path
 from tests.support.twins import minilm_twin
-
-
-def open_session(model: bytes | str, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def training_pass(name, module, output, seed_shape, threads, **sizes):
@@ -24,7 +16,9 @@ def training_pass(name, module, output, seed_shape, threads, **sizes):
     torch.set_num_threads(threads)
     feeds = model_feeds(name, **sizes)
     seed = np.random.default_rng(0).standard_normal(seed_shape, np.float32)
-    session = open_session(ix.to_proto(ix.grad(model_path(name))).SerializeToString(), threads)
+    session = plain_session(
+        ix.to_proto(ix.grad(model_path(name))).SerializeToString(), threads, spin=False
+    )
     tensors = {key: torch.from_numpy(x) for key, x in feeds.items()}
 
     def ours():
@@ -53,5 +47,5 @@ def measure(threads):
     ours, theirs = race(*resnet(threads), rounds=3)
     yield Figure("ResNet-50, batch 8: forward and backward", ours, "PyTorch", theirs, 1.3)
     path = str(model_path("piper"))
-    ours, theirs = race(lambda: ix.grad(path), lambda: open_session(path, threads), rounds=2)
+    ours, theirs = race(lambda: ix.grad(path), lambda: plain_session(path, threads), rounds=2)
     yield Figure("Piper, 6,423 nodes: grad", ours, "onnxruntime opening it", theirs, 5)

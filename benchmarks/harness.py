@@ -3,10 +3,16 @@
 A benchmark is a module of this package with a function `measure(threads)` that yields `Figure`s.
 """
 
+import multiprocessing
+import os
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
+
+import onnxruntime
 
 
 @dataclass(frozen=True)
@@ -38,3 +44,27 @@ def race(*contenders: Callable[[], object], rounds: int = 7, calls: int = 1) -> 
                 contender()
             record.append((time.perf_counter() - start) / calls)
     return [median(record[1:]) for record in times]
+
+
+def plain_session(
+    model: str | bytes | os.PathLike[str], threads: int, *, spin: bool = True
+) -> onnxruntime.InferenceSession:
+    """onnxruntime as it is. Without `spin`, its idle threads leave the cores to a contender."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.force_spinning_stop", str(int(not spin)))
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def in_fresh_process(function: Callable[..., int], *arguments: Any) -> int:
+    """Calls a function in a child of the fork server, which has no record of an earlier peak."""
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held. Windows has no such call."""
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return usage if sys.platform == "darwin" else usage * 1024

@@ -1,17 +1,15 @@
 """Forward plus backward passes of recurrent layers on plain onnxruntime, beside PyTorch."""
 
-import multiprocessing
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import interchange as ix
-from benchmarks.harness import Figure, race
+from benchmarks.harness import Figure, in_fresh_process, peak_bytes, plain_session, race
 
 STEPS, BATCH, FEATURES, HIDDEN = 100, 32, 128, 256
 
@@ -22,10 +20,7 @@ def open_session(module: Any, *, ragged: bool, threads: int) -> Any:
     lengths = ix.input("lengths", "int32", ["batch"]) if ragged else None
     y, _ = ix.torch_rnn(x, module.state_dict(), lengths=lengths)
     backward = ix.grad(ix.build({"y": y}), wrt=["x", *module.state_dict()])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    model = ix.to_proto(backward).SerializeToString()
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return plain_session(ix.to_proto(backward).SerializeToString(), threads, spin=False)
 
 
 def contenders(
@@ -70,24 +65,18 @@ def measure(threads: int) -> Iterator[Figure]:
             yield Figure(label, ours, "PyTorch", theirs, target)
     long, short = race(*(contenders("LSTM", threads, steps=n)[0] for n in (4 * STEPS, STEPS)))
     yield Figure("LSTM forward and backward, T 400", long, "4 times T 100", 4 * short, 1.25)
-    long, short = (peak_memory(steps) / 2**20 for steps in (8 * STEPS, 2 * STEPS))
-    yield Figure("LSTM gradient, memory at T 800", long, "4 times T 200", 4 * short, 1.25, "MiB")
-
-
-def peak_memory(steps: int) -> int:
-    # A child of the fork server starts with no record of an earlier peak.
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        return pool.apply(growth_of_process, (steps,))
+    if threads == 1 and sys.platform != "win32":
+        long, short = (in_fresh_process(growth_of_process, n * STEPS) / 2**20 for n in (8, 2))
+        yield Figure(
+            "LSTM gradient, memory at T 800", long, "4 times T 200", 4 * short, 1.25, "MiB"
+        )
 
 
 def growth_of_process(steps: int) -> int:
     """The bytes by which one pass raises the peak of this process."""
-    import resource
-
     session = open_session(torch.nn.LSTM(FEATURES, HIDDEN), ragged=False, threads=1)
     sizes = {"x": FEATURES, "y_grad": HIDDEN}
     feeds = {name: np.ones((steps, BATCH, size), np.float32) for name, size in sizes.items()}
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     session.run(None, feeds)
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return growth if sys.platform == "darwin" else growth * 1024
+    return peak_bytes() - before

@@ -1,6 +1,5 @@
 """The reference executor beside onnxruntime and onnx.reference, on published models."""
 
-import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,12 +10,11 @@ from unittest import mock
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import executor as ex
-from benchmarks.harness import Figure, race
+from benchmarks.harness import Figure, in_fresh_process, peak_bytes, plain_session, race
 from tests.support.nodes import assert_same
 from tests.support.published import model_feeds, model_path
 
@@ -56,11 +54,7 @@ def measure(threads: int) -> Iterator[Figure]:
 def contenders(name: str, sizes: dict[str, int], threads: int) -> list[Callable[[], Any]]:
     """A run on the reference and one on onnxruntime, which must agree."""
     path, feeds = model_path(name), model_feeds(name, **sizes)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    # Its idle threads would otherwise spin while it is our turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    peer = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    peer = plain_session(path, threads, spin=False)
     session = ex.Session(path, "reference", threads=threads)
     for pair in zip(session.run(feeds).values(), peer.run(None, feeds), strict=True):
         assert_same(*pair, rtol=1e-3, atol=1e-3)
@@ -120,9 +114,7 @@ def long_chain() -> Iterator[Figure]:
 def peak_memory() -> Figure:
     """How far a fresh process grows while it opens and runs MiniLM."""
     path, feeds = model_path("minilm"), model_feeds("minilm", batch=4, tokens=128)
-    # A child of the fork server starts with no record of an earlier peak.
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        growth = pool.apply(growth_of_process, (path, feeds))
+    growth = in_fresh_process(growth_of_process, path, feeds)
     session = ex.Session(path, "reference")
     weights = sum(value.const_value.nbytes for value in session.model.graph.initializers.values())
     budget = weights + 2 * largest_live_set(session, feeds)
@@ -131,18 +123,12 @@ def peak_memory() -> Figure:
 
 
 def growth_of_process(path: Any, feeds: dict[str, Any]) -> int:
-    import resource
-
-    def peak() -> int:
-        usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return usage if sys.platform == "darwin" else usage * 1024
-
     ex.Session(chain(1), "reference").run({"t0": np.ones(4, np.float32)})  # Loads all the code.
-    before = peak()
+    before = peak_bytes()
     session = ex.Session(path, "reference", threads=1)
     for _ in range(3):
         session.run(feeds)
-    return peak() - before
+    return peak_bytes() - before
 
 
 def largest_live_set(session: ex.Session, feeds: dict[str, Any]) -> int:

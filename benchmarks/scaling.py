@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 
 import executor as ex
 import interchange as ix
-from benchmarks.harness import Figure, race
+from benchmarks.harness import Figure, plain_session, race
 from tests.support.published import model_path, silero_feeds
 
 # Four nodes and two weights to a layer: the usual size has about as many nodes as MiniLM.
@@ -69,10 +68,7 @@ def seconds(job: Callable[[], object]) -> float:
 
 def session_overhead(threads: int) -> Figure:
     path, feeds = model_path("silero_vad"), silero_feeds(batch=1)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    plain = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    session = ex.Session(path, threads=threads)
+    session, plain = ex.Session(path, threads=threads), plain_session(path, threads)
     ours, theirs = race(
         lambda: session.run(feeds), lambda: plain.run(None, feeds), rounds=41, calls=50
     )

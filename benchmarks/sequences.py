@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 import executor as ex
-from benchmarks.harness import Figure, race
+from benchmarks.harness import Figure, plain_session, race
 from tests.support.published import model_feeds, model_path
 
 HAND = "hand-written loop"
@@ -25,10 +25,7 @@ def measure(threads: int) -> Iterator[Figure]:
 
 
 def sessions(name: str, threads: int) -> tuple[ex.Session, onnxruntime.InferenceSession]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    plain = onnxruntime.InferenceSession(model_path(name), options, ["CPUExecutionProvider"])
-    return ex.Session(model_path(name), threads=threads), plain
+    return ex.Session(model_path(name), threads=threads), plain_session(model_path(name), threads)
 
 
 def silero_step(threads: int) -> Figure:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import executor as ex
-from benchmarks.harness import Figure, race
+from benchmarks.harness import Figure, plain_session, race
 from tests.support.graphs import parse
 from tests.support.published import model_feeds, model_path
 
@@ -17,12 +16,6 @@ def measure(threads: int) -> Iterator[Figure]:
     yield node_by_node(threads)
     yield memory(threads)
     yield overhead(threads)
-
-
-def plain_session(source: str | bytes, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
 def node_by_node(threads: int) -> Figure:
