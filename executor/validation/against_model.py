@@ -62,6 +62,7 @@ class ModelCheck:
         if self._halved:
             self._tolerance = replace(self._tolerance, strictness=0.25)
         self._has_parted = False
+        self._harmful: set[ir.Value] = set()
         self._cancelling: set[ir.Value] = set()
         self._agreed: dict[ir.Value, bool] = {}
         """For each pair that ran, whether it always agreed."""
@@ -114,6 +115,7 @@ class ModelCheck:
         if not wrong and not free.failure and self._cancel_out(culprits):
             culprits = []
         culprits = list(dict.fromkeys(self._instigator(value, free, local) for value in culprits))
+        self._harmful.update(culprits if wrong or free.failure else ())
         self._record(feeds, free, local, culprits)
         self._has_parted |= bool(culprits or wrong or free.failure)
         if not culprits:
@@ -135,6 +137,8 @@ class ModelCheck:
         if len({value.producer() for value in culprits}) == 1:
             return False
         self._cancelling.update(culprits)
+        for value in self._cancelling - self._harmful:
+            self._findings.withdraw(self._second, value, SIDE, "model")
         names = listing((value.name or "" for value in culprits), 4)
         message = f"The models differ at {names}, but their outputs agree"
         self._findings.note("equivalent", message, backend=SIDE)

@@ -60,6 +60,10 @@ class Findings:
         for key, late in sorted(holders, key=lambda item: item[1].position)[_EXAMPLES_KEPT:]:
             self._faults[key] = replace(late, example=None)
 
+    def withdraw(self, subject: Subject, output: ir.Value, backend: str, cause: str) -> None:
+        if node := output.producer():
+            self._faults.pop((backend, cause, subject.positions[node]), None)
+
     def note(self, kind: str, message: str, node: ir.Node | str = "", backend: str = "") -> None:
         label = node if isinstance(node, str) else node_label(node)
         if isinstance(node, ir.Node):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -28,6 +29,8 @@ from interchange.files.external import DataWriter
 from interchange.files.handover import Parcel
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.limits import check_deadline, current_limits, seconds_left
+
+_Work = Callable[[], object]
 
 PATIENCE_SECONDS = 300.0
 _MOST_PIPED_BYTES = 2**20
@@ -59,7 +62,7 @@ class _Child:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: Request, patience: float) -> Any:
+    def ask(self, request: Request, patience: float, meanwhile: _Work | None = None) -> Any:
         requests, answers = self._process.stdin, self._process.stdout
         assert requests is not None and answers is not None  # noqa: PT018
         left = seconds_left()
@@ -71,6 +74,8 @@ class _Child:
         try:
             pickle.dump(request, requests, pickle.HIGHEST_PROTOCOL)
             requests.flush()
+            if meanwhile is not None:
+                meanwhile()
             return pickle.load(answers)  # Only our own child writes to this pipe.
         except (EOFError, OSError, pickle.UnpicklingError):
             hung = timer.finished.wait(0.05)
@@ -166,9 +171,18 @@ class Contender:
         self._files.close()
 
     def run(
-        self, model: ir.Model | str, feeds: Feeds, *, optimize: bool = True, whole: bool = False
+        self,
+        model: ir.Model | str,
+        feeds: Feeds,
+        *,
+        optimize: bool = True,
+        whole: bool = False,
+        meanwhile: _Work | None = None,
     ) -> dict[str, Any]:
-        """A model's outputs. A `whole` model stays open, and the description is taken from it."""
+        """A model's outputs. A `whole` model stays open, and the description is taken from it.
+
+        `meanwhile` is called while the backend works.
+        """
         if not self._child.is_alive():
             self._child.close()
             self._child, self._kept = _Child(self._key[1]), None
@@ -182,7 +196,7 @@ class Contender:
                 source = _packed(model, self._files if whole else stack)
             limits = asdict(current_limits())
             request = Request(source, whole, self.name, settings, limits, dict(feeds))
-            answer = self._child.ask(request, self.patience)
+            answer = self._child.ask(request, self.patience, meanwhile)
         if whole:
             self._kept = None if isinstance(answer, Error) else model
         if isinstance(answer, BackendError | LimitError):

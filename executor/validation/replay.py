@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -91,8 +91,12 @@ class Replay:
         cases, self._batch, self._bytes = self._batch, [], 0
         if not cases or not self.outcomes:
             return
-        exact = {case: list(case.outputs) for case in cases}
-        exact |= self._in_float64([case for case in cases if _rounds(case)])
+
+        @cache
+        def exact() -> dict[Case, list[Any]]:
+            rounding = self._in_float64([case for case in cases if _rounds(case)])
+            return {case: list(case.outputs) for case in cases} | rounding
+
         assembled = self.assemble(cases)
         for contender in self.outcomes:
             self._screen(contender, cases, exact, assembled)
@@ -112,13 +116,13 @@ class Replay:
         self,
         contender: Contender,
         cases: Sequence[Case],
-        exact: dict[Case, list[Any]],
+        exact: Callable[[], dict[Case, list[Any]]],
         assembled: tuple[Example, list[list[str]]] | None = None,
     ) -> None:
         """Passes the nodes that plainly agree. A batch that fails is halved, to find the cause."""
         example, names = assembled or self.assemble(cases)
         try:
-            results = contender.run(example.model, example.feeds, optimize=False)
+            results = contender.run(example.model, example.feeds, optimize=False, meanwhile=exact)
         except RuntimeFailure as failure:
             if len(cases) == 1:
                 self.outcomes[contender].failures.append((cases[0], failure))
@@ -131,7 +135,7 @@ class Replay:
             deviations = {
                 value: compare(results[name], *expected)
                 for value, name, *expected in zip(
-                    case.node.outputs, own, exact[case], case.outputs, strict=False
+                    case.node.outputs, own, exact()[case], case.outputs, strict=False
                 )
                 if is_used(value)
             }

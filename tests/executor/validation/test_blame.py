@@ -136,3 +136,12 @@ def test_a_kernel_that_is_wrong_on_one_odd_trip(compare_faulty):
             { d = Identity(c) [count] s = Add(h, one) }> }""")
     report = compare_faulty(model, "Add", "three", feeds={"x": np.float32(0)})
     assert blamed(report) == [("count", "kernel")]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_changes_that_cancel_are_no_fault_where_a_sample_shows_only_one(order):
+    template = (
+        "g (float x) => (float y) <float k = {%s}> { a = Mul(x, k) b = Relu(a) y = Div(b, k) }"
+    )
+    feeds = [{"x": np.float32(x)} for x in (-1, 1)[::order]]
+    assert ex.compare(parse(template % 2), parse(template % 3), feeds=feeds).ok
