@@ -1,12 +1,32 @@
 """The public names of `executor`. Whatever is listed here is supported for good."""
 
-from executor.evaluation import *  # noqa: F403
-from executor.gradient_check import *  # noqa: F403
-from executor.reference import *  # noqa: F403
-from executor.runtimes import *  # noqa: F403
-from executor.sequences import *  # noqa: F403
-from executor.session import Session  # noqa: F401
-from executor.training import *  # noqa: F403
-from executor.validation import *  # noqa: F403
+from executor.evaluation import evaluate
+from executor.gradient_check import GradientReport, check_gradients
+from executor.reference import register_kernel
+from executor.runtimes import Description, Runtime, Settings, list_backends
+from executor.sequences import Stream, generate, run_batched, run_series
+from executor.session import Session
+from executor.training import TrainingResult, train
+from executor.validation import Fault, Report, compare, generate_feeds
 
-__all__ = [name for name in dir() if not name.startswith("_")]
+__all__ = [
+    "Description",
+    "Fault",
+    "GradientReport",
+    "Report",
+    "Runtime",
+    "Session",
+    "Settings",
+    "Stream",
+    "TrainingResult",
+    "check_gradients",
+    "compare",
+    "evaluate",
+    "generate",
+    "generate_feeds",
+    "list_backends",
+    "register_kernel",
+    "run_batched",
+    "run_series",
+    "train",
+]

@@ -1,8 +1,7 @@
 """The public names of `interchange`. Whatever is listed here is supported for good."""
 
-# ruff: noqa: F401, F403
-from interchange import op
-from interchange.autodiff import *
+from interchange import op, ops
+from interchange.autodiff import grad, gradients, hessian, jacobian, jvp, register_gradient
 from interchange.builder.expression import name_scope
 from interchange.builder.leaves import constant, input, parameter
 from interchange.builder.lowering import build
@@ -21,10 +20,69 @@ from interchange.errors import (
 from interchange.examples import example_path
 from interchange.files import load, save, to_proto
 from interchange.limits import set_limits, time_limit
-from interchange.ops import *
+from interchange.ops import *  # noqa: F403  (the tensor functions)
 from interchange.passes.state import expose_state
-from interchange.recurrent import *
+from interchange.recurrent import (
+    cudnn_pack_params,
+    cudnn_params_size,
+    cudnn_rnn,
+    cudnn_rnn_backprop,
+    cudnn_unpack_params,
+    gru_sequence,
+    keras_rnn,
+    leaky_relu_grad,
+    lstm_sequence,
+    rnn_sequence,
+    torch_rnn,
+)
 from interchange.streaming import streaming_metadata
-from interchange.training import *
+from interchange.training import initial_state, trained_weights, training_step, with_weights
 
-__all__ = [name for name in dir() if not name.startswith("_")]
+__all__ = [
+    "BackendError",
+    "BuildError",
+    "Error",
+    "ExecutionError",
+    "FileError",
+    "GradientError",
+    "InputError",
+    "LimitError",
+    "ModelError",
+    "Value",
+    "build",
+    "constant",
+    "cudnn_pack_params",
+    "cudnn_params_size",
+    "cudnn_rnn",
+    "cudnn_rnn_backprop",
+    "cudnn_unpack_params",
+    "example_path",
+    "expose_state",
+    "grad",
+    "gradients",
+    "gru_sequence",
+    "hessian",
+    "initial_state",
+    "input",
+    "jacobian",
+    "jvp",
+    "keras_rnn",
+    "leaky_relu_grad",
+    "load",
+    "lstm_sequence",
+    "name_scope",
+    "op",
+    "parameter",
+    "register_gradient",
+    "rnn_sequence",
+    "save",
+    "set_limits",
+    "streaming_metadata",
+    "time_limit",
+    "to_proto",
+    "torch_rnn",
+    "trained_weights",
+    "training_step",
+    "with_weights",
+]
+__all__ += ops.__all__
