@@ -62,8 +62,14 @@ def check_integers(least: int, /, **values: object) -> None:
             raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
 
 
+def _parsed(hint: Any) -> tuple[Any, tuple[Any, ...]]:
+    """An annotation's class and arguments. NumPy's NDArray may be an alias made with `type`."""
+    kind = get_origin(hint) or hint
+    return _parsed(kind.__value__) if hasattr(kind, "__value__") else (kind, get_args(hint))
+
+
 def _fits(value: Any, hint: Any) -> bool:
-    kind, parts = get_origin(hint) or hint, get_args(hint)
+    kind, parts = _parsed(hint)
     if kind in (Union, UnionType):
         return any(_fits(value, part) for part in parts)
     if kind in _PLAIN:
@@ -84,7 +90,7 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _described(hint: Any) -> str:
-    kind, parts = get_origin(hint) or hint, get_args(hint)
+    kind, parts = _parsed(hint)
     if kind in (Union, UnionType):
         return " or ".join(map(_described, parts))
     if kind in _PLAIN:

@@ -80,7 +80,7 @@ def streaming_metadata(
         return Declaration(
             input, window, context, rate, rate_input, time_axis, stacked, pairs, alphabet
         ).metadata()
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise BuildError(f"The streaming metadata is not valid: {error}.") from None
 
 

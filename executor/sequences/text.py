@@ -32,6 +32,7 @@ def find_codec(session: Session, tokenizer: Any) -> Codec | None:
         return _of_tokenizer(_load(path), _end_tokens(path.parent))
     if tokenizer is not None:
         tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        tokenizer = _ready(tokenizer)
         if not hasattr(tokenizer, "token_to_id"):
             raise InputError(
                 f"`tokenizer` is a path or a Tokenizer, not {type(tokenizer).__name__}."
@@ -49,9 +50,18 @@ def _load(path: Path) -> Any:
         tokenizer = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
     except Exception as error:  # The library raises plain Exceptions.
         raise FileError(f"{path} is not a valid tokenizer.json: {error}.") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
+    if hasattr(tokenizer, "no_padding"):
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+    else:
+        tokenizer.padding = tokenizer.truncation = None
+    return _ready(tokenizer)
+
+
+def _ready(tokenizer: Any) -> Any:
+    """From tokenizers 1.0 on, a Tokenizer only describes one, and must be compiled to encode."""
+    is_description = hasattr(tokenizer, "to_str") and not hasattr(tokenizer, "encode")
+    return tokenizer.compile() if is_description else tokenizer
 
 
 def _end_tokens(folder: Path) -> tuple[int, ...]:

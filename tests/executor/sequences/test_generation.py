@@ -107,19 +107,22 @@ def test_the_character_model_has_learnt_its_grammar():
 
 
 def byte_tokenizer():
-    pieces = tokenizers.pre_tokenizers.ByteLevel
-    vocabulary = {piece: number for number, piece in enumerate(sorted(pieces.alphabet()))}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
-    tokenizer.pre_tokenizer = pieces(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    return tokenizer
+    """A tokenizer.json in which each byte is a token, counted from "A"."""
+    printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    stand_ins = iter(range(256, 512))
+    vocabulary = {chr(n if n in printable else next(stand_ins)): (n - 65) % 256 for n in range(256)}
+    pieces = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": []}
+    return json.dumps(
+        {"version": "1.0", "model": model, "pre_tokenizer": pieces, "decoder": pieces}
+    )
 
 
 @pytest.mark.parametrize(
     ("stops", "expected"), [([], "é 語 no now"), (["now", "語語"], "é 語 no ")]
 )
 def test_text_is_released_in_whole_characters_and_before_a_stop(stops, expected):
-    codec = find_codec(None, byte_tokenizer())
+    codec = find_codec(None, tokenizers.Tokenizer.from_str(byte_tokenizer()))
     transcript = Transcript(codec, codec.encode("語語語"), stops)
     pieces = [transcript.add(token) for token in codec.encode("é 語 no now")]
     assert "".join(pieces) + transcript.finish() == expected
@@ -131,13 +134,13 @@ def test_the_command_needs_no_prompt_for_the_character_model(capsys):
 
 
 def test_the_command_finds_the_tokenizer_and_its_end_token(tmp_path, capsys):
-    tokenizer, model = byte_tokenizer(), str(tmp_path / "model.onnx")
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    model = str(tmp_path / "model.onnx")
+    (tmp_path / "tokenizer.json").write_text(byte_tokenizer())
     onnx.save(ix.to_proto(cached_decoder()), model)
-    expected = continuation(tokenizer.encode("hi").ids, 3)
+    expected = continuation([byte - 65 for byte in b"hi"], 3)
     (tmp_path / "config.json").write_text(json.dumps({"eos_token_id": expected[1]}))
     assert main(["generate", model, "hi"]) == 0
-    assert capsys.readouterr().out == f"hi{tokenizer.decode(expected[:1])}\n"
+    assert capsys.readouterr().out == f"hi{chr(65 + expected[0])}\n"
     assert main(["generate", model, "--tokens", "3,1,4", "-n", "4", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["tokens"] == continuation([3, 1, 4], 4)
 
