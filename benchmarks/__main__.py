@@ -30,7 +30,7 @@ def amount(value: float, unit: str) -> str:
 def row(figure: Figure, threads: int) -> str:
     target = ""
     if figure.target is not None and threads == 1:
-        target = f"{figure.target:g}" + ("" if figure.ratio <= figure.target else " (missed)")
+        target = f"{figure.target:.3g}" + ("" if figure.ratio <= figure.target else " (missed)")
     ours, theirs = amount(figure.ours, figure.unit), amount(figure.theirs, figure.unit)
     return f"| {figure.name} | {ours} | {figure.peer} | {theirs} | {figure.ratio:.2f} | {target} |"
 
