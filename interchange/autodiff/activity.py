@@ -2,9 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import numpy as np
-
 from interchange import op
+from interchange.autodiff.dtypes import SINGLE
 from interchange.autodiff.registry import DISCRETE, find_rule, is_straight_through
 from interchange.builder.expression import Call, Term, ancestors
 from interchange.builder.value import Value
@@ -61,7 +60,7 @@ def carries_gradient(call: Call, position: int, term: Term) -> bool:
 
 
 def gradient_type(term: Term) -> DType:
-    return term.type.dtype if term.type.is_float else np.dtype(np.float32)
+    return term.type.dtype if term.type.is_float else SINGLE
 
 
 def as_float(term: Term) -> Value:

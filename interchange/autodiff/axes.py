@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from interchange import op
+from interchange.autodiff.dtypes import INDEX, converted
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, as_shape, rank_of, shape_of, size_of
@@ -27,6 +28,11 @@ def required_rank(*values: Value) -> int:
         if (rank := rank_of(value)) is not None:
             return rank
     raise BuildError("its gradient needs the rank of its input. Declare the model's input shapes.")
+
+
+def run_time_rank(x: Value) -> Value:
+    """The rank of `x` as an int64 value of shape [1]."""
+    return op.shape(op.shape(x))
 
 
 def sizes_of(x: Value, start: int = 0, end: int | None = None) -> list[Size]:
@@ -63,10 +69,6 @@ def scalar(size: Size, dtype: DType | type = np.int64) -> Value:
     if isinstance(size, int):
         return constant(size, dtype)
     return converted(op.reshape(size, []), np.dtype(dtype))
-
-
-def converted(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else op.cast(x, to=dtype)
 
 
 def count_up(size: Size) -> Value:
@@ -126,4 +128,4 @@ def identity_matrix(size: Size, dtype: DType) -> Value:
 def element(vector: Value, index: int) -> Size:
     """One entry of a vector of integers."""
     known = known_integers(vector)
-    return known[index] if known else converted(op.gather(vector, [index]), np.dtype(np.int64))
+    return known[index] if known else converted(op.gather(vector, [index]), INDEX)

@@ -6,12 +6,9 @@ indices repeat.
 
 from collections.abc import Callable
 
-import numpy as np
-
 from interchange import op
 from interchange.autodiff.axes import (
     along,
-    converted,
     count_up,
     flat,
     product,
@@ -19,16 +16,15 @@ from interchange.autodiff.axes import (
     sizes_after,
     sizes_of,
 )
+from interchange.autodiff.dtypes import converted, widened
 from interchange.builder.sizes import Size, as_shape, filled, reshape_like, shape_of
 from interchange.builder.value import Value
-from interchange.tensors import HALF_TYPES
 
 
 def scatter_add(shape: Value, indices: Value, updates: Value, axis: int = 0) -> Value:
     """Zeros of a shape, with the updates added at their indices."""
-    # Half types would lose small terms, and onnxruntime cannot add them here.
-    dtype = np.dtype(np.float32) if updates.dtype in HALF_TYPES else updates.dtype
-    zeros, wide = filled(shape, 0, dtype), converted(updates, dtype)
+    wide = widened(updates)  # onnxruntime cannot add half types here at all.
+    zeros = filled(shape, 0, wide.dtype)
     total = op.scatter_elements(zeros, indices, wide, axis=axis, reduction="add")
     return converted(total, updates.dtype)
 

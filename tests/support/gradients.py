@@ -114,6 +114,18 @@ def assert_gradients(
     return backward
 
 
+def slopes(function, *points, **settings):
+    """The gradients of a function's sum, on which the reference and onnxruntime agree."""
+    feeds = {f"x{i}": np.float32(x) for i, x in enumerate(points)}
+    xs = [ix.input(name, "float32", [None] * x.ndim) for name, x in feeds.items()]
+    model = ix.build({"total": ix.op.reduce_sum(function(*xs), keepdims=0)})
+    backward = ix.grad(model, wrt=list(feeds), **settings)
+    exact, plain = (list(ex.Session(backward, b).run(feeds).values()) for b in ("reference", "cpu"))
+    for a, b in zip(exact[1:], plain[1:], strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
+    return exact[1] if len(points) == 1 else exact[1:]
+
+
 def assert_close(actual, exact, name=""):
     """Asserts that a result in a narrow type is as close to the exact one as that type allows."""
     assert actual.shape == exact.shape, name

@@ -1,9 +1,9 @@
 """Gradients of activations. At a kink, each takes the slope that PyTorch takes."""
 
-from math import pi, sqrt
+from math import log, pi, sqrt
 
 from interchange import op
-from interchange.autodiff.axes import converted
+from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, decomposition, discrete, vjp
 from interchange.builder.value import Value
@@ -87,6 +87,11 @@ def swish(g: Value, y: Value, x: Value, *, alpha: float) -> Gradients:
 def mish(g: Value, y: Value, x: Value) -> Gradients:
     gate = op.tanh(op.softplus(x))
     return g * (gate + x * (1 - gate * gate) * op.sigmoid(x))
+
+
+@vjp("Erf", pointwise=True)
+def erf(g: Value, y: Value, x: Value) -> Gradients:
+    return g * op.exp(log(2 / sqrt(pi)) - x * x)
 
 
 @vjp("Gelu", pointwise=True)

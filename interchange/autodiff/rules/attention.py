@@ -1,12 +1,11 @@
-"""Gradients of the operators around attention whose function bodies need known shapes.
+"""The gradient of RotaryEmbedding, whose function body needs known shapes.
 
 Attention and LinearAttention are differentiated through their function bodies.
 """
 
 from interchange import op
-from interchange.autodiff.axes import END, count_up, product, quotient, reshaped, sizes_of
+from interchange.autodiff.axes import END, product, quotient, reshaped, sizes_of
 from interchange.autodiff.registry import decomposition
-from interchange.autodiff.rules.slicing import pad_axes
 from interchange.builder.sizes import Size, as_shape, rank_of, reshape_like, size_of
 from interchange.builder.value import Value
 
@@ -41,23 +40,3 @@ def rotary_embedding(
     parts = (real * cos - imaginary * sin, real * sin + imaginary * cos)
     turned = op.concat(*(op.unsqueeze(part, [axis]) for part in parts), axis=axis)
     return reshape_like(op.concat(reshape_like(turned, rotated), rest, axis=-1), x)
-
-
-@decomposition("CausalConvWithState")
-def causal_conv_with_state(
-    x: Value,
-    w: Value,
-    b: Value | None = None,
-    past: Value | None = None,
-    *,
-    activation: str,
-    dilation: int,
-) -> tuple[Value, Value]:
-    length, taps = size_of(x, 2), size_of(w, 2)
-    history = (taps - 1) * dilation
-    whole = pad_axes(x, {2: (history, 0)}) if past is None else op.concat(past, x, axis=2)
-    places = op.unsqueeze(count_up(length), [1]) + count_up(taps) * dilation
-    y = op.reduce_sum(op.gather(whole, places, axis=2) * w, [3], keepdims=0)
-    y = y if b is None else y + op.unsqueeze(b, [1])
-    state = op.slice(whole, as_shape([length]), [END], [2])
-    return y if activation == "none" else y * op.sigmoid(y), state

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from interchange.autodiff.axes import converted
+from interchange.autodiff.dtypes import converted
 from interchange.autodiff.registry import Gradients, discrete, vjp
 from interchange.builder.value import Value
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from interchange import op
-from interchange.autodiff.axes import END, flat, larger, product, quotient, reshaped
-from interchange.autodiff.registry import Gradients, vjp
+from interchange.autodiff.axes import END, count_up, flat, larger, product, quotient, reshaped
+from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.slicing import pad_axes
 from interchange.autodiff.rules.sliding import (
     Ints,
@@ -18,7 +18,7 @@ from interchange.autodiff.rules.sliding import (
     spread,
 )
 from interchange.builder.leaves import constant
-from interchange.builder.sizes import Size, reshape_like, size_of
+from interchange.builder.sizes import Size, as_shape, reshape_like, size_of
 from interchange.builder.value import Value
 
 # Up to here, a product for each image and their sum cost less than rearranging the images.
@@ -170,3 +170,23 @@ def col2im(
     positions = _patch_positions(tracks, [t.before + t.size + t.after for t in tracks])
     by_tap = op.transpose(reshaped(positions, size_of(x, 2), -1))
     return reshape_like(op.gather(op.flatten(padded, axis=2), by_tap, axis=1), x)
+
+
+@decomposition("CausalConvWithState")
+def causal_conv_with_state(
+    x: Value,
+    w: Value,
+    b: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str,
+    dilation: int,
+) -> tuple[Value, Value]:
+    length, taps = size_of(x, 2), size_of(w, 2)
+    history = (taps - 1) * dilation
+    whole = pad_axes(x, {2: (history, 0)}) if past is None else op.concat(past, x, axis=2)
+    places = op.unsqueeze(count_up(length), [1]) + count_up(taps) * dilation
+    y = op.reduce_sum(op.gather(whole, places, axis=2) * w, [3], keepdims=0)
+    y = y if b is None else y + op.unsqueeze(b, [1])
+    state = op.slice(whole, as_shape([length]), [END], [2])
+    return y if activation == "none" else y * op.sigmoid(y), state

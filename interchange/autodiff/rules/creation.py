@@ -1,13 +1,12 @@
 """Gradients of operators that make a tensor from a few numbers."""
 
 from interchange import op
-from interchange.autodiff.axes import converted, count_up
+from interchange.autodiff.axes import count_up
+from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
-from interchange.autodiff.registry import Gradients, discrete, vjp
+from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.sizes import reshape_like, size_of
 from interchange.builder.value import Value
-
-discrete("MelWeightMatrix")
 
 
 @vjp("Range")

@@ -1,10 +1,8 @@
 """Gradients of arithmetic on each element."""
 
-import math
-
 from interchange import op
-from interchange.autodiff.axes import converted
 from interchange.autodiff.cotangents import summed_to
+from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradient, Gradients, discrete, vjp
 from interchange.builder.expression import Call, Term
@@ -12,11 +10,6 @@ from interchange.builder.known_values import exact_value
 from interchange.builder.value import Value
 
 discrete("Ceil", "Floor", "Round", "Sign")
-
-
-@vjp("Identity")
-def identity(g: Value, y: Value, x: Value) -> Gradients:
-    return g
 
 
 @vjp("Add", "Sum", broadcasts=True)
@@ -53,6 +46,7 @@ def div(g: Value, y: Value, a: Value, b: Value) -> Gradients:
 
 @vjp("Mod", broadcasts=True, pointwise=True)
 def mod(g: Value, y: Value, a: Value, b: Value, **_: int) -> Gradients:
+    # y = a - n * b for a whole n, whichever way the node rounds it.
     return g, lambda: g * op.round((y - a) / b)
 
 
@@ -73,10 +67,13 @@ def power(g: Value, y: Value, x: Value, exponent: Value, *, needed: tuple[bool, 
     e = converted(exponent, x.dtype)
 
     def of_base() -> Value:
-        base = op.where(op.equal(e, 0) & op.equal(x, 0), 1, x)
+        base = op.where(op.equal(e, 0) & op.equal(x, 0), 1, x)  # Avoids 0 times 0 ** -1.
         return guarded(g * (e * op.pow(base, e - 1)), g)
 
-    return of_base, lambda: converted(guarded(g * y * op.log(nonzero(x)), g), exponent.dtype)
+    def of_exponent() -> Value:
+        return converted(guarded(g * y * op.log(nonzero(x)), g), exponent.dtype)
+
+    return of_base, of_exponent
 
 
 @vjp("Sqrt")
@@ -127,11 +124,6 @@ def log(g: Value, y: Value, x: Value) -> Gradients:
 @vjp("Log1p")
 def log1p(g: Value, y: Value, x: Value) -> Gradients:
     return guarded(g / (x + 1), g)
-
-
-@vjp("Erf", pointwise=True)
-def erf(g: Value, y: Value, x: Value) -> Gradients:
-    return g * op.exp(math.log(2 / math.sqrt(math.pi)) - x * x)
 
 
 @vjp("Sin", pointwise=True)

@@ -2,21 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from interchange import op
-from interchange.autodiff.axes import (
-    converted,
-    count_up,
-    flat,
-    product,
-    reshaped,
-    sizes_after,
-    sizes_of,
-)
+from interchange.autodiff.axes import count_up, flat, product, reshaped, sizes_after, sizes_of
 from interchange.autodiff.cotangents import zeros_like
+from interchange.autodiff.dtypes import INDEX, converted
 from interchange.autodiff.masking import nonzero, only_where
 from interchange.autodiff.registry import Gradients, vjp
+from interchange.autodiff.rules.reduction import product_of_zeros
 from interchange.autodiff.scattering import (
     positions_in,
     scatter_add,
@@ -27,7 +19,6 @@ from interchange.autodiff.scattering import (
 from interchange.builder.sizes import as_shape, filled, rank_of, reshape_like, shape_of, size_of
 from interchange.builder.value import Value
 
-_INDEX = np.dtype(np.int64)
 _LARGE_TABLE = 4096
 
 
@@ -38,11 +29,19 @@ def gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int) -> Gradie
     size, rows = size_of(x, axis), flat(indices)
     if not isinstance(size, int) or size < _LARGE_TABLE:
         return scatter_along(g, rows, axis, size)
-    # Most rows of an embedding get zeros. Summing the others apart writes the table only once.
-    count, rows = size_of(rows, 0), converted(rows, _INDEX)
-    unused = filled(as_shape([size]), 0, _INDEX)
+    return _scatter_into_table(g, converted(rows, INDEX), axis, size)
+
+
+def _scatter_into_table(g: Value, rows: Value, axis: int, size: int) -> Value:
+    """`scatter_along` for an embedding, most of whose rows get zeros. It writes them only once.
+
+    Each row that was read has a slot of its own in a small tensor of sums. The rest share slot 0.
+    """
+    count = size_of(rows, 0)
+    unused = filled(as_shape([size]), 0, INDEX)
     slots = op.scatter_elements(unused, rows, count_up(count) + 1, reduction="max")
-    return op.gather(scatter_along(g, op.gather(slots, rows), axis, count + 1), slots, axis=axis)
+    sums = scatter_along(g, op.gather(slots, rows), axis, count + 1)
+    return op.gather(sums, slots, axis=axis)
 
 
 @vjp("GatherElements")
@@ -78,15 +77,15 @@ def _scatter(
     g: Value, y: Value, x: Value, targets: Value, updates: Value, reduction: str
 ) -> Gradients:
     """The gradients of a scatter, given the position in `x` that each update goes to."""
-    parts = _REDUCTIONS[reduction]
-    of_x, of_updates = parts(flat(g), flat(y), flat(x), flat(targets), flat(updates))
+    flat_rule = _FLAT_RULES[reduction]
+    of_x, of_updates = flat_rule(flat(g), flat(y), flat(x), flat(targets), flat(updates))
     return reshape_like(of_x, x), None, reshape_like(of_updates, updates)
 
 
 def _overwritten(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
     # Of several updates to one place, only that which was written last has any effect.
     numbers = count_up(size_of(at, 0))
-    last = op.scatter_elements(filled(shape_of(x), -1, _INDEX), at, numbers)
+    last = op.scatter_elements(filled(shape_of(x), -1, INDEX), at, numbers)
     is_last = op.equal(op.gather(last, at), numbers)
     return only_where(last < 0, g), only_where(is_last, op.gather(g, at))
 
@@ -100,13 +99,17 @@ def _extreme(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[V
 
 
 def _multiplied(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
-    ones, is_zero = filled(shape_of(x), 1, x.dtype), op.equal(updates, 0)
+    def sum_of_others(terms: Value) -> Value:
+        """For each update, the sum over the others that go to the same place."""
+        return op.gather(scatter_flat(terms, at, x), at) - terms
+
+    # As in ReduceProd, zeros are kept apart, so that each update can be divided out.
+    is_zero, factors = op.equal(updates, 0), nonzero(updates)
     flags, zeros = converted(is_zero, x.dtype), only_where(is_zero, updates)
-    count, zero = (op.gather(scatter_flat(part, at, x), at) - part for part in (flags, zeros))
-    rest = op.where(op.equal(count, 0), 1, only_where(op.equal(count, 1), zero))
-    factors = nonzero(updates)
+    other_zeros = product_of_zeros(sum_of_others(flags), sum_of_others(zeros))
     others = op.gather(g * op.scatter_elements(x, at, factors, reduction="mul"), at) / factors
-    return g * op.scatter_elements(ones, at, updates, reduction="mul"), others * rest
+    ones = filled(shape_of(x), 1, x.dtype)
+    return g * op.scatter_elements(ones, at, updates, reduction="mul"), others * other_zeros
 
 
 def _averaged(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[Value, Value]:
@@ -114,7 +117,7 @@ def _averaged(g: Value, y: Value, x: Value, at: Value, updates: Value) -> tuple[
     return share, op.gather(share, at)
 
 
-_REDUCTIONS = {
+_FLAT_RULES = {
     "none": _overwritten,
     "max": _extreme,
     "mean": _averaged,
@@ -129,7 +132,7 @@ def tensor_scatter(
 ) -> Gradients:
     def of_update() -> Value:
         # Position 0 collects the gradients of all that the update did not overwrite.
-        blank = filled(shape_of(cache), 0, _INDEX)
+        blank = filled(shape_of(cache), 0, INDEX)
         sources = op.tensor_scatter(blank, positions_in(update) + 1, starts, **attributes)
         count = op.reshape(op.size(update), [1]) + 1
         total = scatter_add(count, flat(sources), flat(g))

@@ -1,13 +1,15 @@
-"""Gradients of matrix products."""
+"""Gradients of matrix products and determinants."""
 
 from interchange import op
 from interchange.autodiff.axes import (
     count_up,
     product,
     reshaped,
+    run_time_rank,
     sizes_of,
     swap_last_axes,
 )
+from interchange.autodiff.cofactors import cofactors
 from interchange.autodiff.cotangents import unbroadcast
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
@@ -38,6 +40,7 @@ def _transposed(matrix: Value) -> Value:
 
 
 def _outer_sum(a: Value, b: Value) -> Value:
+    """The transpose of `a` times `b`."""
     # The Reshape keeps onnxruntime from folding the Transpose into the product, which is slower.
     return op.matmul(reshaped(op.transpose(a), size_of(a, 1), size_of(a, 0)), b)
 
@@ -54,6 +57,7 @@ def _of_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _sum_batches(gradient: Value, x: Value, g: Value) -> Value:
+    """Sums over the batch axes of `g` along which `x` was broadcast."""
     if x.type.shape is None or g.type.shape is None:
         return unbroadcast(gradient, x)
     return unbroadcast(gradient, x, g.type.shape[:-2] + x.type.shape[-2:])
@@ -64,8 +68,11 @@ def _vectors_as_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value, Va
     if rank_of(a) is not None and rank_of(b) is not None:
         if b.ndim == 1:
             g, b = op.unsqueeze(g, [-1]), op.unsqueeze(b, [-1])
-        return (op.unsqueeze(g, [-2]), op.unsqueeze(a, [0]), b) if a.ndim == 1 else (g, a, b)
-    batch = op.slice(op.shape(g), [0], op.max(*(op.shape(op.shape(x)) for x in (a, b)), 2) - 2)
+        if a.ndim == 1:
+            g, a = op.unsqueeze(g, [-2]), op.unsqueeze(a, [0])
+        return g, a, b
+    batch_rank = op.max(run_time_rank(a), run_time_rank(b), 2) - 2
+    batch = op.slice(op.shape(g), [0], batch_rank)
     a, b = op.expand(a, [1, 1]), _column_if_vector(b)
     return reshaped(g, batch, size_of(a, -2), size_of(b, -1)), a, b
 
@@ -73,7 +80,7 @@ def _vectors_as_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value, Va
 def _column_if_vector(x: Value) -> Value:
     if rank_of(x) is not None:
         return op.unsqueeze(x, [1]) if x.ndim == 1 else x
-    rank = op.shape(op.shape(x))
+    rank = run_time_rank(x)
     return reshaped(x, op.slice(as_shape([op.shape(x), 1]), [0], op.max(rank, 2)))
 
 
@@ -94,11 +101,7 @@ def gemm(
         return None if c is None else unbroadcast(g if beta == 1 else g * beta, c, y.type.shape)
 
     if rank_of(y) != 2:
-        left = swap_last_axes(_column_if_vector(a)) if transA else a
-        rows, scaled = _rows(left), _rows(g) * alpha
-        of_left = reshape_like(op.gemm(scaled, b, transB=int(not transB)), left)
-        of_right = op.gemm(*((scaled, rows) if transB else (rows, scaled)), transA=1)
-        return reshape_like(swap_last_axes(of_left), a) if transA else of_left, of_right, of_c
+        return *_of_batched_gemm(g, a, b, alpha, transA, transB), of_c
 
     def of_a() -> Value:
         if transA:
@@ -113,3 +116,20 @@ def gemm(
         return op.gemm(a, g, alpha=alpha, transA=int(not transA))
 
     return of_a, of_b, of_c
+
+
+def _of_batched_gemm(
+    g: Value, a: Value, b: Value, alpha: float, transA: int, transB: int
+) -> tuple[Value, Value]:
+    """From opset 29, A may be a vector or have batch axes."""
+    left = swap_last_axes(_column_if_vector(a)) if transA else a
+    rows, scaled = _rows(left), _rows(g) * alpha
+    of_left = reshape_like(op.gemm(scaled, b, transB=int(not transB)), left)
+    of_a = reshape_like(swap_last_axes(of_left), a) if transA else of_left
+    of_b = op.gemm(scaled, rows, transA=1) if transB else op.gemm(rows, scaled, transA=1)
+    return of_a, of_b
+
+
+@vjp("Det")
+def det(g: Value, y: Value, x: Value) -> Gradients:
+    return op.unsqueeze(g, [-2, -1]) * cofactors(x)

@@ -3,31 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from interchange import op
-from interchange.autodiff.axes import (
-    around,
-    axes_of,
-    converted,
-    product,
-    quotient,
-    reshaped,
-    sizes_of,
-)
+from interchange.autodiff.axes import END, around, axes_of, product, quotient, reshaped, sizes_of
 from interchange.autodiff.cotangents import unbroadcast, zeros_like
+from interchange.autodiff.dtypes import converted, widened
 from interchange.autodiff.masking import nonzero
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.reduction import divided_by_count
 from interchange.autodiff.rules.slicing import pad_axes
 from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
 from interchange.builder.value import Value
-from interchange.tensors import HALF_TYPES
-
-
-def _wide(x: Value) -> Value:
-    """Statistics overflow in half types."""
-    return converted(x, np.dtype(np.float32)) if x.dtype in HALF_TYPES else x
 
 
 @dataclass(frozen=True)
@@ -43,7 +28,7 @@ class Standardized:
     def of(
         cls, x: Value, axes: Value | Sequence[int], epsilon: float, *, is_centered: bool = True
     ) -> "Standardized":
-        x = _wide(x)
+        x = widened(x)
         x = x - op.reduce_mean(x, axes) if is_centered else x
         factor = op.reciprocal(op.sqrt(op.reduce_mean(x * x, axes) + epsilon))
         return cls(x * factor, factor, axes, is_centered)
@@ -87,13 +72,15 @@ def layer_normalization(
     g, of_mean, of_factor = (*gs, None, None)[:3]
     normal = Standardized.of(x, _trailing_axes(x, axis), epsilon)
     of_x, *rest = _affine(zeros_like(x) if g is None else g, x, normal, scale, bias)
-    wide, extras = normal.values.dtype, []
+
+    def share(of_statistic: Value) -> Value:
+        return converted(divided_by_count(of_statistic, product(sizes_of(x, axis))), x.dtype)
+
+    factor = normal.factor
     if of_mean is not None:
-        extras.append(converted(of_mean, wide))
+        of_x = of_x + share(converted(of_mean, factor.dtype))
     if of_factor is not None:
-        extras.append(-converted(of_factor, wide) * normal.factor * normal.factor * normal.values)
-    for extra in extras:
-        of_x = of_x + converted(divided_by_count(extra, product(sizes_of(x, axis))), x.dtype)
+        of_x = of_x + share(-converted(of_factor, factor.dtype) * factor * factor * normal.values)
     return of_x, *rest
 
 
@@ -119,16 +106,21 @@ def group_normalization(
 ) -> Gradients:
     channels, places = size_of(x, 1), product(sizes_of(x, 2))
     groups, members = (num_groups, quotient(channels, num_groups)) if num_groups else (channels, 1)
-    g, grouped = (reshaped(v, size_of(x, 0), groups, members, places) for v in (_wide(g), x))
+    g, grouped = (reshaped(v, size_of(x, 0), groups, members, places) for v in (widened(g), x))
     normal = Standardized.of(grouped, [2, 3], epsilon)
-    of_x = normal.back(g * reshaped(_wide(scale), groups, members, 1))
-    totals = (_sum_ends(v, 3) for v in (g * normal.values, g))
-    pairs = zip((of_x, *totals), (x, scale, bias), strict=True)
-    return [converted(reshape_like(gradient, of), of.dtype) for gradient, of in pairs]
+    of_x = normal.back(g * reshaped(widened(scale), groups, members, 1))
+    of_scale, of_bias = _sum_ends(g * normal.values, 3), _sum_ends(g, 3)
+    return _fitted([of_x, of_scale, of_bias], [x, scale, bias])
 
 
 def _sum_ends(x: Value, last: int) -> Value:
+    """Sums over the first and the last axis. onnxruntime is much faster with one at a time."""
     return op.reduce_sum(op.reduce_sum(x, [last], keepdims=0), [0], keepdims=0)
+
+
+def _fitted(gradients: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+    """Each gradient in the shape and type of its input."""
+    return [converted(reshape_like(g, x), x.dtype) for g, x in zip(gradients, inputs, strict=True)]
 
 
 @vjp("BatchNormalization")
@@ -141,34 +133,59 @@ def batch_normalization(
     momentum: float,
     training_mode: int,
 ) -> Gradients:
-    data = op.reshape(_wide(x), [-1, 1, 1]) if rank_of(x) == 1 else around(_wide(x), 1)
-    scale, _, mean, variance = (op.reshape(converted(p, data.dtype), [-1, 1]) for p in parameters)
-    g = zeros_like(data) if gs[0] is None else reshape_like(_wide(gs[0]), data)
-    of_bias = _sum_ends(g, 2)
+    # The data is [batch, channels, places], and whatever is given for each channel is a column.
+    data = op.reshape(widened(x), [-1, 1, 1]) if rank_of(x) == 1 else around(widened(x), 1)
+    scale, _, mean, variance = (_column(p, data) for p in parameters)
+    g = zeros_like(data) if gs[0] is None else reshape_like(widened(gs[0]), data)
     if training_mode:
-        normal = Standardized.of(data, [0, 2], epsilon)
-        of_x, of_scale = normal.back(g * scale), _sum_ends(g * normal.values, 2)
-        running = [
-            zeros_like(mean) if v is None else op.reshape(converted(v, data.dtype), [-1, 1])
-            for v in (*gs, None, None)[1:3]
-        ]
-        if any(v is not None for v in gs[1:]):
-            moved = (running[0] + running[1] * 2 * normal.values / normal.factor) * (1 - momentum)
-            of_x = of_x + divided_by_count(moved, size_of(data, 0) * size_of(data, 2))
-        of_mean, of_variance = (v * momentum for v in running)
+        gradients = _with_batch_statistics(g, gs[1:], data, scale, mean, epsilon, momentum)
     else:
-        factor = op.reciprocal(op.sqrt(variance + epsilon))
-        gain = scale * factor
-        of_scale = op.unsqueeze(_sum_ends(g * (data - mean), 2), [1]) * factor
-        of_x, of_mean = g * gain, -op.unsqueeze(of_bias, [1]) * gain
-        of_variance = of_scale * gain * factor * -0.5
-    pairs = zip((of_x, of_scale, of_bias, of_mean, of_variance), (x, *parameters), strict=True)
-    return [converted(reshape_like(gradient, of), of.dtype) for gradient, of in pairs]
+        gradients = _with_stored_statistics(g, data, scale, mean, variance, epsilon)
+    return _fitted(gradients, [x, *parameters])
+
+
+def _column(vector: Value, like: Value) -> Value:
+    return op.reshape(converted(vector, like.dtype), [-1, 1])
+
+
+def _with_stored_statistics(
+    g: Value, x: Value, scale: Value, mean: Value, variance: Value, epsilon: float
+) -> list[Value]:
+    factor = op.reciprocal(op.sqrt(variance + epsilon))
+    gain = scale * factor
+    of_scale = op.unsqueeze(_sum_ends(g * (x - mean), 2), [1]) * factor
+    of_bias = _sum_ends(g, 2)
+    of_mean = -op.unsqueeze(of_bias, [1]) * gain
+    of_variance = of_scale * gain * factor * -0.5
+    return [g * gain, of_scale, of_bias, of_mean, of_variance]
+
+
+def _with_batch_statistics(
+    g: Value,
+    of_running: Sequence[Value | None],
+    x: Value,
+    scale: Value,
+    mean: Value,
+    epsilon: float,
+    momentum: float,
+) -> list[Value]:
+    """`of_running` has the gradients of the node's other outputs: the new mean and variance."""
+    normal = Standardized.of(x, [0, 2], epsilon)
+    of_x = normal.back(g * scale)
+    of_mean, of_variance = (
+        zeros_like(mean) if given is None else _column(given, x)
+        for given in (*of_running, None, None)[:2]
+    )
+    if any(given is not None for given in of_running):
+        moved = (of_mean + of_variance * 2 * normal.values / normal.factor) * (1 - momentum)
+        of_x = of_x + divided_by_count(moved, size_of(x, 0) * size_of(x, 2))
+    of_scale, of_bias = _sum_ends(g * normal.values, 2), _sum_ends(g, 2)
+    return [of_x, of_scale, of_bias, of_mean * momentum, of_variance * momentum]
 
 
 @decomposition("MeanVarianceNormalization")
 def mean_variance_normalization(x: Value, *, axes: Sequence[int], epsilon: float) -> Value:
-    wide, over = _wide(x), as_shape(axes)
+    wide, over = widened(x), as_shape(axes)
     centered = wide - op.reduce_mean(wide, over)
     deviation = op.sqrt(op.reduce_mean(centered * centered, over))
     return converted(centered / (deviation + epsilon), x.dtype)
@@ -176,7 +193,8 @@ def mean_variance_normalization(x: Value, *, axes: Sequence[int], epsilon: float
 
 @decomposition("LpNormalization")
 def lp_normalization(x: Value, *, axis: int, p: int) -> Value:
-    return x / nonzero((op.reduce_l1 if p == 1 else op.reduce_l2)(x, [axis]))
+    norm = op.reduce_l1 if p == 1 else op.reduce_l2
+    return x / nonzero(norm(x, [axis]))
 
 
 @vjp("LRN")
@@ -185,7 +203,7 @@ def lrn(
 ) -> Gradients:
     def window_sums(v: Value, before: int) -> Value:
         padded = pad_axes(v, {1: (before, size - 1 - before)})
-        ends = [start + 1 - size or np.iinfo(np.int64).max for start in range(size)]
+        ends = [*range(1 - size, 0), END]
         return op.sum(*(op.slice(padded, [start], [end], [1]) for start, end in enumerate(ends)))
 
     base = window_sums(x * x, (size - 1) // 2) * (alpha / size) + bias

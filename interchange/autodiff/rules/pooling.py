@@ -5,7 +5,8 @@ from math import prod
 from typing import Any
 
 from interchange import op
-from interchange.autodiff.axes import axes_of, converted, flat, product, reshaped, sizes_of
+from interchange.autodiff.axes import axes_of, flat, product, reshaped, sizes_of
+from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import nonzero
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.reduction import divided_by_count

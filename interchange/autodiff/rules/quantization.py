@@ -6,10 +6,10 @@ Here a quantised tensor that carries a gradient arrives as float32.
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
 from interchange import op
-from interchange.autodiff.axes import along, converted, count_up, flat
+from interchange.autodiff.axes import along, count_up, flat
+from interchange.autodiff.dtypes import SINGLE, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import decomposition, straight_through_form
 from interchange.builder.expression import Call
@@ -17,12 +17,10 @@ from interchange.builder.sizes import rank_of, size_of
 from interchange.builder.value import Value
 from interchange.tensors import DType
 
-_SINGLE = np.dtype(np.float32)
-
 
 def _laid_over(x: Value, parameter: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or zero point as floats that broadcast with `x`."""
-    values = converted(parameter, _SINGLE)
+    values = converted(parameter, SINGLE)
     if block_size:
         return op.gather(values, op.div(count_up(size_of(x, axis)), block_size), axis=axis)
     if parameter.type.shape in ((), (1,)):
@@ -31,7 +29,7 @@ def _laid_over(x: Value, parameter: Value, axis: int, block_size: int = 0) -> Va
 
 
 def _centered(x: Value, zero: Value | None, axis: int, block_size: int = 0) -> Value:
-    x = converted(x, _SINGLE)
+    x = converted(x, SINGLE)
     return x if zero is None else x - _laid_over(x, zero, axis, block_size)
 
 
@@ -75,7 +73,7 @@ def quantize_linear(
     call: Call,
     **_: int,
 ) -> Value:
-    steps = converted(x, _SINGLE) / _laid_over(x, scale, axis, block_size)
+    steps = converted(x, SINGLE) / _laid_over(x, scale, axis, block_size)
     shift = 0.0 if zero is None else _laid_over(x, zero, axis, block_size)
     return _in_range(steps, shift, call.outputs[0].type.dtype)
 
@@ -89,13 +87,13 @@ def dynamic_quantize_linear(x: Value, *, call: Call) -> Value:
 def matmul_integer(
     a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
-    a, b = converted(a, _SINGLE), converted(b, _SINGLE)
+    a, b = converted(a, SINGLE), converted(b, SINGLE)
     a = a if a_zero is None else a - _per_row(a_zero)
-    return op.matmul(a, b if b_zero is None else b - converted(b_zero, _SINGLE))
+    return op.matmul(a, b if b_zero is None else b - converted(b_zero, SINGLE))
 
 
 def _per_row(parameter: Value) -> Value:
-    values = converted(parameter, _SINGLE)
+    values = converted(parameter, SINGLE)
     is_vector = rank_of(values) == 1 and values.type.shape != (1,)
     return op.unsqueeze(values, [1]) if is_vector else values
 
@@ -110,7 +108,7 @@ def conv_integer(
 @straight_through_form("QLinearMatMul")
 def qlinear_matmul(*inputs: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
-    scale = _per_row(a_scale) * converted(b_scale, _SINGLE) / _per_row(y_scale)
+    scale = _per_row(a_scale) * converted(b_scale, SINGLE) / _per_row(y_scale)
     return _in_range(matmul_integer(a, b, a_zero, b_zero) * scale, _per_row(y_zero), y_zero.dtype)
 
 
@@ -120,4 +118,4 @@ def qlinear_conv(*inputs: Value, **window: Any) -> Value:
     y = conv_integer(x, w, x_zero, w_zero, **window)
     y = y + _laid_over(y, bias[0], 1) if bias else y
     steps = y * (x_scale * _laid_over(y, w_scale, 1) / y_scale)
-    return _in_range(steps, converted(y_zero, _SINGLE), y_zero.dtype)
+    return _in_range(steps, converted(y_zero, SINGLE), y_zero.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from interchange import op
-from interchange.autodiff.axes import converted
+from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, discrete, vjp
 from interchange.builder.expression import Call, Origin, Term

@@ -4,22 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from interchange import op
-from interchange.autodiff.axes import (
-    converted,
-    known_integers,
-    product,
-    quotient,
-    scalar,
-    sizes_of,
-)
+from interchange.autodiff.axes import known_integers, product, quotient, scalar, sizes_of
+from interchange.autodiff.dtypes import converted, widened
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.sizes import Size, shape_of, size_of
 from interchange.builder.value import Value
-from interchange.tensors import HALF_TYPES
 
 
 @dataclass(frozen=True)
@@ -70,8 +61,8 @@ def reduction_vjp(*op_types: str) -> Callable[[Formula], Formula]:
 
 
 def divided_by_count(x: Value, count: Size) -> Value:
-    dtype = np.dtype(np.float32) if x.dtype in HALF_TYPES else x.dtype  # A count may overflow them.
-    return converted(converted(x, dtype) / scalar(count, dtype), x.dtype)
+    wide = widened(x)
+    return converted(wide / scalar(count, wide.dtype), x.dtype)
 
 
 @reduction_vjp("ReduceSum")
@@ -122,10 +113,16 @@ def reduce_log_sum_exp(g: Value, y: Value, x: Value, over: Reduction) -> Value:
 def reduce_prod(g: Value, y: Value, x: Value, over: Reduction) -> Value:
     is_zero = op.equal(x, 0)
     flags, zeros, factors = converted(is_zero, x.dtype), only_where(is_zero, x), nonzero(x)
-    # Where just one other element is zero, the product keeps it as a factor for second derivatives.
-    other_count, other_zero = over.sum(flags) - flags, over.sum(zeros) - zeros
-    rest = op.where(op.equal(other_count, 0), 1, only_where(op.equal(other_count, 1), other_zero))
-    return g * (over.prod(factors) / factors * rest)
+    other_zeros = product_of_zeros(over.sum(flags) - flags, over.sum(zeros) - zeros)
+    return g * (over.prod(factors) / factors * other_zeros)
+
+
+def product_of_zeros(count: Value, total: Value) -> Value:
+    """The product of `count` zeros whose sum is `total`.
+
+    A single zero stays in it as a factor, since it has a derivative of its own.
+    """
+    return op.where(op.equal(count, 0), 1, only_where(op.equal(count, 1), total))
 
 
 @vjp("CumSum")

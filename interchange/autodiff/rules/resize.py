@@ -14,7 +14,6 @@ from interchange import op
 from interchange.autodiff.axes import (
     along,
     around,
-    converted,
     count_up,
     element,
     flat,
@@ -24,6 +23,7 @@ from interchange.autodiff.axes import (
     sizes_after,
     sizes_of,
 )
+from interchange.autodiff.dtypes import INDEX, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.scattering import scatter_along
@@ -66,7 +66,7 @@ def resize(
         size = size_of(x, axis)
         steps = op.unsqueeze(converted(count_up(size), np.dtype(np.int32)), [0])
         nearest = partial(probe, steps, mode="nearest", antialias=0, exclude_outside=0)
-        centers = converted(flat(nearest(extrapolation_value=-1.0)), np.dtype(np.int64))
+        centers = converted(flat(nearest(extrapolation_value=-1.0)), INDEX)
         if mode == "nearest":
             g = only_where(along(centers >= 0, axis, g), g) if crops else g
             g = scatter_along(g, centers, axis, size)

@@ -8,7 +8,6 @@ import numpy as np
 from interchange import op
 from interchange.autodiff.axes import (
     along,
-    converted,
     identity_matrix,
     product,
     quotient,
@@ -18,6 +17,7 @@ from interchange.autodiff.axes import (
     sizes_of,
     swap_last_axes,
 )
+from interchange.autodiff.dtypes import SINGLE, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.slicing import pad_axes
@@ -76,7 +76,7 @@ def grid_sample(
     rank = rank if isinstance(rank, int) else required_rank(x, grid) - 2
     batch, sizes = size_of(x, 0), [size_of(x, 2 + axis) for axis in range(rank)]
     points = reshaped(grid, batch, product(sizes_of(grid, 1, -1)), rank)
-    points = points if points.dtype == np.float64 else converted(points, np.dtype(np.float32))
+    points = points if points.dtype == np.float64 else converted(points, SINGLE)
     axes = []
     for axis, size in enumerate(sizes):
         length = scalar(size, points.dtype)

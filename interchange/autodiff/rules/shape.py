@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 
 from interchange import op
-from interchange.autodiff.axes import element, reshaped, sizes_of
+from interchange.autodiff.axes import element, reshaped
 from interchange.autodiff.cotangents import unbroadcast, zeros_like
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.scattering import scatter_back
 from interchange.builder.calls import apply
-from interchange.builder.sizes import as_shape, reshape_like, size_of
+from interchange.builder.sizes import Size, as_shape, reshape_like, size_of
 from interchange.builder.value import Value
+
+
+@vjp("Identity")
+def identity(g: Value, y: Value, x: Value) -> Gradients:
+    return g
 
 
 @vjp("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -54,10 +59,10 @@ def split(
 def tile(g: Value, y: Value, x: Value, repeats: Value) -> Gradients:
     if not x.type.shape:
         return scatter_back(g, x, lambda positions: op.tile(positions, repeats))
-    counts = [element(repeats, axis) for axis in range(x.ndim)]
-    pairs = zip(counts, sizes_of(x), strict=True)
-    copies = reshaped(g, *(size for pair in pairs for size in pair))
-    return op.reduce_sum(copies, list(range(0, 2 * x.ndim, 2)), keepdims=0)
+    sizes: list[Size] = []
+    for axis in range(x.ndim):
+        sizes += [element(repeats, axis), size_of(x, axis)]
+    return op.reduce_sum(reshaped(g, *sizes), list(range(0, 2 * x.ndim, 2)), keepdims=0)
 
 
 @vjp("SpaceToDepth")

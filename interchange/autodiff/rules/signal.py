@@ -2,7 +2,6 @@
 
 from interchange import op
 from interchange.autodiff.axes import (
-    converted,
     count_up,
     element,
     known_integers,
@@ -11,11 +10,14 @@ from interchange.autodiff.axes import (
     scalar,
     sizes_of,
 )
-from interchange.autodiff.registry import Gradients, decomposition, vjp
+from interchange.autodiff.dtypes import converted
+from interchange.autodiff.registry import Gradients, decomposition, discrete, vjp
 from interchange.autodiff.rules.slicing import pad_axes
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, as_shape, filled, shape_of, size_of
 from interchange.builder.value import Value
+
+discrete("MelWeightMatrix")
 
 
 @vjp("DFT")

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from interchange import op
-from interchange.autodiff.axes import converted, count_up, reshaped, scalar
+from interchange.autodiff.axes import count_up, reshaped, scalar
+from interchange.autodiff.dtypes import INDEX, SINGLE, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import decomposition
 from interchange.autodiff.rules.sampling import neighbours
 from interchange.builder.sizes import Size, size_of
 from interchange.builder.value import Value
-
-_INDEX, _SINGLE = np.dtype(np.int64), np.dtype(np.float32)
 
 
 def _read_bins(x: Value, images: Value, rows: Value, columns: Value) -> Value:
@@ -22,9 +21,9 @@ def _read_bins(x: Value, images: Value, rows: Value, columns: Value) -> Value:
     """
     batch, channels, height, width = (size_of(x, axis) for axis in range(4))
     pixels = reshaped(op.transpose(x, perm=[0, 2, 3, 1]), batch * height * width, channels)
-    first = op.reshape(converted(images, _INDEX) * height, [-1, 1, 1])
-    lines = (first + converted(rows, _INDEX)) * width
-    positions = op.unsqueeze(lines, [2, 4]) + op.unsqueeze(converted(columns, _INDEX), [1, 3])
+    first = op.reshape(converted(images, INDEX) * height, [-1, 1, 1])
+    lines = (first + converted(rows, INDEX)) * width
+    positions = op.unsqueeze(lines, [2, 4]) + op.unsqueeze(converted(columns, INDEX), [1, 3])
     return op.gather(pixels, positions)
 
 
@@ -41,7 +40,7 @@ def _corners(boxes: Value, first: int) -> list[Value]:
 def _steps_to_most(counts: Value) -> Value:
     """0, 1, ... for as many steps as any region needs, and for one at least."""
     most = op.reduce_max(op.pad(op.reshape(counts, [-1]), [0, 1], 1))
-    return converted(count_up(converted(most, _INDEX)), counts.dtype)
+    return converted(count_up(converted(most, INDEX)), counts.dtype)
 
 
 @decomposition("RoiAlign")
@@ -99,7 +98,7 @@ def _samples(
 def max_roi_pool(
     x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float
 ) -> Value:
-    scaled = converted(rois, _SINGLE) * spatial_scale
+    scaled = converted(rois, SINGLE) * spatial_scale
     left, top, right, bottom = _corners(op.sign(scaled) * op.floor(op.abs(scaled) + 0.5), 1)
     rows, has_rows = _bins(top, bottom, pooled_shape[0], size_of(x, 2))
     columns, has_columns = _bins(left, right, pooled_shape[1], size_of(x, 3))
@@ -110,9 +109,9 @@ def max_roi_pool(
 
 def _bins(first: Value, last: Value, count: int, size: Size) -> tuple[Value, Value]:
     """Along one axis: the pixels of each bin, whose last repeats, and 1 for a bin that has any."""
-    step, end = op.max(last - first + 1, 1) / count, scalar(size, _SINGLE)
-    numbers = np.arange(count, dtype=_SINGLE)[:, None]
+    step, end = op.max(last - first + 1, 1) / count, scalar(size, SINGLE)
+    numbers = np.arange(count, dtype=SINGLE)[:, None]
     start = op.max(first + op.floor(numbers * step), 0)
     stop = op.min(first + op.ceil((numbers + 1) * step), end)
     places = op.min(start + _steps_to_most(stop - start), stop - 1)
-    return op.max(places, 0), converted(stop > start, _SINGLE)
+    return op.max(places, 0), converted(stop > start, SINGLE)

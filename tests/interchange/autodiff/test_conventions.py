@@ -9,24 +9,8 @@ import interchange as ix
 from interchange import op
 from interchange.autodiff import registry
 from tests.support.gradient_cases import floats, normal
-from tests.support.gradients import assert_close, assert_gradients
+from tests.support.gradients import assert_close, assert_gradients, slopes
 from tests.support.nodes import run_onnxruntime
-
-
-def slopes(function, *points, **settings):
-    """The gradients of a function's sum, on which the reference and onnxruntime agree."""
-    feeds = {f"x{i}": np.float32(x) for i, x in enumerate(points)}
-    xs = [ix.input(name, "float32", [None] * x.ndim) for name, x in feeds.items()]
-    model = ix.build({"total": op.reduce_sum(function(*xs), keepdims=0)})
-    backward = ix.grad(model, wrt=list(feeds), **settings)
-    exact, plain = (list(ex.Session(backward, b).run(feeds).values()) for b in ("reference", "cpu"))
-    for a, b in zip(exact[1:], plain[1:], strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
-    return exact[1] if len(points) == 1 else exact[1:]
-
-
-def fake_quantized(x):
-    return op.dequantize_linear(op.quantize_linear(x, 0.5, np.int8(120)), 0.5, np.int8(120))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +35,6 @@ def fake_quantized(x):
         (lambda x: op.where(x > -1, op.softmax(x * np.inf), x), [-2, -3], [1, 1]),
         (lambda x: op.round(x) + op.floor(x) + op.sign(x) + op.hardmax(x), [0.3, 2.6], [0, 0]),
         (lambda x: op.cast(op.cast(x, to="int32"), to="float32") * x, [1.5, -2.5], [1, -2]),
-        (fake_quantized, [0.3, 1.1], [0, 0]),
     ],
 )
 def test_slope_at_a_special_point(function, point, expected):
@@ -113,66 +96,11 @@ def test_no_update_is_lost_on_several_threads(gather):
     np.testing.assert_array_equal(counts[:, 0], [100_000, 100_000, 0])
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
-def test_dropout_uses_its_own_mask(backend):
-    x, training = ix.input("x", "float32", [200]), ix.input("training", "bool", [])
-    session = ex.Session(ix.grad(ix.build({"y": op.dropout(x, 0.75, training)}), wrt="x"), backend)
-    ones = np.ones(200, np.float32)
-    for trains, values in [(True, {0, 4}), (False, {1})]:
-        results = session.run({"x": ones, "y_grad": ones, "training": np.array(trains)})
-        assert set(results["y"]) == values
-        np.testing.assert_array_equal(results["x_grad"], results["y"])
-
-
 def test_half_precision_gradients_run_on_onnxruntime():
     x = ix.input("x", "float16", ["n", 4])
     y = op.layer_normalization(op.gather(x, [1, 1, 0]), np.ones(4, np.float16))
     model = ix.build({"y": op.reduce_mean(op.relu(y), [1])})
     assert_gradients(model, {"x": normal(2, 4).astype(np.float16)})
-
-
-def test_rounding_goes_straight_through_on_request():
-    point = [0.3, 2.6, 4.5]
-    gradient = slopes(lambda x: op.round(x) * op.floor(x), point, straight_through=True)
-    np.testing.assert_array_equal(gradient, np.round(point) + np.floor(point))
-    # The last value saturates.
-    np.testing.assert_array_equal(slopes(fake_quantized, point, straight_through=True), [1, 1, 0])
-
-
-def test_the_scale_of_dequantize_linear_has_a_gradient():
-    codes = np.arange(-6, 6, dtype=np.int8).reshape(2, 6)
-    for shape, attributes in [((), {}), ((2,), {"axis": 0}), ((2, 2), {"block_size": 3})]:
-        scale = ix.input("scale", "float32", shape)
-        y = op.dequantize_linear(codes, scale, np.ones(shape, np.int8), **attributes)
-        assert_gradients(ix.build({"y": y}, opset=21), {"scale": normal(*shape)})
-
-
-def _dynamic_product(x, w):
-    codes, scale, zero = op.dynamic_quantize_linear(x)
-    moved = op.transpose(op.reshape(op.transpose(codes), [3, -1]))
-    return op.cast(op.matmul_integer(moved, w, zero, np.uint8(2)), to="float32") * (scale * 0.5)
-
-
-def _static_product(x, w):
-    zero = np.uint8(128)
-    y = op.qlinear_matmul(
-        op.quantize_linear(x, 0.1, zero), 0.1, zero, w, 0.5, np.uint8(2), 1.0, zero
-    )
-    return op.dequantize_linear(y, 1.0, zero)
-
-
-def _static_convolution(x, w):
-    zero, filters = np.uint8(128), w.T[..., None]
-    codes = op.quantize_linear(op.unsqueeze(x, [2]), 0.1, zero)
-    y = op.qlinear_conv(codes, 0.1, zero, filters, 0.5, np.uint8(2), 1.0, zero, np.int32([3, -3]))
-    return op.dequantize_linear(y, 1.0, zero)
-
-
-@pytest.mark.parametrize("layer", [_dynamic_product, _static_product, _static_convolution])
-def test_a_quantised_layer_goes_straight_through_as_its_float_form(layer):
-    w = np.uint8([[1, 7], [4, 0], [2, 9]])
-    gradient = slopes(lambda x: layer(x, w), normal(2, 3), straight_through=True)
-    np.testing.assert_allclose(gradient, np.tile(((w - 2.0) * 0.5).sum(1), (2, 1)), rtol=1e-5)
 
 
 @pytest.fixture

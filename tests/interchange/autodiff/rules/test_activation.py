@@ -9,6 +9,7 @@ CASES = [
     case("Shrink", X, lambd=0.8, bias=0.3),
     case("PRelu", X, normal(4)),
     case("Swish", X, alpha=1.5, opset=24),
+    case("Erf", X),
     case("Gelu", X, opset=20),
     case("Gelu", X, approximate="tanh", opset=20),
     case("GeGLU", X, normal(3, 4, seed=1), approximate="tanh", opset=29, onnxruntime=False),

@@ -31,16 +31,6 @@ CASES = [
         **HEADS,
         **NEWEST,
     ),
-    case(
-        "CausalConvWithState",
-        normal(2, 3, 4),
-        normal(3, 1, 2),
-        normal(3),
-        normal(2, 3, 1),
-        activation="silu",
-        outputs=2,
-        **NEWEST,
-    ),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Gradients through If, Scan, Loop and sequences, against finite differences."""
+"""Gradients through If, Scan and Loop, against finite differences."""
 
 import numpy as np
 import onnx
@@ -165,31 +165,6 @@ def test_loop_that_reads_and_appends_to_a_sequence():
 
     (history,) = op.loop(3, True, op.sequence_construct(h, h + 1), body=step)
     check([op.concat_from_sequence(history, axis=0)])
-
-
-SEQUENCE_EDITS = {
-    "insert at the end": lambda s, x: op.sequence_insert(s, op.sin(x)),
-    "insert in front": lambda s, x: op.sequence_insert(s, op.sin(x), 0),
-    "insert from the end": lambda s, x: op.sequence_insert(s, op.sin(x), -1),
-    "erase the last": lambda s, x: op.sequence_erase(s),
-    "erase from the end": lambda s, x: op.sequence_erase(s, np.int32(-2)),
-    "pick twice": lambda s, x: op.sequence_construct(op.sequence_at(s, -1), op.sequence_at(s, 1)),
-    "map": lambda s, x: op.sequence_map(s, total(x), body=lambda a, b: op.sin(a * b) * total(x))[0],
-    "optional": lambda s, x: op.optional_get_element(op.optional(s)),
-}
-
-
-@pytest.mark.parametrize("edit", SEQUENCE_EDITS)
-def test_sequences_of_unequal_tensors(edit):
-    x, _, _ = leaves()
-    parts = op.split_to_sequence(x * x, [1, 3])
-    check([op.concat_from_sequence(SEQUENCE_EDITS[edit](parts, x), axis=-2)])
-
-
-def test_splitting_and_stacking_on_a_new_axis():
-    x, _, _ = leaves()
-    columns = op.split_to_sequence(op.sin(x), axis=1, keepdims=0)
-    check([op.concat_from_sequence(columns, axis=0, new_axis=1)])
 
 
 def dropped(x):

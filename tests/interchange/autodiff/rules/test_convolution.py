@@ -20,6 +20,18 @@ CASES = [
     case("ConvTranspose", SMALL, W, strides=[2, 1], auto_pad="SAME_UPPER"),
     case("Col2Im", normal(2, 8, 9), [4, 5], [2, 2], dilations=[1, 2]),
     case("Col2Im", normal(1, 6, 12), [5, 4], [3, 2], strides=[2, 1], pads=[1, 0, 1, 1]),
+    case(
+        "CausalConvWithState",
+        normal(2, 3, 4),
+        normal(3, 1, 2),
+        normal(3),
+        normal(2, 3, 1),
+        activation="silu",
+        outputs=2,
+        opset=29,
+        onnxruntime=False,
+        order=1,
+    ),
 ]
 
 

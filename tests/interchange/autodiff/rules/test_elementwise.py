@@ -3,7 +3,7 @@ import numpy as np
 from tests.support.gradient_cases import case, each_case, floats, normal, positive
 
 X, P = normal(2, 3), positive(2, 3)
-UNARY = "Abs Asinh Atan Cos Cosh Erf Exp Identity Neg Sin Sinh Tan Tanh"
+UNARY = "Abs Asinh Atan Cos Cosh Exp Neg Sin Sinh Tan Tanh"
 SHAPES = [((2, 1, 3), (4, 1)), ((), (2, 3))]
 CASES = [
     *(case(name, X) for name in UNARY.split()),
@@ -27,7 +27,6 @@ CASES = [
     case("Clip", X, None, np.float32(0.1)),
     case("Clip", X, np.float32(0.1)),
     case("Where", normal(2, 1) > 0, normal(3), normal(4, 1, 1)),
-    case("Cast", X, to=11),
 ]
 
 

@@ -2,6 +2,7 @@ from tests.support.gradient_cases import case, each_case, normal
 
 X = normal(2, 3, 4)
 CASES = [
+    case("Identity", X),
     case("Reshape", X, [0, -1, 2]),
     case("Flatten", X, axis=-1),
     case("Squeeze", normal(2, 1, 3), [1]),

@@ -1,41 +1,33 @@
-"""The gradient of Det, which is the matrix of cofactors. ONNX has no inverse to get it from."""
+"""The cofactors of a matrix, which are the gradient of Det. ONNX has no inverse to use."""
 
 import numpy as np
 
 from interchange import op
-from interchange.autodiff.axes import (
-    converted,
-    count_up,
-    identity_matrix,
-    product,
-    reshaped,
-    scalar,
-    sizes_of,
-)
+from interchange.autodiff.axes import count_up, identity_matrix, product, reshaped, scalar, sizes_of
+from interchange.autodiff.dtypes import converted, widened
 from interchange.autodiff.masking import nonzero
-from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.sizes import as_shape, filled, reshape_like, shape_of, size_of
 from interchange.builder.value import Value
-from interchange.tensors import HALF_TYPES
 
 # Minors are exact, in all their derivatives too, but their memory grows with the fourth power.
 _MOST_ROWS_FOR_MINORS = 8
 
 
-@vjp("Det")
-def det(g: Value, y: Value, x: Value) -> Gradients:
+def cofactors(x: Value) -> Value:
+    """The cofactors of each matrix in the last two axes."""
     size = size_of(x, -1)
-    wide = converted(x, np.dtype(np.float32)) if x.dtype in HALF_TYPES else x
-    matrices = reshaped(wide, product(sizes_of(x, 0, -2)), size, size)
-    if isinstance(size, int):
-        cofactors = (_by_minors if size <= _MOST_ROWS_FOR_MINORS else _by_elimination)(matrices)
-    else:
-        (cofactors,) = op.if_(
+    matrices = reshaped(widened(x), product(sizes_of(x, 0, -2)), size, size)
+    if not isinstance(size, int):
+        (result,) = op.if_(
             scalar(size) <= _MOST_ROWS_FOR_MINORS,
             then_branch=lambda: _by_minors(matrices),
             else_branch=lambda: _by_elimination(matrices),
         )
-    return op.unsqueeze(g, [-2, -1]) * converted(reshape_like(cofactors, x), x.dtype)
+    elif size <= _MOST_ROWS_FOR_MINORS:
+        result = _by_minors(matrices)
+    else:
+        result = _by_elimination(matrices)
+    return converted(reshape_like(result, x), x.dtype)
 
 
 def _by_minors(x: Value) -> Value:
