@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from executor.validation.findings import Findings
-from executor.validation.judge import Expectation
-from executor.validation.pieces import Example
+from executor.validation.graphs.pieces import Example
+from executor.validation.graphs.subject import Subject
+from executor.validation.judging.judge import Expectation
+from executor.validation.judging.tolerance import Tolerance
 from executor.validation.samples import comparable
-from executor.validation.subject import Subject
-from executor.validation.tolerance import Tolerance
 
 
 def check_outputs(

@@ -12,14 +12,16 @@ import onnx
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
-from executor.validation.against_model import ModelCheck
+from executor.validation.against_model.check import ModelCheck
 from executor.validation.against_outputs import check_outputs
-from executor.validation.against_runtimes import RuntimeCheck
+from executor.validation.against_runtimes.check import RuntimeCheck
+from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
 from executor.validation.findings import Findings
+from executor.validation.graphs.subject import Subject
 from executor.validation.inputs import Generator
 from executor.validation.inputs.values import describe_feed
-from executor.validation.isolation import Contender, RuntimeFailure
-from executor.validation.judge import Expectation
+from executor.validation.judging.judge import Expectation
+from executor.validation.judging.tolerance import Tolerance
 from executor.validation.padding import PaddingCheck
 from executor.validation.report import Report, Sample
 from executor.validation.samples import (
@@ -30,8 +32,6 @@ from executor.validation.samples import (
     read_expected,
     read_samples,
 )
-from executor.validation.subject import Subject
-from executor.validation.tolerance import Tolerance
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.draws import STANDS_FOR
-from executor.validation.pieces import Example
+from executor.validation.graphs.draws import STANDS_FOR
+from executor.validation.graphs.pieces import Example
+from executor.validation.graphs.subject import Subject
+from executor.validation.judging.tolerance import Deviation
 from executor.validation.report import Fault, Measurement, Note, Report
-from executor.validation.subject import Subject
-from executor.validation.tolerance import Deviation
 from interchange.graphs import node_label
 from interchange.tensors import describe_tensor
 

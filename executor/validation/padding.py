@@ -10,15 +10,15 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.findings import Findings
+from executor.validation.graphs.pieces import Example
+from executor.validation.graphs.subject import Subject
 from executor.validation.inputs.dimensions import Dimensions, Shape
 from executor.validation.inputs.layout import Axes, sequence_axes
 from executor.validation.inputs.roles import Kind, find_roles
 from executor.validation.inputs.values import marks_padding
-from executor.validation.judge import Feeds
-from executor.validation.lockstep import in_step, upstream
-from executor.validation.pieces import Example
-from executor.validation.subject import Subject
-from executor.validation.tolerance import Deviation, Tolerance, is_float, measure
+from executor.validation.judging.judge import Feeds
+from executor.validation.judging.lockstep import in_step, upstream
+from executor.validation.judging.tolerance import Deviation, Tolerance, is_float, measure
 from interchange.errors import ExecutionError
 from interchange.tensors import Array
 

@@ -8,7 +8,7 @@ from executor.runtimes.base import Description
 from interchange.files.storage import PathLike
 
 if TYPE_CHECKING:
-    from executor.validation.pieces import Example
+    from executor.validation.graphs.pieces import Example
 
 REPORT_VERSION = 1
 
@@ -124,7 +124,7 @@ class Report:
 
     def write_html(self, path: PathLike) -> None:
         """Writes one self-contained page."""
-        from executor.validation.page import write_page
+        from executor.validation.rendering.page import write_page
 
         write_page(self, path)
 
@@ -133,12 +133,12 @@ class Report:
 
         Returns that fault, or None where there is nothing to write.
         """
-        from executor.validation.repro import write_repro
+        from executor.validation.rendering.repro import write_repro
 
         return write_repro(self, folder)
 
     def __str__(self) -> str:
-        from executor.validation.terminal import verdict
+        from executor.validation.rendering.terminal import verdict
 
         return "\n".join(line.text for line in verdict(self))
 

@@ -194,7 +194,7 @@ def _feeds(model: str, arguments: list[str] | None) -> Any:
 
 
 def _deliver(report: "Report", html: Path | None, repro: Path | None, as_json: bool) -> None:
-    from executor.validation.terminal import verdict
+    from executor.validation.rendering.terminal import verdict
 
     if as_json:
         print_json(report.to_dict())

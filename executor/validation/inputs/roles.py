@@ -8,8 +8,8 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
-from executor.validation.families import REARRANGING
-from executor.validation.subject import bodies
+from executor.validation.graphs.subject import bodies
+from executor.validation.judging.families import REARRANGING
 from interchange.graphs import declared_shape
 from interchange.tensors import Array, to_array
 

@@ -11,13 +11,13 @@ import onnx_ir as ir
 
 from executor.feeds import FeedChecker, unknown_input
 from executor.signature import Port
+from executor.validation.graphs.subject import Subject
 from executor.validation.inputs import values
 from executor.validation.inputs.dimensions import Dimensions, Sizes
 from executor.validation.inputs.layout import sequence_axes
 from executor.validation.inputs.roles import Kind, find_roles, tested_sizes
 from executor.validation.inputs.values import Style
-from executor.validation.subject import Subject
-from executor.validation.tolerance import is_float
+from executor.validation.judging.tolerance import is_float
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, LimitError, listing
 from interchange.files import ModelLike

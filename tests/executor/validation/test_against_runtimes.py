@@ -9,7 +9,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from executor.runtimes.base import Settings
-from executor.validation.isolation import Contender, RuntimeFailure
+from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
 from interchange.files import as_model
 from tests.support.graphs import (
     blamed,

@@ -5,8 +5,8 @@ import pytest
 
 import executor as ex
 import interchange as ix
+from executor.validation.graphs.subject import Subject
 from executor.validation.inputs import Generator
-from executor.validation.subject import Subject
 from tests.support.graphs import branching, parse, perceptron, recurrent_model, with_weights
 from tests.support.nodes import run_onnxruntime
 

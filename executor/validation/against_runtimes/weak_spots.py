@@ -5,11 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from executor.validation.judge import Feeds
-from executor.validation.lockstep import in_step, upstream
-from executor.validation.rounding import Jitter
-from executor.validation.subject import Subject
-from executor.validation.tolerance import Tolerance, measure
+from executor.validation.graphs.subject import Subject
+from executor.validation.judging.judge import Feeds
+from executor.validation.judging.lockstep import in_step, upstream
+from executor.validation.judging.rounding import Jitter
+from executor.validation.judging.tolerance import Tolerance, measure
 from interchange.errors import ExecutionError
 
 # No run is closer to another than float32 allows, and a jump from there is what counts.

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.families import REARRANGING
 from executor.validation.findings import Findings
-from executor.validation.subject import Subject, bodies, descendants
-from executor.validation.tolerance import is_float
+from executor.validation.graphs.subject import Subject, bodies, descendants
+from executor.validation.judging.families import REARRANGING
+from executor.validation.judging.tolerance import is_float
 from interchange.graphs import node_label
 from interchange.tensors import Array
 

@@ -10,14 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes import quirks
-from executor.validation.families import APPROXIMATED, EXACT
+from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
+from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
 from executor.validation.findings import Findings
-from executor.validation.isolation import Contender, RuntimeFailure
-from executor.validation.judge import Expectation, Reference
-from executor.validation.pieces import Case, Example, side_by_side
-from executor.validation.subject import Subject, bodies, descendants, is_used
-from executor.validation.tolerance import Deviation, Tolerance, is_float, measure
-from executor.validation.unspecified import is_rounding_tie, set_aside
+from executor.validation.graphs.pieces import Case, Example, side_by_side
+from executor.validation.graphs.subject import Subject, bodies, descendants, is_used
+from executor.validation.judging.families import APPROXIMATED, EXACT
+from executor.validation.judging.judge import Expectation, Reference
+from executor.validation.judging.tolerance import Deviation, Tolerance, is_float, measure
 from interchange.errors import ExecutionError
 from interchange.graphs import declared_shape
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from executor.reference.program import Hook
-from executor.validation.subject import bodies
+from executor.validation.graphs.subject import bodies
 from interchange.graphs import dependencies
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 from math import inf
 
-from executor.validation.markup import Markup, tag
-from executor.validation.plot import plot
+from executor.validation.rendering.markup import Markup, tag
+from executor.validation.rendering.plot import plot
+from executor.validation.rendering.terminal import decibels, headline
 from executor.validation.report import Fault, Measurement, Report
-from executor.validation.terminal import decibels, headline
 from interchange.files import atomic
 from interchange.files.storage import PathLike
 

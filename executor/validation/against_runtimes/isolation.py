@@ -20,7 +20,7 @@ from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import parcel_source
 from executor.runtimes.registry import is_onnxruntime
 from executor.runtimes.worker import Request
-from executor.validation.judge import Feeds
+from executor.validation.judging.judge import Feeds
 from interchange.errors import BackendError, Error, LimitError
 from interchange.files import to_proto
 from interchange.files.conversion import serialize

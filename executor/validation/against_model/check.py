@@ -13,13 +13,13 @@ import onnx_ir as ir
 
 from executor.reference.precision import widen
 from executor.reference.program import Hook
-from executor.validation.alignment import Alignment
+from executor.validation.against_model.alignment import Alignment
 from executor.validation.findings import Findings
-from executor.validation.judge import Expectation, Feeds
-from executor.validation.lockstep import in_step, upstream
-from executor.validation.pieces import Example, cut_out
-from executor.validation.subject import Subject, bodies
-from executor.validation.tolerance import Deviation, Tolerance, is_float, measure, worst_of
+from executor.validation.graphs.pieces import Example, cut_out
+from executor.validation.graphs.subject import Subject, bodies
+from executor.validation.judging.judge import Expectation, Feeds
+from executor.validation.judging.lockstep import in_step, upstream
+from executor.validation.judging.tolerance import Deviation, Tolerance, is_float, measure, worst_of
 from interchange.errors import ExecutionError, listing
 from interchange.passes.extraction import entries
 from interchange.tensors import onnx_type

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.families import APPROXIMATED, EXACT, SUMMING
-from executor.validation.tolerance import Tolerance, is_float, scale_of
+from executor.validation.judging.families import APPROXIMATED, EXACT, SUMMING
+from executor.validation.judging.tolerance import Tolerance, is_float, scale_of
 from interchange.tensors import HALF_TYPES, Array
 
 

@@ -13,8 +13,8 @@ from executor.reference.precision import widen
 from executor.reference.program import Hook
 from executor.reference.runtime import ReferenceRuntime
 from executor.runtimes.base import Settings
-from executor.validation.rounding import Jitter
-from executor.validation.tolerance import (
+from executor.validation.judging.rounding import Jitter
+from executor.validation.judging.tolerance import (
     NOISE_MARGIN,
     Deviation,
     Tolerance,

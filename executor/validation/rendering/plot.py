@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import log10
 
-from executor.validation.markup import Markup, tag
+from executor.validation.rendering.markup import Markup, tag
 from executor.validation.report import Report
 
 _WIDTH, _HEIGHT = 1000, 300

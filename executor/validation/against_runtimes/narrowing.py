@@ -9,11 +9,11 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from executor.validation.isolation import Contender, RuntimeFailure
-from executor.validation.judge import Expectation, Reference
-from executor.validation.pieces import Example, cut_out
-from executor.validation.subject import bodies, constant_values
-from executor.validation.tolerance import Deviation, Tolerance
+from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
+from executor.validation.graphs.pieces import Example, cut_out
+from executor.validation.graphs.subject import bodies, constant_values
+from executor.validation.judging.judge import Expectation, Reference
+from executor.validation.judging.tolerance import Deviation, Tolerance
 from interchange.errors import ExecutionError, ModelError
 from interchange.files.copying import copy_model
 from interchange.passes.extraction import ancestors, entries, exits

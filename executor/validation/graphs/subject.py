@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from executor.feeds import FeedChecker
 from executor.signature import Port
-from executor.validation.draws import pin_draws
-from executor.validation.judge import Feeds, Reference
+from executor.validation.graphs.draws import pin_draws
+from executor.validation.judging.judge import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors

@@ -9,16 +9,20 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.compiled import is_random
+from executor.validation.against_runtimes.isolation import (
+    PATIENCE_SECONDS,
+    Contender,
+    RuntimeFailure,
+)
+from executor.validation.against_runtimes.narrowing import Narrower, Symptom
+from executor.validation.against_runtimes.observation import Observer
+from executor.validation.against_runtimes.replay import Outcome, Replay
+from executor.validation.against_runtimes.weak_spots import weakest_spot
 from executor.validation.findings import Findings
-from executor.validation.isolation import PATIENCE_SECONDS, Contender, RuntimeFailure
-from executor.validation.judge import Expectation, Feeds, Reference
-from executor.validation.narrowing import Narrower, Symptom
-from executor.validation.observation import Observer
-from executor.validation.pieces import Case, Example
-from executor.validation.replay import Outcome, Replay
-from executor.validation.subject import Subject, descendants
-from executor.validation.tolerance import Deviation, Tolerance, is_float
-from executor.validation.weak_spots import weakest_spot
+from executor.validation.graphs.pieces import Case, Example
+from executor.validation.graphs.subject import Subject, descendants
+from executor.validation.judging.judge import Expectation, Feeds, Reference
+from executor.validation.judging.tolerance import Deviation, Tolerance, is_float
 from interchange.errors import listing
 
 # A group that is about to be blamed is small, so it can afford many disturbed runs.

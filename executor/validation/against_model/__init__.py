@@ -1,0 +1,1 @@
+"""Judges a second model against the first. `check` leads."""

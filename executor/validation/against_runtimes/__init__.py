@@ -1,0 +1,1 @@
+"""Judges backends on one model. `check` leads."""
