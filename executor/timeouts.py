@@ -1,9 +1,10 @@
-"""Makes a time limit hold on work that cannot be asked to stop."""
+"""Makes a time limit hold on a runtime, which never looks at the clock."""
 
 import atexit
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 from typing import TypeVar
 from weakref import WeakSet
@@ -42,6 +43,33 @@ def within_deadline(work: Callable[[], _Result]) -> _Result:
     if errors:
         raise errors.pop()
     return results[0]
+
+
+@contextmanager
+def stopping(stop: Callable[[], object]) -> Iterator[None]:
+    """Calls `stop` from the deadline on, and raises `LimitError` for the failure that follows."""
+    check_deadline()
+    seconds = seconds_left()
+    if seconds is None:
+        yield
+        return
+    done = threading.Event()
+
+    def watch() -> None:
+        # Once may be too early: a runtime ignores it before the run has begun.
+        pause = seconds
+        while not done.wait(pause):
+            stop()
+            pause = 0.05
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except Exception:
+        check_deadline()
+        raise
+    finally:
+        done.set()
 
 
 @atexit.register

@@ -12,8 +12,9 @@ from onnxruntime import OrtValue
 from executor.runtimes import narrow, quirks
 from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import CompilingRuntime
-from executor.runtimes.deadline import stopping
+from executor.runtimes.explanations import explain_onnxruntime
 from executor.runtimes.providers import CPU, Provider
+from executor.timeouts import stopping
 from interchange.errors import Error
 from interchange.files import hand_over
 from interchange.limits import seconds_left
@@ -114,7 +115,7 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
     def _explained(self, error: Exception) -> Error:
         if isinstance(error, Error):
             return error
-        return quirks.explain_onnxruntime(error, self._model, onnxruntime.__version__)
+        return explain_onnxruntime(error, self._model, onnxruntime.__version__)
 
 
 def _to_value(array: Array, device: str = "cpu", number: int = 0) -> Any:

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from executor.runtimes import narrow, quirks
 from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import CompilingRuntime, parcel_source, take_flag
-from executor.runtimes.deadline import stopping
+from executor.runtimes.explanations import explain_openvino
+from executor.timeouts import stopping
 from interchange.errors import BackendError, Error, suggestion
 from interchange.extras import require
 from interchange.files import hand_over
@@ -131,7 +132,7 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
     def _explained(self, error: Exception) -> Error:
         if isinstance(error, Error):
             return error
-        return quirks.explain_openvino(error, self._model, _version())
+        return explain_openvino(error, self._model, _version())
 
 
 def _version() -> str:

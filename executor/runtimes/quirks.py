@@ -4,26 +4,24 @@ Guards turn a crash or garbage into an error, and are always on. Workarounds tur
 into the right one. `compare` switches those off, since it judges a runtime as others deploy it.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from interchange.errors import BackendError, Error, ExecutionError, InputError, ModelError
-from interchange.graphs import declared_shape, find_schema, node_label
+from executor.runtimes.explanations import NOT_EMPTY, empty_input
+from interchange.errors import ExecutionError, InputError
+from interchange.graphs import declared_shape, node_label
 from interchange.passes.insertion import Inserter, all_nodes
 from interchange.tensors import Array
 
 RECURRENT = ("LSTM", "GRU", "RNN")
 # These never clip an LSTM's cell state, so that open question cannot explain their results.
 CLIP_AS_THE_REFERENCE = ("onnxruntime", "OpenVINO")
-_TRY_REFERENCE = "The 'reference' backend runs every standard operator."
-_NOT_STANDARD = (
-    "Check its spelling and the opset. For a custom operator, give onnxruntime the option "
-    "custom_ops_library=PATH, or the 'reference' backend a kernel with executor.register_kernel."
-)
+_SATURATING = ("MatMulInteger", "QLinearConv", "QLinearMatMul")
+# For the operators that abort on an empty input, a Reshape that keeps the sizes which matter.
+_KEPT_SIZES = {"LSTM": [-1, 0, 0], "DynamicQuantizeLSTM": [-1, 0, 0], "GRU": [0, 0, -1]}
 
 
 def known_fault(runtime: str, node: ir.Node) -> str | None:
@@ -38,11 +36,7 @@ def known_fault(runtime: str, node: ir.Node) -> str | None:
             "If indices repeat: onnxruntime loses updates on several threads. Use one thread, as "
             "onnxloom's own sessions do for such a model."
         )
-    if runtime == "onnxruntime" and node.op_type in (
-        "MatMulInteger",
-        "QLinearConv",
-        "QLinearMatMul",
-    ):
+    if runtime == "onnxruntime" and node.op_type in _SATURATING:
         return (
             "On x86 processors without VNNI, its products of uint8 and int8 saturate. Quantise "
             "with reduce_range=True or uint8 weights, or set session.x64quantprecision=1."
@@ -68,57 +62,18 @@ def guard_onnxruntime(model: ir.Model) -> None:
     A Reshape that changes nothing goes before each: it copies no data, and fails when the sizes
     that it is told to keep include a zero.
     """
-    kept_sizes = {"LSTM": [-1, 0, 0], "DynamicQuantizeLSTM": [-1, 0, 0], "GRU": [0, 0, -1]}
-    for node in list(all_nodes(model)):
-        if node.op_type in kept_sizes and node.inputs and (x := node.inputs[0]) is not None:
-            shape = declared_shape(x) if x.is_graph_input() else None
-            if not shape or not all(isinstance(size, int) and size for size in shape):
-                guard = Inserter(node, "guard").node("Reshape", [x, kept_sizes[node.op_type]], {})
-                guard.name = f"{node.name} ({node.op_type}) must not be empty"
-                node.replace_input_with(0, guard.outputs[0])
+    for node in list(filter(may_abort_onnxruntime, all_nodes(model))):
+        inputs = [node.inputs[0], _KEPT_SIZES[node.op_type]]
+        guard = Inserter(node, "guard").node("Reshape", inputs, {})
+        guard.name = f"{node.name} ({node.op_type}) {NOT_EMPTY}"
+        node.replace_input_with(0, guard.outputs[0])
 
 
-def explain_onnxruntime(error: Exception, model: ir.Model, version: str) -> Error:
-    """One of onnxruntime's errors, without its C++ context and with the node's name in front."""
-    text = " ".join(str(error).split())
-    runtime = f"onnxruntime {version}"
-    if found := re.search(r"Name:'([^']*) must not be empty'", text.rpartition("running")[2]):
-        return _empty_input(found[1], "onnxruntime would abort the process")
-    if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", text):
-        return ModelError(
-            f"The model has IR version {found[1]}, and {runtime} reads up to {found[2]}. Upgrade "
-            f"onnxruntime, save the model with ir_version={found[2]}, or use the 'reference' "
-            "backend."
-        )
-    if found := re.search(r"Opset (\d+) is under.* domain (\S*) is till opset (\d+)", text):
-        return ModelError(
-            f"The model uses opset {found[1]} of {found[2] or 'ai.onnx'}, and {runtime} supports "
-            f"up to {found[3]}. Upgrade onnxruntime, export at an older opset, or use the "
-            "'reference' backend."
-        )
-    if found := re.search(r"No Op registered for (\S+)|:(\w+)\(-?\d+\) is not a registered", text):
-        return _unknown_operator(model, found[1] or found[2], runtime)
-    if found := re.search(r"implementation for (\w+)\((\d+)\) node with name '(.*)'", text):
-        return ExecutionError(
-            f"{found[3]} ({found[1]}-{found[2]}): {runtime} has no kernel for this operator with "
-            f"these element types. {_TRY_REFERENCE}"
-        )
-    if found := re.search(r".*running Scan node\. Name:'(.*?)' .*Invalid dim0_offset of 0", text):
-        return ExecutionError(
-            f"{found[1]} (Scan): {runtime} cannot run a Scan of no steps. Feed at least one (a row "
-            "may still have length 0), or use the 'reference' backend."
-        )
-    # The innermost node is named last.
-    if found := re.search(r".*running (\w+) node\. Name:'(.*?)' Status Message: (.*)", text):
-        return ExecutionError(f"{found[2]} ({found[1]}): {_without_source(found[3])}")
-    return ExecutionError(f"{runtime} cannot run the model: {_without_source(text)}")
-
-
-def _without_source(text: str) -> str:
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
-    text = re.sub(r"\S+\.(?:cc|h|cu|cpp):\d+ .* was false\. (?=\S)", "", text)
-    text = re.sub(r"\S+\.(?:cc|h|cu|cpp):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
-    return text.strip().rstrip(".") + "."
+def may_abort_onnxruntime(node: ir.Node) -> bool:
+    if node.op_type not in _KEPT_SIZES or not node.inputs or (x := node.inputs[0]) is None:
+        return False
+    shape = declared_shape(x) if x.is_graph_input() else None
+    return not shape or not all(isinstance(size, int) and size for size in shape)
 
 
 # OpenVINO
@@ -152,7 +107,7 @@ def _probes(node: ir.Node) -> Iterator[tuple[ir.Value, Callable[[Array], None]]]
 
     def check_steps(shape: Array) -> None:
         if shape[node.attributes.get_int("layout", 0)] == 0:
-            raise _empty_input(label, "OpenVINO would return stray memory")
+            raise empty_input(label, "OpenVINO would return stray memory")
 
     def check_range(probed: Array) -> None:
         least, most, count, *shape = probed.tolist()
@@ -245,39 +200,3 @@ def _one_direction(add: Inserter, node: ir.Node, index: int) -> ir.Node:
     if activations := node.attributes.get_strings("activations"):
         attributes["activations"] = np.array_split(np.array(activations), 2)[index].tolist()
     return add.node(node.op_type, inputs, attributes, len(node.outputs))
-
-
-def explain_openvino(error: Exception, model: ir.Model, version: str) -> Error:
-    """One of OpenVINO's errors, without its C++ context."""
-    runtime = f"OpenVINO {version}"
-    if found := re.search(r"No conversion rule found for operations: (?:\S*\.)?(\w+)", str(error)):
-        return _unknown_operator(model, found[1], runtime)
-    noise = re.compile(r"Exception from \S+|Check '.*' failed at \S+|FrontEnd API failed with \w+:")
-    text = " ".join(noise.sub("", str(error)).split())[:600]
-    if "is not registered in the OpenVINO Runtime" in text:
-        return BackendError(f"{runtime}: {text}. See 'onnxloom backends'.")
-    return ExecutionError(f"{runtime} cannot run the model: {text.rstrip('.')}.")
-
-
-# Both
-
-
-def _empty_input(label: str, outcome: str) -> Error:
-    return ExecutionError(
-        f"{label}: its input is an empty batch or sequence, on which {outcome}. "
-        "Leave empty inputs out, or use the 'reference' backend."
-    )
-
-
-def _unknown_operator(model: ir.Model, op_type: str, runtime: str) -> Error:
-    node = next((node for node in all_nodes(model) if node.op_type == op_type), None)
-    if node is None:
-        return ModelError(f"{runtime} does not know the operator {op_type}.")
-    opsets: Mapping[str, int] = model.opset_imports
-    opset = opsets.get(node.domain, 1)
-    is_standard = find_schema(node.domain, op_type, opset) is not None
-    remedy = _TRY_REFERENCE if is_standard else _NOT_STANDARD
-    return ModelError(
-        f"{node_label(node)} ({op_type}): unknown operator for {runtime}, in opset {opset} of the "
-        f"domain {node.domain or 'ai.onnx'!r}. {remedy}"
-    )
