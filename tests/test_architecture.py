@@ -4,12 +4,20 @@ import ast
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
+import onnx
 import pytest
+
+from executor.reference.registry import find_kernel
+from interchange.autodiff.registry import DISCRETE, find_rule
 
 ROOT = Path(__file__).parent.parent
 RUNTIMES = ("onnxruntime", "openvino", "torch")
+RULES = ROOT / "interchange/autodiff/rules"
+RULE_TESTS = ROOT / "tests/interchange/autodiff/rules"
+KERNEL_TESTS = ROOT / "tests/executor/reference/kernels"
 
 
 def imported_modules(folder):
@@ -41,6 +49,41 @@ def imported_modules(folder):
 def test_imports_point_one_way(folder, forbidden):
     prefixes = tuple(f"{name}." for name in forbidden)
     assert [name for name in imported_modules(folder) if f"{name}.".startswith(prefixes)] == []
+
+
+def file_name(function):
+    return function.__module__.rpartition(".")[2]
+
+
+@pytest.fixture(scope="module")
+def families():
+    """For each standard operator, the name of the file that holds its kernel."""
+    newest = onnx.defs.onnx_opset_version()
+    kernels = {s.name: find_kernel("", s.name, newest) for s in onnx.defs.get_all_schemas()}
+    return {name: file_name(kernel.function) for name, kernel in kernels.items() if kernel}
+
+
+def test_each_family_of_kernels_has_tests_of_its_name(families):
+    for family in set(families.values()):
+        assert (KERNEL_TESTS / f"test_{family}.py").exists()
+
+
+def test_a_rule_is_in_the_file_named_like_that_of_its_kernel(families):
+    for op_type, family in families.items():
+        rule, advice = find_rule("", op_type), f"The rule of {op_type} belongs in {family}.py"
+        if rule is DISCRETE:  # It has no function of its own.
+            assert f'"{op_type}"' in (RULES / f"{family}.py").read_text(encoding="utf-8"), advice
+        elif rule is not None:
+            assert file_name(rule.function) == family, advice
+            assert (RULE_TESTS / f"test_{family}.py").exists()
+
+
+def test_a_gradient_is_tested_in_the_file_named_like_that_of_its_kernel(families):
+    for path in RULE_TESTS.glob("test_*.py"):
+        module = import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+        assert path.stem.removeprefix("test_") in families.values()
+        for case in getattr(module, "CASES", ()):
+            assert path.stem == f"test_{families[case.op_type]}", case.op_type
 
 
 def run_python(code, **variables):
