@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from executor.reference.kernels.arguments import allocate, per_channel
+from executor.reference.kernels.copying import copy_into
 from executor.reference.kernels.sliding import Ints, Window
 from interchange.limits import check_deadline
 from interchange.tensors import Array
@@ -19,6 +20,9 @@ Correlation: TypeAlias = Callable[[Array, Array, Array | None], Array]
 _BLOCK = 2**18
 # But BLAS repacks the weights for each product, which takes this many columns to pay off.
 _LEAST_COLUMNS = 1024
+# From this many places on, moving the channels innermost costs more than it gains.
+_LARGE_IMAGE = 2000
+_SMALL_BUFFER = 1024
 
 
 def correlation(shape: Ints, filters: Ints, group: int, window: Window) -> Correlation:
@@ -31,7 +35,7 @@ def correlation(shape: Ints, filters: Ints, group: int, window: Window) -> Corre
         group == 1 and columns <= 8 and batch * channels * prod(window.padded_sizes) + depth <= 4096
     ):
         return _few_places(shape, window)
-    elif group == filters[0] == channels >= 16:
+    elif group == filters[0] == channels >= 16 and window.places < _LARGE_IMAGE:
         method = _depthwise
     elif batch > 1 and window.places <= 64 and columns * depth * group < 2**24:
         method = _across_batch
@@ -41,10 +45,20 @@ def correlation(shape: Ints, filters: Ints, group: int, window: Window) -> Corre
     def correlate(x: Array, w: Array, b: Array | None) -> Array:
         y = method(x, w.reshape(group, len(w) // group, depth), window)
         if b is not None:
-            y += per_channel(b, y)
+            _add_bias(y, per_channel(b, y))
         return y
 
     return correlate
+
+
+def _add_bias(y: Array, bias: Array) -> None:
+    if prod(y.shape[2:]) < _SMALL_BUFFER // 2:
+        y += bias
+        return
+    # NumPy spreads the bias over a buffer if several channels fit in it, at twice the cost.
+    with np.errstate():  # Restores the buffer's size.
+        np.setbufsize(_SMALL_BUFFER)
+        y += bias
 
 
 def _few_places(shape: Ints, window: Window) -> Correlation:
@@ -88,7 +102,8 @@ def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
         return y
     patches = window.patches(np.ascontiguousarray(padded))
     if patches.size <= _BLOCK:
-        np.matmul(filters, patches.copy().reshape(len(x), group, depth, -1), out=products)
+        columns = copy_into(np.empty(patches.shape, x.dtype), patches)
+        np.matmul(filters, columns.reshape(len(x), group, depth, -1), out=products)
         return y
     patches = patches.reshape(len(x), group, -1, *patches.shape[2:])
     width = prod(window.counts[1:])
@@ -96,8 +111,7 @@ def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
     for images, groups, rows in _blocks((len(x), group, window.counts[0]), depth, width):
         check_deadline()
         source = patches[(images, groups, *whole, rows)]
-        columns = allocate(source.shape, x.dtype)
-        columns[...] = source
+        columns = copy_into(allocate(source.shape, x.dtype), source)
         out = products[images, groups, :, rows.start * width : rows.stop * width]
         np.matmul(filters[groups], columns.reshape(*source.shape[:2], depth, -1), out=out)
     return y

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from executor.reference.kernels.arguments import allocate, check_choice
+from executor.reference.kernels.copying import copy_into
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 
@@ -66,7 +67,7 @@ class Window:
         if x.shape[-rank:] == self.padded_sizes:
             return x
         padded = allocate((*x.shape[:-rank], *self.padded_sizes), x.dtype, fill)
-        padded[self.interior] = x
+        copy_into(padded[self.interior], x)
         return padded
 
     def taps(self) -> Iterator[tuple[Any, ...]]:
