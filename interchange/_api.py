@@ -1,10 +1,12 @@
 """The public names of `interchange`. Whatever is listed here is supported for good."""
 
+from inspect import isfunction
+
 from interchange import op, ops
 from interchange.autodiff import grad, gradients, hessian, jacobian, jvp, register_gradient
+from interchange.builder.building import build
 from interchange.builder.expression import name_scope
 from interchange.builder.leaves import constant, input, parameter
-from interchange.builder.lowering import build
 from interchange.builder.value import Value
 from interchange.errors import (
     BackendError,
@@ -85,4 +87,4 @@ __all__ = [
     "training_step",
     "with_weights",
 ]
-__all__ += ops.__all__
+__all__ += [name for name, member in vars(ops).items() if isfunction(member)]

@@ -10,8 +10,8 @@ import onnx
 from onnx.defs import OpSchema
 
 from interchange.builder.attributes import ELEMENT_TYPE_ATTRIBUTES
+from interchange.builder.downgrades import HAMMING_BEFORE_29
 from interchange.builder.naming import function_name
-from interchange.builder.targets import HAMMING_BEFORE_29
 from interchange.graphs import default_attributes
 
 TARGET = Path(__file__).parent.parent / "interchange" / "op.py"

@@ -1,1 +1,35 @@
-"""Lazy expressions, and their translation to and from ONNX graphs."""
+"""Lazy expressions, and their translation to and from ONNX graphs.
+
+What an expression is
+    value          `Value`, the handle that users hold
+    expression     the immutable graph behind it: `Term`, `Call` and `Body`
+    types          the element type and shape of a term
+    leaves         inputs, parameters and constants
+    marks          `detach` and custom gradients, which a file holds as Identity nodes
+
+How it grows: every function of `interchange.op` ends in `calls.apply`
+    calls          checks one use of an operator, and records it
+    attributes     converts and checks its attributes
+    inference      finds the types of its outputs
+    known_values   follows the elements of shape tensors
+    bodies         traces Python functions into branches and loops
+    operators      the parts of `interchange.op` that no schema gives
+
+From expressions to a model
+    building       `build`
+    liveness       finds what the outputs need
+    targets        checks that the target opset can express each call
+    downgrades     the older forms of operators
+    lowering       names the tensors and writes the nodes
+
+From a model to expressions
+    lifting        reads any graph back
+    upgrades       old versions of operators, in terms of the newest
+
+Tools for tensor functions and gradient rules
+    sizes          shapes as values
+    replay         repeats a body on other values
+    closed_scan    a Scan that OpenVINO accepts
+    naming         unique names
+    protos         calls and types as protobuf messages
+"""

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.builder.expression import Body, Origin, Scope, Term, ancestors, current_scope
+from interchange.builder.inference.sequence_ranks import element_rank
 from interchange.builder.leaves import as_value
-from interchange.builder.sequence_ranks import element_rank
 from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError
@@ -99,7 +99,7 @@ def _scan(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
 
 def _sequence_map(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
     body = trace(attributes["body"], map(_element_type, inputs))
-    return {"body": body}, [sequence_of(term.type) for term in body.results]
+    return {"body": body}, [_sequence_of(term.type) for term in body.results]
 
 
 def _element_type(term: Term) -> Type:
@@ -124,7 +124,7 @@ def _flex_attention(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Tr
     return bodies, [types[0].with_shape((*q[:3], v[3]))]
 
 
-def sequence_of(element: Type) -> Type:
+def _sequence_of(element: Type) -> Type:
     return Type(element.dtype, None, ir.SequenceType(ir.TensorType(onnx_type(element.dtype))))
 
 

@@ -11,6 +11,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from interchange.builder.expression import Call, Term
 from interchange.graphs import Dim
@@ -80,7 +81,7 @@ def _shape(attributes: Mapping[str, Any], x: Any) -> Array:
 
 
 def _cast(attributes: Mapping[str, Any], x: Term) -> Any:
-    if attributes["to"] != 7:  # Only int64 is sure to hold every size.
+    if attributes["to"] != ir.DataType.INT64:  # Only int64 is sure to hold every size.
         raise ValueError
     return _elements(x).view()
 

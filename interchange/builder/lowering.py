@@ -1,8 +1,8 @@
 """Turns expressions into an ONNX model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -10,45 +10,22 @@ import onnx_ir as ir
 from interchange.builder import marks
 from interchange.builder.attributes import encoded
 from interchange.builder.bodies import check_visible
-from interchange.builder.expression import Body, Call, Origin, Scope, Term, ancestors
-from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK, as_value
+from interchange.builder.expression import Body, Call, Origin, Scope, Term
+from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK
+from interchange.builder.liveness import find_live
 from interchange.builder.naming import Names, snake_case
 from interchange.builder.targets import (
     OLDEST_OPSET,
     OpsetError,
-    Spelling,
     check_opset,
     domain_opsets,
     ir_version,
-    spell,
 )
-from interchange.builder.value import Operand
 from interchange.errors import BuildError
 from interchange.files.conversion import collector_paused
+from interchange.files.weights import alias
 from interchange.graphs import find_schema
 from interchange.tensors import to_tensor
-
-
-def build(
-    outputs: Mapping[str, Operand], *, opset: int = 18, metadata: Mapping[str, str] | None = None
-) -> ir.Model:
-    """The model that computes `outputs`, a mapping of names to values.
-
-    Its inputs are those that the outputs depend on, in the order in which they were made.
-    `metadata` holds pairs of strings to store in the file.
-    """
-    if not isinstance(outputs, Mapping) or not outputs:
-        raise BuildError('build takes a mapping of output names to values, such as {"y": y}.')
-    if not isinstance(metadata, Mapping | None):
-        raise BuildError(f"metadata must be a mapping of strings to strings, not {metadata!r}.")
-    for text in (*outputs, *(metadata or {}), *(metadata or {}).values()):
-        if not isinstance(text, str):
-            raise BuildError(f"Output names and metadata must be strings, but one is {text!r}.")
-    if "" in outputs:
-        raise BuildError("An output's name cannot be empty.")
-    model = lower({name: as_value(value).term for name, value in outputs.items()}, opset)
-    model.metadata_props.update(metadata or {})
-    return model
 
 
 def lower(outputs: Mapping[str, Term], opset: int, inputs: Sequence[Term] = ()) -> ir.Model:
@@ -72,17 +49,19 @@ def lower_for_any_opset(outputs: Mapping[str, Term], inputs: Sequence[Term] = ()
             opset = error.needed
 
 
+@dataclass(slots=True)
+class _Draft:
+    """One graph while it is being written."""
+
+    nodes: list[ir.Node] = field(default_factory=list)
+    literals: dict[Hashable, ir.Value] = field(default_factory=dict)
+
+
 class _Lowering:
     def __init__(self, outputs: Mapping[str, Term], inputs: Sequence[Term], opset: int) -> None:
         self._outputs = outputs
-        self._opsets = {"": opset}
-        self._replaced: dict[Term, Term] = {}
-        self._spellings: dict[Call, Spelling] = {}
-        terms, calls = self._live()
-        if replaced := _replacements(calls):
-            self._replaced = replaced
-            terms, calls = self._live()
-        self._opsets |= domain_opsets(calls)
+        terms, calls, self._spellings, self._replaced = find_live(outputs.values(), opset)
+        self._opsets = {"": opset} | domain_opsets(calls)
         self._calls: defaultdict[Scope | None, list[Call]] = defaultdict(list)
         for call in calls:
             self._calls[call.scope].append(call)
@@ -95,22 +74,14 @@ class _Lowering:
         self._initializers: list[ir.Value] = []
         self._hoisted: list[ir.Node] = []
         self._name_terms(terms)
+        for term in dict.fromkeys([*self._inputs, *terms]):
+            if term.stored is not None and not _is_literal(term):
+                self._store(term)
         # Names that users or files gave are settled before any is made up.
         self._call_names = {call: self._node_names.unique(call.name) for call in calls if call.name}
 
-    def _live(self) -> tuple[list[Term], list[Call]]:
-        """What the outputs need, inside bodies too."""
-
-        def follow(call: Call) -> Iterable[Term | None]:
-            self._spellings[call] = spelling = spell(call, self._opsets[""])
-            read = spelling.inputs
-            if call.bodies:
-                read = [*read, *(term for body in call.bodies for term in body.results)]
-            return [t and self._replaced.get(t, t) for t in read] if self._replaced else read
-
-        return ancestors((self._replaced.get(t, t) for t in self._outputs.values()), follow)
-
     def _name_terms(self, terms: Sequence[Term]) -> None:
+        """Outputs choose first, then inputs and parameters. Any other name may get a number."""
         wanted = {term: term.name for term in (*self._inputs, *terms) if term.name}
         wanted |= {new: old.name for old, new in self._replaced.items() if old.name}
         for name, output in self._outputs.items():
@@ -126,9 +97,6 @@ class _Lowering:
                     "Rename one, or make it inside a name_scope."
                 )
             self._values[term] = term.type.to_value(self._tensor_names.unique(name))
-        for term in dict.fromkeys([*self._inputs, *terms]):
-            if term.stored is not None and not _is_literal(term):
-                self._store(term)
 
     def _store(self, term: Term) -> None:
         """Puts a weight in the main graph, where every body can read it."""
@@ -148,15 +116,15 @@ class _Lowering:
         return ir.Node("", "Constant", [], [attribute], outputs=[value], name=name)
 
     def main_graph(self) -> ir.Graph:
-        nodes, literals = self._nodes(None)
+        draft = self._draft(None)
         outputs = []
         for name, term in self._outputs.items():
-            value = self._value(term, nodes, literals)
-            outputs.append(value if value.name == name else self._copy(term, value, name, nodes))
+            value = self._value(term, draft)
+            outputs.append(value if value.name == name else self._copy(term, value, name, draft))
         graph = ir.Graph(
             [self._values[term] for term in self._inputs],
             outputs,
-            nodes=[*self._hoisted, *nodes],
+            nodes=[*self._hoisted, *draft.nodes],
             initializers=self._initializers,
             opset_imports=self._opsets,
             name="main",
@@ -169,37 +137,36 @@ class _Lowering:
         for term in body.arguments:
             if term not in self._values:
                 self._values[term] = term.type.to_value(self._tensor_names.unique(f"{name}/input"))
-        nodes, literals = self._nodes(body.scope)
+        draft = self._draft(body.scope)
         outputs: list[ir.Value] = []
         for result in body.results:
             term = self._replaced.get(result, result)
-            value = self._value(term, nodes, literals)
+            value = self._value(term, draft)
             # Runtimes want each output of a body to be a distinct tensor that the body computes.
             if term.call is None or term.scope is not body.scope or value in outputs:
-                value = self._copy(term, value, self._tensor_names.unique(f"{name}/output"), nodes)
+                value = self._copy(term, value, self._tensor_names.unique(f"{name}/output"), draft)
             elif value.type is None:
                 declared = term.type.to_value(None)
                 value.type, value.shape = declared.type, declared.shape
             outputs.append(value)
-        return ir.Graph([self._values[t] for t in body.arguments], outputs, nodes=nodes, name=name)
+        return ir.Graph(
+            [self._values[t] for t in body.arguments], outputs, nodes=draft.nodes, name=name
+        )
 
-    def _nodes(self, scope: Scope | None) -> tuple[list[ir.Node], dict[Any, ir.Value]]:
-        nodes: list[ir.Node] = []
-        literals: dict[Any, ir.Value] = {}
+    def _draft(self, scope: Scope | None) -> _Draft:
+        draft = _Draft()
         for call in self._calls[scope]:
             if call.domain == marks.DOMAIN:
-                nodes.extend(self._marked_nodes(call, nodes, literals))
+                draft.nodes.extend(self._marked_nodes(call, draft))
             else:
-                nodes.append(self._node(call, nodes, literals))
-        return nodes, literals
+                draft.nodes.append(self._node(call, draft))
+        return draft
 
-    def _marked_nodes(
-        self, call: Call, nodes: list[ir.Node], literals: dict[Any, ir.Value]
-    ) -> list[ir.Node]:
+    def _marked_nodes(self, call: Call, draft: _Draft) -> list[ir.Node]:
         wanted = call.prefix + snake_case(call.op_type)
         names = [self._call_names.get(call) or self._node_names.unique(wanted)]
         names += [self._node_names.unique(wanted) for _ in call.outputs[1:]]
-        inputs = [self._value(term, nodes, literals) for term in call.inputs if term]
+        inputs = [self._value(term, draft) for term in call.inputs if term]
         outputs = [self._output(term, name) for term, name in zip(call.outputs, names, strict=True)]
         notes = marks.encode(call, *([v.name or "" for v in side] for side in (inputs, outputs)))
         return [
@@ -207,7 +174,7 @@ class _Lowering:
             for x, y, name, note in zip(inputs, outputs, names, notes, strict=False)
         ]
 
-    def _node(self, call: Call, nodes: list[ir.Node], literals: dict[Any, ir.Value]) -> ir.Node:
+    def _node(self, call: Call, draft: _Draft) -> ir.Node:
         node = self._spellings[call]
         name = self._call_names.get(call) or self._node_names.unique(
             call.prefix + snake_case(call.op_type)
@@ -219,7 +186,7 @@ class _Lowering:
             else encoded(schema, key, value)
             for key, value in node.attributes.items()
         ]
-        inputs = [term and self._value(term, nodes, literals) for term in node.inputs]
+        inputs = [term and self._value(term, draft) for term in node.inputs]
         return ir.Node(
             node.domain,
             node.op_type,
@@ -235,38 +202,25 @@ class _Lowering:
             self._values[term] = ir.Value(name=self._tensor_names.unique(name))
         return self._values[term]
 
-    def _value(self, term: Term, nodes: list[ir.Node], literals: dict[Any, ir.Value]) -> ir.Value:
+    def _value(self, term: Term, draft: _Draft) -> ir.Value:
         term = self._replaced.get(term, term)
         if not _is_literal(term):
             return self._output(term, term.call.label if term.call else "value")
         # A literal stands in each graph that reads it, where shape inference can see its value.
         assert term.known is not None
         key = term if term.name else (term.type, term.known.tobytes())
-        if key not in literals:
+        if key not in draft.literals:
             value = self._values.pop(term, None)
             value = value or ir.Value(name=self._tensor_names.unique(term.name or "constant"))
-            nodes.append(self._constant_node(term, value))
-            literals[key] = value
-        return literals[key]
+            draft.nodes.append(self._constant_node(term, value))
+            draft.literals[key] = value
+        return draft.literals[key]
 
-    def _copy(self, term: Term, value: ir.Value, name: str, nodes: list[ir.Node]) -> ir.Value:
+    def _copy(self, term: Term, value: ir.Value, name: str, draft: _Draft) -> ir.Value:
         copy = term.type.to_value(name)
         node_name = self._node_names.unique(name)
-        nodes.append(ir.Node("", "Identity", [value], outputs=[copy], name=node_name))
+        draft.nodes.append(ir.Node("", "Identity", [value], outputs=[copy], name=node_name))
         return copy
-
-
-def _replacements(calls: Sequence[Call]) -> dict[Term, Term]:
-    """Each superseded term, and the end of its chain of replacements."""
-    pairs = (pair for call in calls[::-1] if call.supersedes for pair in call.supersedes.items())
-    direct = {old: new for old, new in pairs if old.scope is new.scope and old is not new}
-
-    def last(term: Term) -> Term:
-        while term in direct:
-            term = direct[term]
-        return term
-
-    return {old: last(old) for old in direct}
 
 
 def _must_keep_name(term: Term) -> bool:
@@ -294,7 +248,6 @@ def _tensor(term: Term, name: str | None) -> ir.TensorProtocol:
     if name is None or name == stored.name:
         return stored
     # Saving renames a tensor in place, and this one belongs to the model that it came from.
-    shape = ir.Shape(stored.shape.numpy())
-    return ir.LazyTensor(
-        lambda: stored, stored.dtype, shape, name=name, doc_string=stored.doc_string
-    )
+    renamed = alias(stored)
+    renamed.name = name
+    return renamed

@@ -15,13 +15,13 @@ from interchange.tensors import DType, numpy_type, onnx_type
 
 
 def node_proto(
-    schema: OpSchema, types: Sequence[object], attributes: Mapping[str, Any], output_count: int
+    schema: OpSchema, inputs: Sequence[object], attributes: Mapping[str, Any], output_count: int
 ) -> onnx.NodeProto:
-    """A node that stands for a call in questions to onnx."""
+    """A node that stands for a call in questions to onnx. A false input is omitted."""
     return onnx.NodeProto(
         op_type=schema.name,
         domain=schema.domain,
-        input=[f"x{index}" if given else "" for index, given in enumerate(types)],
+        input=[f"x{index}" if given else "" for index, given in enumerate(inputs)],
         output=[f"y{index}" for index in range(output_count)],
         attribute=[ir.serde.serialize_attribute(encoded(schema, *a)) for a in attributes.items()],
     )

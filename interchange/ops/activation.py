@@ -12,6 +12,8 @@ from interchange.builder.value import Operand, Value
 from interchange.ops.arguments import axis_of
 from interchange.ops.promotion import FLOAT64, carried, floats, to
 
+__all__ = ["leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax"]
+
 
 def relu(input: Operand) -> Value:
     """`max(input, 0)`. Its gradient at 0 is 0."""

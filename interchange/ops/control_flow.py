@@ -17,6 +17,8 @@ from interchange.ops.arguments import axis_of, check_functions, integers, spread
 from interchange.ops.promotion import BOOL
 from interchange.ops.structures import check_same_structure, leaves, rebuilt
 
+__all__ = ["cond", "scan", "while_loop"]
+
 Function = Callable[..., Any]
 
 

@@ -13,6 +13,8 @@ from interchange.ops.creation import arange
 from interchange.ops.linear_algebra import alike, einsum
 from interchange.ops.promotion import FLOAT64, carried
 
+__all__ = ["conv1d", "conv2d"]
+
 Steps = int | Sequence[int]
 
 

@@ -3,15 +3,29 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from interchange import op
+from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_dtype, as_value
 from interchange.builder.sizes import as_shape, filled, shape_of
 from interchange.builder.value import NamedSize, Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.arguments import SizeLike, Sizes, as_size, sizes_from, spread
-from interchange.ops.promotion import carried, promote, result_type, to, to_carrier
+from interchange.ops.arguments import SizeLike, Sizes, as_size, integers, sizes_from, spread
+from interchange.ops.promotion import INT64, promote, result_type, to, to_carrier
+
+__all__ = [
+    "arange",
+    "eye",
+    "full",
+    "full_like",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
 
 
 def shape_from(function: str, sizes: Sequence[Any], size: Sizes = None) -> Value:
@@ -80,11 +94,16 @@ def eye(n: SizeLike, m: SizeLike = None, *, dtype: DTypeLike = "float32") -> Val
     return to(op.unsqueeze(rows, [1]) == (rows if m is None else arange(as_size(m))), dtype)
 
 
-def tril(input: Operand, diagonal: int = 0) -> Value:
-    """Each matrix with zeros above its `diagonal`."""
-    return carried(lambda x: op.trilu(x, diagonal or None, upper=0), as_value(input))
-
-
-def triu(input: Operand, diagonal: int = 0) -> Value:
-    """Each matrix with zeros below its `diagonal`."""
-    return carried(lambda x: op.trilu(x, diagonal or None, upper=1), as_value(input))
+def one_hot(input: Operand, num_classes: SizeLike = -1) -> Value:
+    """int64 rows with a 1 at each index. By default the largest index decides their length."""
+    ids, count = integers(input, "The input of one_hot"), as_size(num_classes)
+    if isinstance(count, int) and count == -1:
+        count = op.reduce_max(ids, keepdims=0) + 1
+    known = exact_value(ids.term)
+    if isinstance(count, int) and (
+        count < 1 or (known is not None and np.any((known < 0) | (known >= count)))
+    ):
+        raise BuildError(f"one_hot needs indices from 0 to below num_classes, which is {count}.")
+    # The look-up makes an index that is too large an error at run time, and not a row of zeros.
+    classes = arange(count)
+    return to(op.unsqueeze(op.gather(classes, ids), [-1]) == classes, INT64)

@@ -18,6 +18,8 @@ from interchange.builder.value import Value
 from interchange.errors import BuildError
 from interchange.files import to_proto
 
+__all__ = ["custom_gradient"]
+
 Arguments = ParamSpec("Arguments")
 Outputs = TypeVar("Outputs", bound=Value | tuple[Value, ...])
 

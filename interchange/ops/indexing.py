@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from interchange import op
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_value
@@ -14,10 +12,12 @@ from interchange.builder.sizes import Size, as_shape, rank_of, reshape_like, sha
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.arguments import SizeLike, as_size, axis_of, integer, integers
+from interchange.ops.arguments import as_size, axis_of, integer, integers
 from interchange.ops.creation import arange
-from interchange.ops.promotion import BOOL, INT64, promote, to
+from interchange.ops.promotion import BOOL, promote
 from interchange.ops.shape import expand_as, flip, numel, permute, stack
+
+__all__ = ["embedding", "gather"]
 
 _END = 2**63 - 1
 
@@ -189,18 +189,3 @@ def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -
     _in_range(table, 0, as_value(padding_idx))
     padding = padding_idx + table.size(0) if padding_idx < 0 else padding_idx
     return op.where(op.unsqueeze(ids == padding, [-1]), detach(rows), rows)
-
-
-def one_hot(input: Operand, num_classes: SizeLike = -1) -> Value:
-    """int64 rows with a 1 at each index. By default the largest index decides their length."""
-    ids, count = integers(input, "The input of one_hot"), as_size(num_classes)
-    if isinstance(count, int) and count == -1:
-        count = op.reduce_max(ids, keepdims=0) + 1
-    known = exact_value(ids.term)
-    if isinstance(count, int) and (
-        count < 1 or (known is not None and np.any((known < 0) | (known >= count)))
-    ):
-        raise BuildError(f"one_hot needs indices from 0 to below num_classes, which is {count}.")
-    # The look-up makes an index that is too large an error at run time, and not a row of zeros.
-    classes = arange(count)
-    return to(op.unsqueeze(op.gather(classes, ids), [-1]) == classes, INT64)

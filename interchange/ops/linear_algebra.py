@@ -10,9 +10,12 @@ from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import flag, spread
-from interchange.ops.creation import arange, eye, tril, triu, zeros
-from interchange.ops.equations import checked_equation
+from interchange.ops.creation import arange, eye, zeros
+from interchange.ops.einsum_equations import checked_equation
 from interchange.ops.promotion import carried, promote, to, widened
+from interchange.ops.shape import tril, triu
+
+__all__ = ["cholesky", "einsum", "linear", "matmul", "mm", "solve_triangular"]
 
 
 def alike(function: str, *operands: Operand) -> list[Value]:
@@ -63,10 +66,8 @@ def einsum(equation: str, *operands: Operand | Sequence[Operand]) -> Value:
     if not (listed := spread("einsum", operands)):
         raise BuildError(f"einsum({equation!r}) needs at least one operand.")
     values = alike("einsum", *listed)
-    explicit, shape = checked_equation(equation, [x.type for x in values])
-    result = carried(partial(op.einsum, equation=explicit), *values)
-    result.term.type = result.type.with_shape(shape).with_symbols()
-    return result
+    explicit = checked_equation(equation, [x.type for x in values])
+    return carried(partial(op.einsum, equation=explicit), *values)
 
 
 def _square(function: str, x: Value) -> Value:

@@ -14,6 +14,8 @@ from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError, listing, suggestion
 from interchange.files import ModelLike, as_model
 
+__all__ = ["as_function"]
+
 
 def as_function(model: ModelLike) -> "ModelFunction":
     """A model as a function, to put other computations around it or to join it to another."""

@@ -58,14 +58,12 @@ def promote(*operands: Operand, dtype: DType | None = None) -> list[Value]:
     """The operands as values of one type: `dtype`, or else that of their result."""
     if dtype is None:
         dtype = result_type(*operands)
-    return [
-        (x if x.dtype == dtype else op.cast(x, to=dtype))
-        if isinstance(x, Value)
-        else to(x, dtype)
-        if isinstance(x, NamedSize)
-        else constant(x, dtype)
-        for x in operands
-    ]
+    return [x if isinstance(x, Value) and x.dtype == dtype else _cast(x, dtype) for x in operands]
+
+
+def _cast(x: Operand, dtype: DType) -> Value:
+    # A number is made in the type at once: by way of float32 it would be rounded.
+    return to(x, dtype) if isinstance(x, Value | NamedSize) else constant(x, dtype)
 
 
 def float_type(*operands: Operand) -> DType:

@@ -17,10 +17,22 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import Sizes, integer
 from interchange.ops.creation import shape_from, zeros_like
 from interchange.ops.custom_gradients import custom_gradient
+from interchange.ops.elementwise.special import digamma
 from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, float_type, floats, promote, to
 from interchange.ops.shape import expand
-from interchange.ops.special import digamma
 from interchange.tensors import FLOAT_TYPES, HALF_TYPES
+
+__all__ = [
+    "dirichlet",
+    "gamma",
+    "multinomial",
+    "normal",
+    "rand",
+    "rand_like",
+    "randn",
+    "randn_like",
+    "uniform",
+]
 
 # At least 95% of the candidates for a gamma draw are accepted, so eight all fail once in 1e10.
 _CANDIDATES = 8

@@ -16,11 +16,39 @@ from interchange.builder.sizes import rank_of
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import Dims, axes_of, axis_of, flag, one_of
-from interchange.ops.arithmetic import maximum, minimum
-from interchange.ops.elementwise import root_of_sum
+from interchange.ops.elementwise.arithmetic import maximum, minimum
+from interchange.ops.elementwise.exponential import root_of_sum
 from interchange.ops.promotion import BOOL, INT64, carried, to, to_carrier, widened
 from interchange.ops.shape import numel, product, size
 from interchange.tensors import Array
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "cumsum",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "norm",
+    "prod",
+    "reduce_all",
+    "reduce_any",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
+    "std",
+    "sum",
+    "var",
+]
 
 Operator = Callable[..., Value]
 

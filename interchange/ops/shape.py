@@ -21,7 +21,30 @@ from interchange.ops.arguments import (
     sizes_from,
     spread,
 )
-from interchange.ops.promotion import promote
+from interchange.ops.promotion import carried, promote
+
+__all__ = [
+    "cat",
+    "expand",
+    "expand_as",
+    "flatten",
+    "flip",
+    "numel",
+    "permute",
+    "reshape",
+    "reshape_as",
+    "split",
+    "squeeze",
+    "stack",
+    "t",
+    "tile",
+    "transpose",
+    "tril",
+    "triu",
+    "unsqueeze",
+    "view",
+    "view_as",
+]
 
 
 @overload
@@ -232,3 +255,17 @@ def split(
             )
         sections = [min(step, length - start) for start in range(0, max(length, 1), step)]
     return op.split(x, list(sections), axis=axis_of(x, dim))
+
+
+def tril(input: Operand, diagonal: int = 0) -> Value:
+    """Each matrix with zeros above its `diagonal`."""
+    return carried(lambda x: op.trilu(x, diagonal or None, upper=0), as_value(input))
+
+
+def triu(input: Operand, diagonal: int = 0) -> Value:
+    """Each matrix with zeros below its `diagonal`."""
+    return carried(lambda x: op.trilu(x, diagonal or None, upper=1), as_value(input))
+
+
+view = reshape
+view_as = reshape_as

@@ -1,5 +1,7 @@
 """Every row of the table against NumPy and SciPy, finite differences, and PyTorch."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,19 @@ def summed_gradients(y, inputs, weights):
     if y.requires_grad:
         y.backward(weights)
     return [ix.zeros_like(x) if x.grad is None else x.grad for x in inputs if x.type.is_float]
+
+
+def test_each_function_of_a_tensor_is_a_method_too():
+    functions = {name: f for name in ix.__all__ if inspect.isfunction(f := getattr(ix, name))}
+    others = {
+        name
+        for name, function in functions.items()
+        if next(iter(inspect.signature(function).parameters), None) == "input"
+        and function.__module__.startswith("interchange.ops")
+        and getattr(ix.Value, name, None) is not function
+    }
+    properties = {"real", "imag"}
+    assert others == properties | {f"{n}_like" for n in ("full", "ones", "rand", "randn", "zeros")}
 
 
 @pytest.mark.parametrize(("dtype", "dynamic"), [("float32", True), ("float64", False)])

@@ -52,6 +52,15 @@ def test_an_output_keeps_the_rank_that_only_the_file_knows():
     assert_computes(y.T, data[:, 0].T, feeds)
 
 
+def test_stored_text_survives_a_name_scope():
+    words = ix.parameter(["né", "b"], "words")
+    function = ix.as_function(ix.build({"y": ix.op.gather(words, [1, 0])}))
+    with ix.name_scope("inner"):
+        model = ix.build(function())
+    (stored,) = ix.to_proto(model).graph.initializer
+    assert (stored.name, list(stored.string_data)) == ("inner/words", ["né".encode(), b"b"])
+
+
 def test_an_old_opset_keeps_its_meaning():
     data = np.arange(8, dtype=np.float32).reshape(2, 2, 2)
     model, _ = node_model("Softmax", data, opset=11, axis=1)

@@ -7,7 +7,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
-from interchange.ops.in_place import InPlaceMethods
+from interchange.ops.methods.in_place import InPlaceMethods
 from tests.support.expressions import assert_computes
 
 

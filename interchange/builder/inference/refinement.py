@@ -2,20 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import starmap, zip_longest
 from math import prod
 from typing import Any
 
 from interchange.builder.expression import Term
+from interchange.builder.inference.symbols import broadcast_shape, capped, divided, shifted
 from interchange.builder.known_values import exact_value, known_sizes
-from interchange.builder.symbols import broadcast, capped, divided, shifted
 from interchange.builder.types import Shape, Type
 from interchange.graphs import Dim
 
 Attributes = Mapping[str, Any]
 
 
-def refine_all(
+def refined(
     op_type: str, inputs: Sequence[Term | None], attributes: Attributes, types: Sequence[Type]
 ) -> list[Type]:
     """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
@@ -23,10 +22,12 @@ def refine_all(
         return [of.with_shape(of.shape and (size or None for size in of.shape)) for of in types]
     if op_type == "Einsum" and types[0].shape:  # It takes sizes from one operand, unbroadcast.
         return [types[0].with_shape(_einsum(attributes["equation"], inputs))]
-    return [_refine(op_type, inputs, attributes, types[0]), *types[1:]]
+    return [_with_gaps_filled(op_type, inputs, attributes, types[0]), *types[1:]]
 
 
-def _refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes, to: Type) -> Type:
+def _with_gaps_filled(
+    op_type: str, inputs: Sequence[Term | None], attributes: Attributes, to: Type
+) -> Type:
     """The type that ONNX inferred for a first output, with its gaps filled where we can."""
     rule = _RULES.get(op_type)
     if rule is None or (to.shape is not None and None not in to.shape):
@@ -36,11 +37,6 @@ def _refine(op_type: str, inputs: Sequence[Term | None], attributes: Attributes,
         return to.with_shape(shape) if to.shape is None else to
     pairs = zip(to.shape, shape, strict=True)
     return to.with_shape(ours if theirs is None else theirs for theirs, ours in pairs)
-
-
-def broadcast_shape(a: Sequence[Dim], b: Sequence[Dim]) -> Shape:
-    """The result of broadcasting two shapes that are taken to be compatible."""
-    return tuple(starmap(broadcast, zip_longest(a[::-1], b[::-1], fillvalue=1)))[::-1]
 
 
 def _matrix_product(_: Attributes, a: Term, b: Term) -> Shape | None:

@@ -13,6 +13,23 @@ from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
 from interchange.ops.promotion import carried, floats, to, widened
 
+__all__ = [
+    "exp",
+    "exp2",
+    "expm1",
+    "hypot",
+    "ldexp",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logaddexp2",
+    "rsqrt",
+    "sqrt",
+    "xlogy",
+]
+
 LN2 = math.log(2)
 
 

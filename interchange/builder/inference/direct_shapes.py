@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from interchange.builder.expression import Term
+from interchange.builder.inference.symbols import broadcast_shape
 from interchange.builder.known_values import exact_value
-from interchange.builder.shape_rules import broadcast_shape
 from interchange.builder.types import Shape
 
 

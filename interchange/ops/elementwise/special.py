@@ -12,9 +12,11 @@ from interchange import op
 from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
 from interchange.ops.creation import arange, ones_like
-from interchange.ops.elementwise import log1p, polynomial
+from interchange.ops.elementwise.exponential import log1p, polynomial
 from interchange.ops.promotion import FLOAT64, INT64, float_type, promote, to
 from interchange.tensors import DType
+
+__all__ = ["betainc", "digamma", "lgamma", "zeta"]
 
 # B2, B4, ...: the Bernoulli numbers of the asymptotic series.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)

@@ -6,8 +6,11 @@ that users never see, these start with a question mark.
 """
 
 import re
+from collections.abc import Sequence
 from hashlib import blake2s
+from itertools import starmap, zip_longest
 
+from interchange.builder.types import Shape
 from interchange.graphs import Dim
 
 _SHIFTED = re.compile(r"\?\((.*)\)([+-]\d+)")
@@ -52,6 +55,11 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     members = sorted(_members(a) | _members(b))
     union = _UNION + "|".join(members)
     return union if len(members) <= _MOST_MEMBERS else f"?{_digest(union)}"
+
+
+def broadcast_shape(a: Sequence[Dim], b: Sequence[Dim]) -> Shape:
+    """The result of broadcasting two shapes that are taken to be compatible."""
+    return tuple(starmap(broadcast, zip_longest(a[::-1], b[::-1], fillvalue=1)))[::-1]
 
 
 def _members(size: str) -> set[str]:

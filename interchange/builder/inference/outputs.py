@@ -10,12 +10,12 @@ import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from interchange.builder.direct_shapes import direct_shape
 from interchange.builder.expression import Term
+from interchange.builder.inference.direct_shapes import direct_shape
+from interchange.builder.inference.ranks import with_ranks
+from interchange.builder.inference.refinement import refined
 from interchange.builder.known_values import exact_value
 from interchange.builder.protos import node_proto, type_from_proto, type_proto
-from interchange.builder.ranks import with_ranks
-from interchange.builder.shape_rules import refine_all
 from interchange.builder.types import Type
 from interchange.errors import BuildError
 from interchange.graphs import Dim
@@ -28,12 +28,21 @@ _SHAPED_BY_SHAPES = frozenset({"Concat", "Gather", "MatMul"})
 
 
 class _FrozenArray(NamedTuple):
+    """An array as the key of a cache."""
+
     dtype: DType
     shape: tuple[int, ...]
     elements: tuple[Any, ...]
 
     def thawed(self) -> Array:
         return np.array(self.elements, self.dtype).reshape(self.shape)
+
+
+class _FrozenType(NamedTuple):
+    type: Any
+
+    def thawed(self) -> ir.TypeAndShape:
+        return ir.TypeAndShape(self.type, None)
 
 
 def infer(
@@ -68,10 +77,10 @@ def infer(
     results = _restored(results, symbols) if symbols else results
     if shape is not None:
         results = [results[0].with_shape(shape)]
-        return refine_all(name, inputs, attributes, results) if None in shape else results
+        return refined(name, inputs, attributes, results) if None in shape else results
     if not use_shapes:
         return results
-    return with_ranks(name, inputs, attributes, refine_all(name, inputs, attributes, results))
+    return with_ranks(name, inputs, attributes, refined(name, inputs, attributes, results))
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:
@@ -101,13 +110,6 @@ def _frozen(value: Any) -> Hashable:
         return _FrozenType(value.type)
     hashable: Hashable = value
     return hashable
-
-
-class _FrozenType(NamedTuple):
-    type: Any
-
-    def thawed(self) -> ir.TypeAndShape:
-        return ir.TypeAndShape(self.type, None)
 
 
 @lru_cache(maxsize=4096)

@@ -10,9 +10,35 @@ from interchange import op
 from interchange.builder.leaves import constant
 from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
-from interchange.ops.arithmetic import signbit
-from interchange.ops.elementwise import LN2, common_scale, expm1, log1p, polynomial
+from interchange.ops.elementwise.arithmetic import signbit
+from interchange.ops.elementwise.exponential import LN2, common_scale, expm1, log1p, polynomial
 from interchange.ops.promotion import FLOAT32, FLOAT64, carried, floats, to, widened
+
+__all__ = [
+    "acos",
+    "acosh",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cos",
+    "cosh",
+    "deg2rad",
+    "rad2deg",
+    "sin",
+    "sinc",
+    "sinh",
+    "tan",
+    "tanh",
+]
 
 Unary = Callable[[Value], Value]
 
@@ -159,3 +185,12 @@ def rad2deg(input: Operand) -> Value:
     """Radians as degrees."""
     (x,), dtype = widened(input)
     return to(x * (180 / math.pi), dtype)
+
+
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh

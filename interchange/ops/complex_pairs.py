@@ -9,6 +9,8 @@ from interchange.errors import BuildError
 from interchange.ops.promotion import floats
 from interchange.ops.shape import stack
 
+__all__ = ["complex", "imag", "real"]
+
 
 def complex(real: Operand, imag: Operand) -> Value:
     """Complex numbers as ONNX holds them: pairs along a new last dimension."""

@@ -14,19 +14,8 @@ from interchange.builder.leaves import as_value, parameter
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError, listing
-from interchange.ops import (
-    activation,
-    arithmetic,
-    comparison,
-    creation,
-    elementwise,
-    indexing,
-    random,
-    reduction,
-    shape,
-    special,
-    trigonometry,
-)
+from interchange.ops import activation, indexing, random, reduction, shape
+from interchange.ops.elementwise import arithmetic, comparison, exponential, special, trigonometry
 from interchange.ops.promotion import category, promote, to
 from interchange.tensors import Array
 
@@ -86,7 +75,7 @@ def _renew(handle: Value, draw: Callable[[np.random.Generator, Any], Array], see
 
 
 class InPlaceMethods:
-    """Part of the base of Value for type checkers; see `TensorMethods`."""
+    """The methods that end in an underscore, augmented assignment, and item assignment."""
 
     leaky_relu_ = _form(activation.leaky_relu)
     relu_ = _form(activation.relu)
@@ -127,21 +116,18 @@ class InPlaceMethods:
     __ior__ = _form(comparison.bitwise_or)
     __ixor__ = _form(comparison.bitwise_xor)
 
-    tril_ = _form(creation.tril)
-    triu_ = _form(creation.triu)
-
-    exp_ = _form(elementwise.exp)
-    exp2_ = _form(elementwise.exp2)
-    expm1_ = _form(elementwise.expm1)
-    hypot_ = _form(elementwise.hypot)
-    ldexp_ = _form(elementwise.ldexp)
-    log_ = _form(elementwise.log)
-    log10_ = _form(elementwise.log10)
-    log1p_ = _form(elementwise.log1p)
-    log2_ = _form(elementwise.log2)
-    rsqrt_ = _form(elementwise.rsqrt)
-    sqrt_ = _form(elementwise.sqrt)
-    xlogy_ = _form(elementwise.xlogy)
+    exp_ = _form(exponential.exp)
+    exp2_ = _form(exponential.exp2)
+    expm1_ = _form(exponential.expm1)
+    hypot_ = _form(exponential.hypot)
+    ldexp_ = _form(exponential.ldexp)
+    log_ = _form(exponential.log)
+    log10_ = _form(exponential.log10)
+    log1p_ = _form(exponential.log1p)
+    log2_ = _form(exponential.log2)
+    rsqrt_ = _form(exponential.rsqrt)
+    sqrt_ = _form(exponential.sqrt)
+    xlogy_ = _form(exponential.xlogy)
 
     cumsum_ = _form(reduction.cumsum)
 
@@ -164,6 +150,9 @@ class InPlaceMethods:
     sinh_ = _form(trigonometry.sinh)
     tan_ = _form(trigonometry.tan)
     tanh_ = _form(trigonometry.tanh)
+
+    tril_ = _form(shape.tril)
+    triu_ = _form(shape.triu)
 
     squeeze_ = _form(shape.squeeze, _repoint)
     t_ = _form(shape.t, _repoint)

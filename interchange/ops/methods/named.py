@@ -1,10 +1,9 @@
-"""The tensor functions as methods and operators of Value."""
+"""The tensor functions as methods and properties of Value."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Number
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -13,46 +12,28 @@ from interchange import op
 from interchange.builder import marks
 from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
-from interchange.errors import BuildError
 from interchange.ops import (
     activation,
-    arithmetic,
-    comparison,
+    complex_pairs,
     convolution,
     creation,
-    elementwise,
     indexing,
     linear_algebra,
-    pairs,
     parameters,
     promotion,
     random,
     reduction,
     shape,
-    special,
-    trigonometry,
 )
-from interchange.ops.in_place import InPlaceMethods
-
-
-def _reflected(function: Callable[[Operand, Operand], Value]) -> Callable[[Any, Operand], Value]:
-    return lambda self, other: function(other, self)
-
-
-def _equality(function: Callable[[Operand, Operand], Value]) -> Callable[[Any, Any], Any]:
-    def compare(self: Any, other: Any) -> Any:
-        is_operand = hasattr(other, "__array__") or isinstance(other, Number | Sequence)
-        return function(self, other) if is_operand else NotImplemented
-
-    return compare
+from interchange.ops.elementwise import arithmetic, comparison, exponential, special, trigonometry
 
 
 def _conversion(dtype: DTypeLike) -> Callable[[Any], Value]:
     return lambda self: promotion.to(self, dtype)
 
 
-class TensorMethods(InPlaceMethods):
-    """The base of Value for type checkers. At run time its members are copied onto Value."""
+class NamedMethods:
+    """Each function that starts with one tensor, and what PyTorch has only as a method."""
 
     leaky_relu = activation.leaky_relu
     log_softmax = activation.log_softmax
@@ -101,27 +82,25 @@ class TensorMethods(InPlaceMethods):
     conv1d = convolution.conv1d
     conv2d = convolution.conv2d
 
-    tril = creation.tril
-    triu = creation.triu
+    one_hot = creation.one_hot
 
-    exp = elementwise.exp
-    exp2 = elementwise.exp2
-    expm1 = elementwise.expm1
-    hypot = elementwise.hypot
-    ldexp = elementwise.ldexp
-    log = elementwise.log
-    log10 = elementwise.log10
-    log1p = elementwise.log1p
-    log2 = elementwise.log2
-    logaddexp = elementwise.logaddexp
-    logaddexp2 = elementwise.logaddexp2
-    rsqrt = elementwise.rsqrt
-    sqrt = elementwise.sqrt
-    xlogy = elementwise.xlogy
+    exp = exponential.exp
+    exp2 = exponential.exp2
+    expm1 = exponential.expm1
+    hypot = exponential.hypot
+    ldexp = exponential.ldexp
+    log = exponential.log
+    log10 = exponential.log10
+    log1p = exponential.log1p
+    log2 = exponential.log2
+    logaddexp = exponential.logaddexp
+    logaddexp2 = exponential.logaddexp2
+    rsqrt = exponential.rsqrt
+    sqrt = exponential.sqrt
+    xlogy = exponential.xlogy
 
     embedding = indexing.embedding
     gather = indexing.gather
-    one_hot = indexing.one_hot
 
     cholesky = linear_algebra.cholesky
     linear = linear_algebra.linear
@@ -129,7 +108,7 @@ class TensorMethods(InPlaceMethods):
     mm = linear_algebra.mm
     solve_triangular = linear_algebra.solve_triangular
 
-    complex = pairs.complex
+    complex = complex_pairs.complex
 
     dirichlet = random.dirichlet
     gamma = random.gamma
@@ -176,6 +155,8 @@ class TensorMethods(InPlaceMethods):
     t = shape.t
     tile = shape.tile
     transpose = shape.transpose
+    tril = shape.tril
+    triu = shape.triu
     unsqueeze = shape.unsqueeze
 
     betainc = special.betainc
@@ -212,40 +193,6 @@ class TensorMethods(InPlaceMethods):
     int = _conversion("int32")
     long = _conversion("int64")
 
-    __abs__ = arithmetic.abs
-    __add__ = arithmetic.add
-    __and__ = comparison.bitwise_and
-    __eq__ = _equality(comparison.eq)
-    __floordiv__ = arithmetic.floor_divide
-    __ge__ = comparison.ge
-    __getitem__ = indexing.getitem
-    __gt__ = comparison.gt
-    __invert__ = comparison.bitwise_not
-    __le__ = comparison.le
-    __lt__ = comparison.lt
-    __matmul__ = linear_algebra.matmul
-    __mod__ = arithmetic.remainder
-    __mul__ = arithmetic.mul
-    __ne__ = _equality(comparison.ne)
-    __neg__ = arithmetic.neg
-    __or__ = comparison.bitwise_or
-    __pos__ = arithmetic.positive
-    __pow__ = arithmetic.pow
-    __sub__ = arithmetic.sub
-    __truediv__ = arithmetic.div
-    __xor__ = comparison.bitwise_xor
-    __radd__ = _reflected(arithmetic.add)
-    __rand__ = _reflected(comparison.bitwise_and)
-    __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    __rmatmul__ = _reflected(linear_algebra.matmul)
-    __rmod__ = _reflected(arithmetic.remainder)
-    __rmul__ = _reflected(arithmetic.mul)
-    __ror__ = _reflected(comparison.bitwise_or)
-    __rpow__ = _reflected(arithmetic.pow)
-    __rsub__ = _reflected(arithmetic.sub)
-    __rtruediv__ = _reflected(arithmetic.div)
-    __rxor__ = _reflected(comparison.bitwise_xor)
-
     @property
     def requires_grad(self: Any) -> builtins.bool:
         """Whether this is a leaf that collects a gradient, or depends on one."""
@@ -278,12 +225,12 @@ class TensorMethods(InPlaceMethods):
     @property
     def real(self: Any) -> Value:
         """The real parts of the pairs along the last dimension."""
-        return pairs.real(self)
+        return complex_pairs.real(self)
 
     @property
     def imag(self: Any) -> Value:
         """The imaginary parts of the pairs along the last dimension."""
-        return pairs.imag(self)
+        return complex_pairs.imag(self)
 
     def dim(self: Any) -> builtins.int:
         """The number of dimensions."""
@@ -300,16 +247,3 @@ class TensorMethods(InPlaceMethods):
     def type_as(self: Any, other: Operand) -> Value:
         """This value in the element type of `other`."""
         return promotion.to(self, as_value(other).dtype)
-
-    def __len__(self: Any) -> builtins.int:
-        if not self.shape or not isinstance(length := self.shape[0], builtins.int):
-            raise BuildError(f"{self!r} has no fixed length. Use `.size(0)`, or `scan` over it.")
-        return length
-
-    def __iter__(self: Any) -> Iterator[Value]:
-        return (self[index] for index in range(len(self)))
-
-
-for _name, _member in (vars(InPlaceMethods) | vars(TensorMethods)).items():
-    if callable(_member) or isinstance(_member, property):
-        setattr(Value, _name, _member)

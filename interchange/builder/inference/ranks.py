@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from interchange.builder.expression import Term
+from interchange.builder.inference.sequence_ranks import rank_from_sequence
 from interchange.builder.known_values import known_sizes
-from interchange.builder.sequence_ranks import rank_from_sequence
 from interchange.builder.types import Type
 
 # These keep the whole shape of their input.

@@ -3,16 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from string import ascii_lowercase, ascii_uppercase
 
-from interchange.builder.shape_rules import broadcast_shape
-from interchange.builder.types import Shape, Type
+from interchange.builder.inference.symbols import broadcast
+from interchange.builder.types import Type
 from interchange.errors import BuildError
+from interchange.graphs import Dim
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-def checked_equation(equation: str, types: Sequence[Type]) -> tuple[str, Shape | None]:
-    """The equation with its output written out, and the shape of that output."""
+def checked_equation(equation: str, types: Sequence[Type]) -> str:
+    """The equation with its output written out and, where the ranks are known, without `...`."""
 
     def refuse(problem: str) -> BuildError:
         return BuildError(f"einsum({equation!r}, {', '.join(map(str, types))}): {problem}.")
@@ -30,11 +32,11 @@ def checked_equation(equation: str, types: Sequence[Type]) -> tuple[str, Shape |
         if letter not in counts or output.count(letter) > 1:
             raise refuse(f"the output's {letter!r} must be in an input, and appear once")
     if any(of.shape is None for of in types):
-        return f"{left}->{output}", None
+        return f"{left}->{output}"
 
-    sizes: dict[str, Shape] = {}
+    sizes: dict[str, Dim] = {}
     spelt = []
-    spare = [c for c in "zyxwvutsrqponmlkjihgfedcbaZYXWVUTSRQPONMLKJIHGFEDCBA" if c not in counts]
+    spare = [c for c in (ascii_uppercase + ascii_lowercase)[::-1] if c not in counts]
     for term, of in zip(terms, types, strict=True):
         shape = of.shape or ()
         hidden = len(shape) - len(term.replace("...", ""))
@@ -43,9 +45,9 @@ def checked_equation(equation: str, types: Sequence[Type]) -> tuple[str, Shape |
         # Runtimes want every '...' to stand for as many dimensions, so letters replace it.
         spelt.append(term.replace("...", "".join(spare[:hidden][::-1])))
         for letter, size in zip(spelt[-1], shape, strict=True):
-            (seen,) = sizes.get(letter, (1,))
+            seen = sizes.get(letter, 1)
             if isinstance(seen, int) and isinstance(size, int) and len({seen, size} - {1}) > 1:
                 raise refuse(f"one dimension is both {seen} and {size}")
-            sizes[letter] = broadcast_shape((seen,), (size,))
+            sizes[letter] = broadcast(seen, size)
     output = output.replace("...", "".join(c for c in spare[::-1] if c in sizes))
-    return f"{','.join(spelt)}->{output}", tuple(sizes[letter][0] for letter in output)
+    return f"{','.join(spelt)}->{output}"

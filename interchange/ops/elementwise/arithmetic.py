@@ -9,7 +9,7 @@ from interchange.builder.sizes import filled, rank_of, shape_of
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import integer
-from interchange.ops.comparison import where
+from interchange.ops.elementwise.comparison import where
 from interchange.ops.promotion import (
     BOOL,
     carried,
@@ -20,6 +20,39 @@ from interchange.ops.promotion import (
     to_carrier,
     widened,
 )
+
+__all__ = [
+    "abs",
+    "absolute",
+    "add",
+    "ceil",
+    "clamp",
+    "clip",
+    "copysign",
+    "div",
+    "divide",
+    "fix",
+    "floor",
+    "floor_divide",
+    "frac",
+    "maximum",
+    "minimum",
+    "mul",
+    "multiply",
+    "neg",
+    "negative",
+    "positive",
+    "pow",
+    "reciprocal",
+    "remainder",
+    "round",
+    "sign",
+    "square",
+    "squared_difference",
+    "sub",
+    "subtract",
+    "trunc",
+]
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Value:
@@ -219,3 +252,12 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
         return to(op.clip(x, low, high), dtype)
     x = x if low is None else op.max(x, low)
     return to(x if high is None else op.min(x, high), dtype)
+
+
+absolute = abs
+clip = clamp
+divide = div
+fix = trunc
+multiply = mul
+negative = neg
+subtract = sub

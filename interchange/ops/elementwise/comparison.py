@@ -9,6 +9,27 @@ from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.promotion import BOOL, carried, promote, to, to_carrier, widened
 
+__all__ = [
+    "eq",
+    "ge",
+    "greater",
+    "greater_equal",
+    "gt",
+    "isinf",
+    "isnan",
+    "le",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "lt",
+    "masked_fill",
+    "ne",
+    "not_equal",
+    "where",
+]
+
 
 def _compare(operator: Callable[[Value, Value], Value], a: Operand, b: Operand) -> Value:
     x, y = promote(a, b)
@@ -104,3 +125,10 @@ def masked_fill(input: Operand, mask: Operand, value: Operand) -> Value:
     """`input`, with `value` where `mask` holds."""
     x = as_value(input)
     return where(mask, *promote(value, x, dtype=x.dtype))
+
+
+greater = gt
+greater_equal = ge
+less = lt
+less_equal = le
+not_equal = ne

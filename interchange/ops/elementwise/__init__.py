@@ -1,0 +1,1 @@
+"""Functions of each element, with broadcasting and PyTorch's type promotion."""
