@@ -35,22 +35,19 @@ class FeedChecker:
             for axis, size in enumerate(port.shape or ())
             if isinstance(size, str)
         ]
-        self._accepted: object = None
+        self._accepted: list[Any] | None = None
 
     def __call__(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if type(feeds) is not dict:
             feeds = self._as_dict(feeds)
         # A stream feeds the same layout at every step, so one that needed nothing is remembered.
-        layout = [
-            (name, feed.dtype, feed.shape, feed.strides) if type(feed) is np.ndarray else None
-            for name, feed in feeds.items()
-        ]
-        if layout == self._accepted:
+        layout = layout_of(feeds)
+        if layout and layout == self._accepted:
             return feeds.copy()
         self._check_names(feeds)
         checked = {name: self.convert(self._ports[name], feed) for name, feed in feeds.items()}
         self._check_dimensions(checked)
-        if not self._absent and all(layout) and all(checked[n] is feeds[n] for n in feeds):
+        if not self._absent and all(checked[n] is feeds[n] for n in feeds):
             self._accepted = layout
         return self._absent | checked
 
@@ -125,6 +122,19 @@ class FeedChecker:
                         "model gives one name to unrelated sizes, pass match_dimensions=False "
                         "(--ignore-dimension-names)."
                     )
+
+
+def layout_of(feeds: Mapping[str, Any], by_value: str | None = None) -> list[Any] | None:
+    """All that checking feeds depends on, or None unless they are plain arrays.
+
+    For the input `by_value`, that includes its content.
+    """
+    layout: list[Any] = []
+    for name, x in feeds.items():
+        if type(x) is not np.ndarray:
+            return None
+        layout += name, x.dtype, x.shape, x.tobytes() if name == by_value else x.strides
+    return layout
 
 
 def fits(port: Port, shape: Sequence[int]) -> bool:

@@ -1,6 +1,7 @@
 """The one way to run a model, whatever the backend."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import onnx_ir as ir
@@ -16,8 +17,7 @@ from executor.timeouts import within_deadline
 from interchange.arguments import check_type, typechecked
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.files.weights import all_graphs
-from interchange.graphs import named_values
+from interchange.graphs import all_graphs, named_values
 from interchange.limits import seconds_left, time_limit
 
 
@@ -58,7 +58,6 @@ class Session:
             self.inputs, widen=precision == "float64", match_dimensions=match_dimensions
         )
         self._output_names = tuple(port.name for port in self.outputs)
-        self._tensor_names = named_values(self.model.graph).keys()
         self._arguments: dict[str, Any] = {
             "precision": precision,
             "threads": threads,
@@ -89,11 +88,13 @@ class Session:
         if self._preflight.is_needed:
             self._preflight.check(checked, loops=untimed)
         if hook is None and untimed:
-            results = self.runtime.run(checked, names)
+            values = self.runtime.run(checked, names)
         else:
-            with time_limit(timeout):
-                results = within_deadline(lambda: self._run_with(hook, checked, names))
-        return dict(zip(names, results, strict=True))
+            values = self._run_watched(checked, names, hook, timeout)
+        results = {}
+        for position, name in enumerate(names):  # A small model's step shows the cost of zip.
+            results[name] = values[position]
+        return results
 
     def with_model(self, model: ModelLike) -> "Session":
         """A session for another model, on the same backend and with the same settings."""
@@ -110,15 +111,27 @@ class Session:
         )
         return f"<Session on {self.backend}: ({inputs}) -> ({outputs})>"
 
-    def _run_with(
-        self, hook: Hook | None, feeds: Mapping[str, Any], names: tuple[str, ...]
+    def _run_watched(
+        self,
+        feeds: Mapping[str, Any],
+        names: tuple[str, ...],
+        hook: Hook | None,
+        timeout: float | None,
     ) -> Sequence[Any]:
-        if hook is None:
-            return self.runtime.run(feeds, names)
-        check_type("hook", hook, Callable)
-        if not isinstance(self.runtime, ReferenceRuntime):
-            raise BackendError(f"Only the reference backend takes a hook, not {self.backend!r}.")
-        return self.runtime.run(feeds, names, hook)
+        run = self.runtime.run
+        if hook is not None:
+            check_type("hook", hook, Callable)
+            if not isinstance(self.runtime, ReferenceRuntime):
+                raise BackendError(
+                    f"Only the reference backend takes a hook, not {self.backend!r}."
+                )
+            run = partial(self.runtime.run, hook=hook)
+        with time_limit(timeout):
+            return within_deadline(partial(run, feeds, names))
+
+    @cached_property
+    def _tensor_names(self) -> Collection[str]:
+        return named_values(self.model.graph).keys()
 
     def _checked_names(self, outputs: Sequence[str]) -> tuple[str, ...]:
         is_several = isinstance(outputs, Iterable) and not isinstance(outputs, str)

@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from executor.runtimes.base import Settings
 from interchange.errors import BackendError
+from interchange.files.conversion import collector_paused
 from interchange.files.copying import copy_model
 from interchange.files.handover import Parcel
-from interchange.graphs import RANDOM_OPERATORS, node_label
+from interchange.graphs import RANDOM_OPERATORS, all_nodes, node_label
 from interchange.passes.exposure import expose
-from interchange.passes.insertion import all_nodes
 
 Compiled = TypeVar("Compiled")
 _NOTHING: frozenset[str] = frozenset()
@@ -35,7 +35,10 @@ class CompilingRuntime(ABC, Generic[Compiled]):
 
     @abstractmethod
     def _compile(self, model: ir.Model) -> Compiled:
-        """Compiles a copy of the model, which it may modify."""
+        """Compiles a model. It may modify one that has a node which it `_rewrites`."""
+
+    def _rewrites(self, node: ir.Node) -> bool:
+        return True
 
     def _compiled_for(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Compiled:
         overridden = self._defaults.intersection(feeds) if self._defaults else _NOTHING
@@ -45,14 +48,19 @@ class CompilingRuntime(ABC, Generic[Compiled]):
         return self._whole
 
     def _compile_variant(self, outputs: frozenset[str], overridden: frozenset[str]) -> Compiled:
-        model = copy_model(self._model)
-        for name in overridden:
-            del model.graph.initializers[name]
-        if outputs:
-            expose(model, sorted(outputs))
-        _tidy(model)
-        if self._seed is not None:
-            _seed_nodes(model, self._seed)
+        nodes = list(all_nodes(self._model))
+        is_variant = outputs or overridden or self._restarts
+        if not is_variant and _is_tidy(self._model, nodes) and not any(map(self._rewrites, nodes)):
+            return self._compile(self._model)  # A copy would take as long as compiling it.
+        with collector_paused():
+            model = copy_model(self._model)
+            for name in overridden:
+                del model.graph.initializers[name]
+            if outputs:
+                expose(model, sorted(outputs))
+            _tidy(model)
+            if self._seed is not None:
+                _seed_nodes(model, self._seed)
         return self._compile(model)
 
 
@@ -83,17 +91,25 @@ def take_flag(options: dict[str, Any], name: str, default: bool) -> bool:
     return str(value).lower() in ("true", "1")
 
 
+def _is_tidy(model: ir.Model, nodes: list[ir.Node]) -> bool:
+    names = {node.name for node in nodes if node.name}
+    return len(names) == len(nodes) and not _unused_domains(model, nodes)
+
+
 def _tidy(model: ir.Model) -> None:
     """Names nodes so that errors can, and drops imports that could only get the model refused."""
+    nodes = list(all_nodes(model))
     names: set[str] = set()
-    domains = {""}
-    for number, node in enumerate(all_nodes(model)):
+    for number, node in enumerate(nodes):
         label = node_label(node)
         node.name = f"{label} #{number}" if label in names else label
         names.add(node.name)
-        domains.add(node.domain)
-    for domain in model.opset_imports.keys() - domains - {"ai.onnx"}:
+    for domain in _unused_domains(model, nodes):
         del model.opset_imports[domain]
+
+
+def _unused_domains(model: ir.Model, nodes: list[ir.Node]) -> set[str]:
+    return model.opset_imports.keys() - {node.domain for node in nodes} - {"", "ai.onnx"}
 
 
 def _seed_nodes(model: ir.Model, seed: int) -> None:

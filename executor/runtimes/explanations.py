@@ -6,8 +6,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from interchange.errors import BackendError, Error, ExecutionError, ModelError
-from interchange.graphs import find_schema, node_label
-from interchange.passes.insertion import all_nodes
+from interchange.graphs import all_nodes, find_schema, node_label
 
 NOT_EMPTY = "must not be empty"
 """Ends the name of a node that is there to fail on an empty input."""

@@ -46,6 +46,9 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
             self._provider.cpu_nodes(session),
         )
 
+    def _rewrites(self, node: ir.Node) -> bool:
+        return quirks.may_abort_onnxruntime(node)
+
     def _compile(self, model: ir.Model) -> _Opened:
         quirks.guard_onnxruntime(model)
         options = self._provider.session_options()

@@ -3,19 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from executor.session import Session
-
-
-def layout_of(feeds: Mapping[str, Any], rate_input: str | None) -> list[Any] | None:
-    """All that the checks of a step depend on, or None if the feeds are not plain arrays."""
-    layout: list[Any] = []
-    for name, x in feeds.items():
-        if type(x) is not np.ndarray:
-            return None
-        layout += name, x.dtype, x.shape, x.tobytes() if name == rate_input else x.strides
-    return layout
 
 
 class Shortcut:
@@ -24,15 +12,17 @@ class Shortcut:
     def __init__(self, session: Session, pairs: Mapping[str, str], outputs: Sequence[str]) -> None:
         self._run = session.runtime.run
         self._names = tuple(dict.fromkeys((*outputs, *pairs.values())))
-        self._outputs = outputs
-        self._sources = [(name, self._names.index(output)) for name, output in pairs.items()]
+        self._outputs = list(enumerate(outputs))
+        self._states = [(self._names.index(output), name) for name, output in pairs.items()]
 
     def __call__(
         self, state: dict[str, Any], feeds: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The results and the next state."""
         values = self._run(state | feeds, self._names)
-        following = {}
-        for name, position in self._sources:  # A comprehension would cost a call.
+        results, following = {}, {}
+        for position, name in self._outputs:  # A comprehension, or zip, would cost a call.
+            results[name] = values[position]
+        for position, name in self._states:
             following[name] = values[position]
-        return dict(zip(self._outputs, values)), following  # noqa: B905  (the state comes last)
+        return results, following

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.feeds import FeedChecker
+from executor.feeds import FeedChecker, layout_of
 from executor.preflight import Preflight
 from executor.runtimes.base import DeviceRuntime
 from executor.sequences.causality import check_streamable
@@ -14,15 +14,15 @@ from executor.sequences.context import FrameGuard
 from executor.sequences.initial import StateLayout, batch_size
 from executor.sequences.pairing import Pair, find_pairs
 from executor.sequences.recognition import Conventions
-from executor.sequences.shortcut import Shortcut, layout_of
+from executor.sequences.shortcut import Shortcut
 from executor.sequences.snapshots import Snapshot, read_snapshot, write_snapshot
 from executor.session import Session
 from interchange.arguments import check_type
 from interchange.errors import Error, InputError, suggestion
 from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike
+from interchange.graphs import all_nodes
 from interchange.limits import seconds_left
-from interchange.passes.insertion import all_nodes
 from interchange.passes.state import expose_state, is_cell
 from interchange.tensors import Array
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from executor.data.plots import new_figure, save_figure
-from executor.plain_text import inert
+from interchange.plain_text import inert
 from interchange.tensors import Array
 
 _POINTS = 4000

@@ -199,3 +199,14 @@ def test_openvino_refuses_integers_that_it_would_wrap():
     model, feeds = node_model("Neg", np.array([2**40]))
     with pytest.raises(ix.InputError, match="beyond 32 bits"):
         ex.Session(model, "openvino").run(feeds)
+
+
+@backends
+@pytest.mark.parametrize("named", [False, True])
+def test_compiling_leaves_the_model_as_it_is(backend, named):
+    for proto, _ in (node_model("Relu", X), recurrent_model("LSTM", 5, 3)):
+        proto.graph.node[0].name = "node" * named
+        model = as_model(proto)
+        before = ix.to_proto(model)
+        find_backend(backend)(model, Settings())
+        assert ix.to_proto(model) == before
