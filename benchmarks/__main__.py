@@ -27,18 +27,40 @@ def amount(value: float, unit: str) -> str:
     return f"{value * scale:.3g} {name}"
 
 
-def row(figure: Figure, threads: int) -> str:
-    target = ""
-    if figure.target is not None and threads == 1:
-        target = f"{figure.target:.3g}" + ("" if figure.ratio <= figure.target else " (missed)")
-    ours, theirs = amount(figure.ours, figure.unit), amount(figure.theirs, figure.unit)
-    return f"| {figure.name} | {ours} | {figure.peer} | {theirs} | {figure.ratio:.2f} | {target} |"
+def measure(name: str, threads: int) -> dict[tuple[str, str], Figure]:
+    module = import_module(f"benchmarks.{name}")
+    with threadpool_limits(threads):
+        return {(figure.name, figure.peer): figure for figure in module.measure(threads)}
+
+
+def table(name: str, thread_counts: list[int]) -> str:
+    """The figures with the first count of threads, and beside them the ratios with the others."""
+    first, *others = (measure(name, threads) for threads in thread_counts)
+    ratios = [f"Ratio, {count} thread{'s' * (count > 1)}" for count in thread_counts]
+    rows = [
+        ["Case", "Ours", "Peer", "Theirs", ratios[0], "Target", *ratios[1:]],
+        ["---", "--:", "---", "--:", "--:", *["--:"] * len(ratios)],
+    ]
+    for key, figure in first.items():
+        ours, theirs = amount(figure.ours, figure.unit), amount(figure.theirs, figure.unit)
+        target = verdict(figure) if thread_counts[0] == 1 else ""
+        further = [f"{other[key].ratio:.2f}" if key in other else "" for other in others]
+        rows.append(
+            [figure.name, ours, figure.peer, theirs, f"{figure.ratio:.2f}", target, *further]
+        )
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def verdict(figure: Figure) -> str:
+    if figure.target is None:
+        return ""
+    return f"{figure.target:.3g}" + ("" if figure.ratio <= figure.target else " (missed)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(NAMES)}")
-    parser.add_argument("--threads", type=int, action="append", help="default: 1, then all cores")
+    parser.add_argument("--threads", type=int, action="append", help="default: 1 and all cores")
     arguments = parser.parse_args()
     if unknown := set(arguments.names).difference(NAMES):
         parser.error(f"no benchmark {sorted(unknown)}; choose from {NAMES}")
@@ -46,14 +68,10 @@ def main() -> None:
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"{platform.machine()}, {os.cpu_count()} cores, NumPy {np.__version__}, ", end="")
     print(f"{blas['internal_api']} {blas['version']} with the {blas.get('architecture')} kernel")
-    for threads in arguments.threads or sorted({1, os.cpu_count() or 1}):
-        for name in arguments.names or NAMES:
-            module = import_module(f"benchmarks.{name}")
-            print(f"\n{name}, {threads} thread{'s' * (threads > 1)}\n")
-            print("| Case | Ours | Peer | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
-            with threadpool_limits(threads):
-                for figure in module.measure(threads):
-                    print(row(figure, threads), flush=True)
+    thread_counts = sorted(set(arguments.threads or (1, os.cpu_count() or 1)))
+    for name in arguments.names or NAMES:
+        print(f"\n{name}\n", flush=True)
+        print(table(name, thread_counts))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,14 @@
 """Forward plus backward on plain onnxruntime beside PyTorch, and the cost of the transform."""
 
+import json
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
 import numpy as np
+import torch
 
 import interchange as ix
 from benchmarks.harness import Figure, plain_session, race
@@ -9,43 +17,53 @@ from tests.support.published import model_feeds, model_path
 from tests.support.twins import minilm_twin
 
 
-def training_pass(name, module, output, seed_shape, threads, **sizes):
-    """Ours and PyTorch's way to get the gradients of all the weights."""
-    import torch
+class TrainingPass:
+    """Our way and PyTorch's to get the gradients of all the weights of one model."""
 
-    torch.set_num_threads(threads)
-    feeds = model_feeds(name, **sizes)
-    seed = np.random.default_rng(0).standard_normal(seed_shape, np.float32)
-    session = plain_session(
-        ix.to_proto(ix.grad(model_path(name))).SerializeToString(), threads, spin=False
-    )
-    tensors = {key: torch.from_numpy(x) for key, x in feeds.items()}
+    def __init__(
+        self, name: str, module: Any, output: str, output_shape: tuple[int, ...], **sizes: int
+    ) -> None:
+        self.model = ix.to_proto(ix.grad(model_path(name))).SerializeToString()
+        self.module, self.output = module, output
+        self.inputs = model_feeds(name, **sizes)
+        self.seed = np.random.default_rng(0).standard_normal(output_shape, np.float32)
+        self.feeds = self.inputs | {f"{output}_grad": self.seed}
 
-    def ours():
-        return session.run(None, feeds | {f"{output}_grad": seed})
+    def in_pytorch(self) -> Any:
+        y = self.module(**{name: torch.from_numpy(x) for name, x in self.inputs.items()})
+        weights = list(self.module.parameters())
+        return torch.autograd.grad(y[self.output], weights, torch.from_numpy(self.seed))
 
-    def theirs():
-        y = module(**tensors)[output]
-        return torch.autograd.grad(y, list(module.parameters()), torch.from_numpy(seed))
+    def beside_pytorch(self, title: str, threads: int, target: float, rounds: int) -> Figure:
+        torch.set_num_threads(threads)
+        run = partial(plain_session(self.model, threads).run, None, self.feeds)
+        ours, theirs = race(run, self.in_pytorch, rounds=rounds)
+        return Figure(f"{title}: forward and backward", ours, "PyTorch", theirs, target)
 
-    return ours, theirs
+    def time_in_products(self, title: str, threads: int) -> Figure:
+        """From onnxruntime's profile of the last of three runs."""
+        with tempfile.TemporaryDirectory() as folder:
+            session = plain_session(self.model, threads, profile=str(Path(folder, "profile")))
+            for _ in range(3):
+                session.run(None, self.feeds)
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        start = max(event["ts"] for event in events if event["name"] == "model_run")
+        nodes = [event for event in events if event["cat"] == "Node" and event["ts"] >= start]
+        products = [n for n in nodes if n["args"]["op_name"].endswith(("MatMul", "Gemm"))]
+        part, whole = (sum(node["dur"] for node in group) / 1e6 for group in (products, nodes))
+        return Figure(f"{title}: in matrix products", part, "all our nodes", whole)
 
 
-def minilm(threads):
-    module, shape = minilm_twin()[0], (4, 128, 384)
-    return training_pass("minilm", module, "last_hidden_state", shape, threads, batch=4, tokens=128)
+def measure(threads: int) -> Iterator[Figure]:
+    title, output = "MiniLM, 4 x 128 tokens", "last_hidden_state"
+    minilm = TrainingPass("minilm", minilm_twin()[0], output, (4, 128, 384), batch=4, tokens=128)
+    yield minilm.beside_pytorch(title, threads, target=0.75, rounds=15)
+    yield minilm.time_in_products(title, threads)
 
-
-def resnet(threads):
     name = "microsoft_resnet50"
-    return training_pass(name, pretrained(name), "logits", (8, 1000), threads, batch=8)
+    resnet = TrainingPass(name, pretrained(name), "logits", (8, 1000), batch=8)
+    yield resnet.beside_pytorch("ResNet-50, batch 8", threads, target=1, rounds=3)
 
-
-def measure(threads):
-    ours, theirs = race(*minilm(threads))
-    yield Figure("MiniLM, 4 x 128 tokens: forward and backward", ours, "PyTorch", theirs, 0.75)
-    ours, theirs = race(*resnet(threads), rounds=3)
-    yield Figure("ResNet-50, batch 8: forward and backward", ours, "PyTorch", theirs, 1.3)
     path = str(model_path("piper"))
     ours, theirs = race(lambda: ix.grad(path), lambda: plain_session(path, threads), rounds=2)
     yield Figure("Piper, 6,423 nodes: grad", ours, "onnxruntime opening it", theirs, 5)

@@ -39,20 +39,33 @@ def race(*contenders: Callable[[], object], rounds: int = 7, calls: int = 1) -> 
     times: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds + 1):
         for contender, record in zip(contenders, times, strict=True):
-            start = time.perf_counter()
+            start, processor_start = time.perf_counter(), time.process_time()
             for _ in range(calls):
                 contender()
-            record.append((time.perf_counter() - start) / calls)
+            seconds = time.perf_counter() - start
+            record.append(seconds / calls)
+            if time.process_time() - processor_start > 1.1 * seconds:
+                wait_for_idle_threads()
     return [median(record[1:]) for record in times]
 
 
+def wait_for_idle_threads(nap: float = 0.02) -> None:
+    """Thread pools spin for a while after their work, which would slow the next contender."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(nap)
+        if time.process_time() - start < nap / 10:
+            return
+
+
 def plain_session(
-    model: str | bytes | os.PathLike[str], threads: int, *, spin: bool = True
+    model: str | bytes | os.PathLike[str], threads: int, *, profile: str | None = None
 ) -> onnxruntime.InferenceSession:
-    """onnxruntime as it is. Without `spin`, its idle threads leave the cores to a contender."""
+    """onnxruntime as it is. `profile` is the prefix of a file for the times of its nodes."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.add_session_config_entry("session.force_spinning_stop", str(int(not spin)))
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, profile
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

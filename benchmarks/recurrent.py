@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def open_session(module: Any, *, ragged: bool, threads: int) -> Any:
     lengths = ix.input("lengths", "int32", ["batch"]) if ragged else None
     y, _ = ix.torch_rnn(x, module.state_dict(), lengths=lengths)
     backward = ix.grad(ix.build({"y": y}), wrt=["x", *module.state_dict()])
-    return plain_session(ix.to_proto(backward).SerializeToString(), threads, spin=False)
+    return plain_session(ix.to_proto(backward).SerializeToString(), threads)
 
 
 def contenders(
@@ -51,18 +52,13 @@ def contenders(
 
 
 def measure(threads: int) -> Iterator[Figure]:
-    for name, ragged, target in (
-        ("LSTM", False, 1.1),
-        ("LSTM", True, 0.4),
-        ("GRU", False, None),
-        ("GRU", True, None),
-    ):
+    for name, ragged in product(("LSTM", "GRU"), (False, True)):
         ours, theirs = race(*contenders(name, threads, ragged=ragged))
         label = f"{name} forward and backward, T 100, N 32, I 128, H 256"
         if ragged:
-            yield Figure(f"{label}, lengths 50 to 100", ours, "PyTorch, packed", theirs, target)
+            yield Figure(f"{label}, lengths 50 to 100", ours, "PyTorch, packed", theirs, 0.4)
         else:
-            yield Figure(label, ours, "PyTorch", theirs, target)
+            yield Figure(label, ours, "PyTorch", theirs, 1)
     long, short = race(*(contenders("LSTM", threads, steps=n)[0] for n in (4 * STEPS, STEPS)))
     yield Figure("LSTM forward and backward, T 400", long, "4 times T 100", 4 * short, 1.25)
     if threads == 1 and sys.platform != "win32":

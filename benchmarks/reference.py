@@ -32,8 +32,9 @@ def measure(threads: int) -> Iterator[Figure]:
     figures = []
     for title, (name, sizes) in MODELS.items():
         ours, theirs = contenders(name, sizes, threads)
-        times = race(ours, theirs, rounds=11)
-        figures.append(Figure(title, times[0], "onnxruntime", times[1], target=3.5))
+        times = race(ours, theirs, rounds=21)
+        target = 2.5 if name == "minilm" else 3.5
+        figures.append(Figure(title, times[0], "onnxruntime", times[1], target))
         yield figures[-1]
         if threads == 1:
             yield Figure(title, times[0], "onnx.reference", evaluator_seconds(name, sizes))
@@ -41,10 +42,10 @@ def measure(threads: int) -> Iterator[Figure]:
     means = [
         geometric_mean(side) for side in zip(*((f.ours, f.theirs) for f in figures), strict=True)
     ]
-    yield Figure("Geometric mean of the five", means[0], "onnxruntime", means[1], target=2.0)
+    yield Figure("Geometric mean of the five", means[0], "onnxruntime", means[1], target=1.3)
 
     times = race(*contenders("silero_vad", {"batch": 1}, threads), rounds=31, calls=100)
-    yield Figure("Silero, one streaming step", times[0], "onnxruntime", times[1], target=5.0)
+    yield Figure("Silero, one streaming step", times[0], "onnxruntime", times[1], target=3.0)
     if threads == 1:
         yield from long_chain()
         if sys.platform != "win32":
@@ -54,7 +55,7 @@ def measure(threads: int) -> Iterator[Figure]:
 def contenders(name: str, sizes: dict[str, int], threads: int) -> list[Callable[[], Any]]:
     """A run on the reference and one on onnxruntime, which must agree."""
     path, feeds = model_path(name), model_feeds(name, **sizes)
-    peer = plain_session(path, threads, spin=False)
+    peer = plain_session(path, threads)
     session = ex.Session(path, "reference", threads=threads)
     for pair in zip(session.run(feeds).values(), peer.run(None, feeds), strict=True):
         assert_same(*pair, rtol=1e-3, atol=1e-3)

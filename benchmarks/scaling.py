@@ -50,18 +50,18 @@ def measure(threads: int) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         usual, large = (jobs(n * USUAL_LAYERS, Path(folder), threads) for n in (1, 10))
         for name in usual:
-            small_time, large_time = seconds(usual[name]), seconds(large[name])
+            small_time, large_time = race_uncollected(usual[name], large[name])
             title = f"{name}, {40 * USUAL_LAYERS:,} nodes"
             yield Figure(title, large_time, "10 x a tenth of the size", 10 * small_time, target=1.5)
     yield session_overhead(threads)
 
 
-def seconds(job: Callable[[], object]) -> float:
-    """A job's time, without collections of what other jobs have left or still hold."""
+def race_uncollected(*contenders: Callable[[], object]) -> list[float]:
+    """Their times, without collections of what other jobs have left or still hold."""
     gc.collect()
     gc.freeze()
     try:
-        return race(job, rounds=3)[0]
+        return race(*(each for job in contenders for each in (gc.collect, job)), rounds=5)[1::2]
     finally:
         gc.unfreeze()
 
