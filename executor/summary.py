@@ -10,8 +10,8 @@ import onnx_ir as ir
 from executor.signature import Port
 from interchange.files.checks import unknown_operators
 from interchange.files.external import MappedTensor
-from interchange.files.weights import all_graphs, byte_size, stored_tensors
-from interchange.graphs import RANDOM_OPERATORS, Dim, node_label
+from interchange.files.weights import byte_size, stored_tensors
+from interchange.graphs import RANDOM_OPERATORS, Dim, all_graphs, node_label
 from interchange.tensors import describe_tensor
 
 

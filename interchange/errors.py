@@ -2,10 +2,24 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
+
+from interchange.plain_text import inert
 
 
 class Error(Exception):
-    """The base of every error that onnxloom raises on purpose."""
+    """The base of every error that onnxloom raises on purpose.
+
+    Each argument is one line of the message. Control characters within a line come from names and
+    paths, so they are shown as escapes.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(inert(str(line)) for line in self.args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling must skip `__init__`, whose arguments in a subclass need not be the lines.
+        return BaseException.__new__, (type(self), *self.args), vars(self)
 
 
 class FileError(Error):

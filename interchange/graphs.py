@@ -35,6 +35,22 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield from attribute.value
 
 
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, each function's graph, and all their subgraphs."""
+    pending = [*(function.graph for function in model.functions.values()), model.graph]
+    while pending:
+        graph = pending.pop()
+        yield graph
+        pending += [body for node in graph if node.attributes for body in subgraphs(node)]
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Every node of a model, in its subgraphs and functions too."""
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        yield from function.all_nodes()
+
+
 def captured_values(graph: ir.Graph) -> list[ir.Value]:
     """The values of enclosing graphs that a body reads, in order of first use."""
     local = {*graph.inputs, *graph.initializers.values()}

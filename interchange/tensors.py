@@ -8,6 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from interchange.plain_text import inert
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
@@ -50,4 +52,4 @@ def describe_tensor(dtype: DType | None, shape: Sequence[int | str | None] | Non
     element = "?" if dtype is None else "string" if dtype.kind == "O" else dtype.name
     if shape is None:
         return f"{element}[...]"
-    return f"{element}[{','.join('?' if size is None else str(size) for size in shape)}]"
+    return f"{element}[{','.join('?' if size is None else inert(str(size)) for size in shape)}]"

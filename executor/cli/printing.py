@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from executor.plain_text import inert
+from interchange.plain_text import inert
 
 JSON_VERSION = 1
 

@@ -11,11 +11,11 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.data.json_files import tensor_object, to_json
-from executor.plain_text import inert
 from interchange.errors import FileError, InputError, listing
 from interchange.files import atomic
 from interchange.files.arrays import widened, write_npy, write_npz
 from interchange.files.storage import PathLike, check_writable
+from interchange.plain_text import inert
 from interchange.tensors import Array, to_tensor
 
 RESULTS_VERSION = 1

@@ -14,8 +14,7 @@ import onnx_ir as ir
 from interchange.errors import ModelError, listing
 from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
-from interchange.files.weights import all_graphs
-from interchange.graphs import find_schema, node_label, subgraphs
+from interchange.graphs import all_graphs, find_schema, node_label, subgraphs
 
 _REEXPORT = "The model is malformed: export it again, or repair the tool that edited it."
 

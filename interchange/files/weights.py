@@ -1,7 +1,7 @@
 """The stored tensors of a model: finding, checking, sharing and replacing them."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -9,22 +9,13 @@ import onnx
 import onnx_ir as ir
 
 from interchange.errors import ModelError
-from interchange.graphs import subgraphs
+from interchange.graphs import all_graphs
 from interchange.tensors import Array, describe_tensor
 
 # Smaller tensors always stay inside the model, where shape inference can read them.
 SMALL_BYTES = 1024
 
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
-
-
-def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    """The main graph, each function's graph, and all their subgraphs."""
-    pending = [*(function.graph for function in model.functions.values()), model.graph]
-    while pending:
-        graph = pending.pop()
-        yield graph
-        pending += [body for node in graph if node.attributes for body in subgraphs(node)]
 
 
 def replace_tensors(
@@ -86,7 +77,7 @@ def alias(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 def from_bytes(data: Array, like: ir.TensorProtocol) -> ir.TensorProtocol:
     """A tensor declared as `like`, that is a view of its little-endian bytes."""
-    check_declaration(like)
+    _check_declaration(like)
     check_length(like, len(data), byte_size(like), "bytes")
     data.flags.writeable = False
     tensor: ir.TensorProtocol
@@ -117,7 +108,7 @@ def byte_size(tensor: ir.TensorProtocol) -> int:
     return -(-prod(tensor.shape.numpy()) * tensor.dtype.bitwidth // 8)
 
 
-def check_declaration(tensor: ir.TensorProtocol) -> None:
+def _check_declaration(tensor: ir.TensorProtocol) -> None:
     """Refuses a tensor whose type or shape cannot be."""
     shape = tensor.shape.numpy()
     code = tensor.raw.data_type if isinstance(tensor, ir.serde.TensorProtoTensor) else tensor.dtype
@@ -131,7 +122,7 @@ def check_declaration(tensor: ir.TensorProtocol) -> None:
 
 def check_tensor(tensor: ir.TensorProtocol) -> None:
     """Refuses a tensor whose data does not fill its shape. onnx-ir would read no data as zeros."""
-    check_declaration(tensor)
+    _check_declaration(tensor)
     shape = tensor.shape.numpy()
     if isinstance(tensor, ir.StringTensor):
         check_length(

@@ -1,6 +1,6 @@
 """Adds a few nodes in the middle of a graph that is already built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -9,13 +9,6 @@ import onnx_ir as ir
 
 from interchange.graphs import node_label
 from interchange.tensors import to_tensor
-
-
-def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Every node of a model, in its subgraphs and functions too."""
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        yield from function.all_nodes()
 
 
 class Inserter:

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
-from interchange.graphs import dependencies, named_values, node_label
+from interchange.graphs import all_nodes, dependencies, named_values, node_label
 from interchange.passes.inlining import inline_functions
-from interchange.passes.insertion import Inserter, all_nodes
+from interchange.passes.insertion import Inserter
 from interchange.streaming import Declaration, read_declaration
 
 # For each cell, the letter, input position and output position of each part of its state.

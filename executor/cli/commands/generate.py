@@ -20,8 +20,8 @@ from executor.cli.options import (
     parse_pairs,
 )
 from executor.cli.printing import print_json
-from executor.plain_text import inert
 from interchange.errors import InputError
+from interchange.plain_text import inert
 
 
 def command(

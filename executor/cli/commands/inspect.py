@@ -9,8 +9,8 @@ import typer
 
 from executor.cli.options import JsonOption, ModelArgument
 from executor.cli.printing import echo, print_json, print_table, print_wrapped
-from executor.plain_text import inert
 from interchange.limits import describe_bytes
+from interchange.plain_text import inert
 
 if TYPE_CHECKING:
     import onnx_ir as ir

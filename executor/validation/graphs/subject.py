@@ -10,12 +10,14 @@ import onnx_ir as ir
 from executor.feeds import FeedChecker
 from executor.signature import Port
 from executor.validation.graphs.draws import pin_draws
-from executor.validation.judging.judge import Feeds, Reference
+from executor.validation.graphs.flow import bodies, constant_values
+from executor.validation.judging.reference import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors
-from interchange.graphs import dependencies, node_label, subgraphs
+from interchange.graphs import node_label
 from interchange.passes.inlining import inline_functions
+from interchange.plain_text import inert
 
 
 class Subject:
@@ -55,7 +57,8 @@ class Subject:
 
     def node_named_in(self, message: str) -> ir.Node | None:
         """The node that an error's message starts with."""
-        named = (node for node in self.scopes if message.startswith(f"{node_label(node)} ("))
+        text = inert(message)
+        named = (node for node in self.scopes if text.startswith(f"{inert(node_label(node))} ("))
         return next(named, None)
 
 
@@ -64,34 +67,3 @@ def _scoped_nodes(graph: ir.Graph, scope: str) -> Iterator[tuple[ir.Node, str]]:
         for name, body in bodies(node).items():
             yield from _scoped_nodes(body, f"{scope}{node_label(node)}.{name}/")
         yield node, scope.removesuffix("/")
-
-
-def bodies(node: ir.Node) -> dict[str, ir.Graph]:
-    attributes = node.attributes.items()
-    return {name: a.value for name, a in attributes if a.type == ir.AttributeType.GRAPH}
-
-
-def constant_values(graph: ir.Graph, found: set[ir.Value] | None = None) -> set[ir.Value]:
-    """The weights of a graph and its bodies, and whatever is computed from weights alone."""
-    found = set() if found is None else found
-    found.update(graph.initializers.values())
-    for node in graph:
-        for body in subgraphs(node):
-            constant_values(body, found)
-        if found.issuperset(dependencies(node)):
-            found.update(node.outputs)
-    return found
-
-
-def descendants(graph: ir.Graph, nodes: set[ir.Node]) -> set[ir.Value]:
-    """The values of a graph that depend on any of `nodes`, which may lie in its bodies."""
-    found: set[ir.Value] = set()
-    for node in graph:
-        inner = (inside for body in subgraphs(node) for inside in body.all_nodes())
-        if node in nodes or not found.isdisjoint(dependencies(node)) or not nodes.isdisjoint(inner):
-            found.update(node.outputs)
-    return found
-
-
-def is_used(value: ir.Value) -> bool:
-    return bool(value.name) and (bool(value.uses()) or value.is_graph_output())

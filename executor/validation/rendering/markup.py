@@ -2,7 +2,7 @@
 
 from html import escape
 
-from executor.plain_text import inert
+from interchange.plain_text import inert
 
 _VOID = ("input", "meta")
 

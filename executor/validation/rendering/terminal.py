@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from executor.plain_text import inert
 from executor.validation.report import Fault, Measurement, Report
+from interchange.plain_text import inert
 
 _FAULTS, _LAYERS, _NOTES, _SAMPLES = 3, 5, 4, 4
 _LONGEST_LINE = 400
