@@ -6,23 +6,20 @@ from functools import reduce
 from typing import Any
 
 from interchange import op
-from interchange.autodiff.activity import (
-    active_terms,
-    as_float,
-    depends_on,
-    gradient_type,
-    needed_operands,
-)
-from interchange.autodiff.cotangents import (
-    add_gradients,
-    summed_to,
-    zeros_like,
-)
+from interchange.autodiff.activity import active_terms, as_float, gradient_type, needed_operands
+from interchange.autodiff.cotangents import add_gradients, summed_to, unexpanded, zeros_like
 from interchange.autodiff.function_bodies import expand
 from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
 from interchange.builder.calls import schema_of
-from interchange.builder.expression import Call, Term, ancestors, current_prefix, current_scope
+from interchange.builder.expression import (
+    Call,
+    Term,
+    ancestors,
+    current_prefix,
+    current_scope,
+    next_serial,
+)
 from interchange.builder.lifting import NODE_FAULTS, explained
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
@@ -30,18 +27,16 @@ from interchange.errors import BuildError, GradientError, listing
 from interchange.graphs import default_attributes
 from interchange.limits import check_deadline
 
-__all__ = ["MissingRulesError", "backpropagate", "depends_on"]
-
 
 class MissingRulesError(GradientError):
     """Some nodes cannot be differentiated. They are gathered, so that one message lists all."""
 
     def __init__(self, nodes: Sequence[str]) -> None:
         self.nodes = nodes
-        lines = "".join(f"\n  {node}" for node in nodes)
         super().__init__(
-            f"No gradient rule for {len(nodes)} node{'s' * (len(nodes) > 1)}:{lines}\n"
-            "Add one with interchange.register_gradient, or choose a wrt that lies after them."
+            f"No gradient rule for {len(nodes)} node{'s' * (len(nodes) > 1)}:",
+            *(f"  {node}" for node in nodes),
+            "Add one with interchange.register_gradient, or choose a wrt that lies after them.",
         )
 
 
@@ -62,11 +57,13 @@ def backpropagate(
     active = active_terms(calls, targets)
     gradients: dict[Term, Value] = {}
     hazards: defaultdict[Term, Hazards] = defaultdict(Hazards)
+    start = next_serial()
 
     def accumulate(term: Term, gradient: Value, held: Hazards) -> None:
         hazards[term] = hazards[term].joined(held)
-        total = add_gradients(gradients[term], gradient) if term in gradients else gradient
-        gradients[term] = _shaped_like(total, term)
+        if term in gradients:
+            gradient = add_gradients(gradients[term], unexpanded(gradient, start))
+        gradients[term] = _shaped_like(gradient, term)
 
     for y, seed in seeds:
         if y.term in active:
@@ -81,7 +78,7 @@ def backpropagate(
         token = current_prefix.set(f"{call.label}/grad/")
         try:
             try:
-                results = _differentiate(call, given, needed, held)
+                results = _differentiate(call, given, needed, held, start)
             except MissingRulesError as error:
                 # Carry on with stand-ins, to find the other nodes that lack a rule.
                 missing = [*error.nodes, *missing]
@@ -100,7 +97,7 @@ def backpropagate(
 
 
 def _differentiate(
-    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...], held: Hazards
+    call: Call, given: tuple[Value | None, ...], needed: tuple[bool, ...], held: Hazards, start: int
 ) -> Sequence[Value | None]:
     rule = find_rule(call.domain, call.op_type)
     if rule is not None and (refused := rule.refuses(call.attributes)):
@@ -116,7 +113,8 @@ def _differentiate(
     outputs = tuple(Value(term) if g is None else as_float(term) for term, g in pairs)
     is_single = (schema.max_output if schema else len(outputs)) == 1
     g_and_y = (given[0], outputs[0]) if is_single else (given, outputs)
-    keywords = _keywords(rule, call, needed=needed, **held._asdict())
+    unexpanded_g = None if given[0] is None else unexpanded(given[0], start)
+    keywords = _keywords(rule, call, needed=needed, unexpanded_g=unexpanded_g, **held._asdict())
     entries = _as_sequence(rule.function(*g_and_y, *inputs, **keywords))
     results = []
     for x, is_needed, entry in zip(call.operands, needed, entries, strict=False):

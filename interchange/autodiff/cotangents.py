@@ -21,6 +21,18 @@ def add_gradients(a: Value, b: Value) -> Value:
     return op.add(a, b)
 
 
+def unexpanded(g: Value, since: int) -> Value:
+    """`g` before its Expand, if it has one, for a consumer that broadcasts it anyway.
+
+    An Expand older than the serial `since` stays: the user may yet differentiate by its output.
+    """
+    call = g.term.call
+    if call is None or (call.domain, call.op_type) != ("", "Expand") or call.serial < since:
+        return g
+    assert call.inputs[0] is not None
+    return Value(call.inputs[0])
+
+
 def unbroadcast(g: Value, x: Value, full: Shape | None = None) -> Value:
     """Sums `g` over the axes along which `x` was broadcast. `full` is the shape of `g`."""
     shape, full = x.type.shape, g.type.shape if full is None else full

@@ -38,10 +38,14 @@ def mul(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     return lambda: g * b, lambda: g * a
 
 
-@vjp("Div", broadcasts=True, pointwise=True)
-def div(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+@vjp("Div")
+def div(g: Value, y: Value, a: Value, b: Value, *, masked: bool) -> Gradients:
+    # As for Sub, the rule itself sums, so as to negate afterwards. The guard must come first.
+    def summed(x: Value, product: Value) -> Value:
+        return summed_to(x, guarded(product, g) if masked else product, y, [a, b])
+
     share = g / b
-    return share, lambda: -(share * y)
+    return lambda: summed(a, share), lambda: -summed(b, share * y)
 
 
 @vjp("Mod", broadcasts=True, pointwise=True)
@@ -61,9 +65,13 @@ def absolute(g: Value, y: Value, x: Value) -> Gradients:
 
 
 @vjp("Pow", broadcasts=True, pointwise=True)
-def power(g: Value, y: Value, x: Value, exponent: Value, *, needed: tuple[bool, ...]) -> Gradients:
+def power(
+    g: Value, y: Value, x: Value, exponent: Value, *, needed: tuple[bool, ...], unexpanded_g: Value
+) -> Gradients:
     if not needed[1] and _is_two(exponent.term):
-        return g * (x + x)
+        # Behind a sum or a mean, as in a variance, there is less to double in `g` than in `x`.
+        is_smaller = unexpanded_g.term is not g.term and exponent.type.shape == ()
+        return (unexpanded_g + unexpanded_g) * x if is_smaller else g * (x + x)
     e = converted(exponent, x.dtype)
 
     def of_base() -> Value:

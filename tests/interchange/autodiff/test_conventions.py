@@ -53,6 +53,11 @@ def test_an_unchosen_branch_adds_nothing_to_a_broadcast_weight():
     np.testing.assert_allclose([*of_x, of_w], [0, 0, 2 / np.e, 1], rtol=1e-6)
 
 
+def test_an_unchosen_branch_adds_nothing_to_a_broadcast_divisor():
+    of_x, of_w = slopes(lambda x, w: op.where(x > 0, op.log(x) / w, 0), [-1, 0, np.e], 2)
+    np.testing.assert_allclose([*of_x, of_w], [0, 0, 0.5 / np.e, -0.25], rtol=1e-6)
+
+
 def test_the_zeros_of_where_stay_exact_in_a_second_derivative():
     def slope(x):
         return ix.gradients(op.reduce_sum(op.where(x > 0, op.sqrt(x), 0), keepdims=0), x)
@@ -83,6 +88,37 @@ def test_residual_branches_need_no_check_for_broadcasting():
     y = halved + op.max_pool(x, kernel_shape=[1], strides=[2])
     backward = assert_gradients(ix.build({"y": y}), {"x": normal(2, 2, 7)}, wrt="x")
     assert "ReduceSum" not in {node.op_type for node in backward.graph.node}
+
+
+def test_a_normalisation_written_out_expands_no_gradient_and_negates_only_sums():
+    x = ix.input("x", "float32", ["batch", 4])
+    centered = x - op.reduce_mean(x, [1])
+    y = centered / op.sqrt(op.reduce_mean(op.pow(centered, 2.0), [1]) + 0.1)
+    nodes = assert_gradients(ix.build({"y": y}), {"x": normal(3, 4)}, order=2).graph.node
+    producers = {node.output[0]: node.op_type for node in nodes}
+    assert "Expand" not in producers.values()
+    assert {producers[node.input[0]] for node in nodes if node.op_type == "Neg"} == {"ReduceSum"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: op.reduce_sum(x, [0]) * op.reduce_mean(x, [1]),
+        lambda x: op.reduce_sum(op.pow(x, np.full((1, 1, 1), 2, np.float32)), keepdims=0),
+    ],
+)
+def test_the_gradient_of_a_sum_is_expanded_where_nothing_else_broadcasts_it(function):
+    x = ix.input("x", "float32", ["batch", 4])
+    assert_gradients(ix.build({"y": function(x)}), {"x": normal(3, 4)})
+
+
+def test_a_seed_that_was_expanded_can_be_differentiated_by():
+    def slope_by_seed(x):
+        seed = op.expand(op.reduce_max(x), op.shape(x))
+        slope = ix.gradients(op.pow(x, 2.0), x, seed)
+        return ix.gradients(op.reduce_sum(slope, keepdims=0), seed)
+
+    np.testing.assert_array_equal(slopes(slope_by_seed, [1, 3]), [2, 2])
 
 
 @pytest.mark.parametrize(
