@@ -101,6 +101,13 @@ def find_schema(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | N
 
 
 @cache
+def attribute_types(schema: onnx.defs.OpSchema) -> Mapping[str, ir.AttributeType]:
+    """The type of each attribute that a schema has."""
+    formals: Mapping[str, Any] = schema.attributes  # Their stubs omit the enumeration's members.
+    return {name: ir.AttributeType[formal.type.name] for name, formal in formals.items()}
+
+
+@cache
 def default_attributes(schema: onnx.defs.OpSchema) -> Mapping[str, Any]:
     """The attributes for which a schema has a default, decoded."""
     return {

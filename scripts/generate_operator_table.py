@@ -88,6 +88,6 @@ def page() -> str:
 
 if __name__ == "__main__":
     if "--check" not in sys.argv:
-        TARGET.write_text(page(), encoding="utf-8")
+        TARGET.write_text(page(), encoding="utf-8", newline="\n")
     elif TARGET.read_text(encoding="utf-8") != page():
         sys.exit(f"{TARGET.name} is out of date. Run: python scripts/generate_operator_table.py")

@@ -180,11 +180,11 @@ def source() -> str:
     functions = [function(schema, first_opsets[schema.name]) for schema in schemas]
     text = "\n\n".join([HEADER, f"__all__ = {names}", *functions, aliases, FOOTER])
     formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(TARGET)]
-    return subprocess.run(formatter, input=text, text=True, capture_output=True, check=True).stdout
+    return subprocess.check_output(formatter, input=text, encoding="utf-8")
 
 
 if __name__ == "__main__":
     if "--check" not in sys.argv:
-        TARGET.write_text(source(), encoding="utf-8")
+        TARGET.write_text(source(), encoding="utf-8", newline="\n")
     elif TARGET.read_text(encoding="utf-8") != source():
         sys.exit(f"{TARGET.name} is out of date. Run: python scripts/generate_operators.py")

@@ -71,5 +71,6 @@ def main(folder: Path, backends: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    # Windows cannot remove weights that are still mapped.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         main(Path(scratch), sys.argv[1:] or ["reference", "cpu"])

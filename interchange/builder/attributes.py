@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from onnx.defs import OpSchema
 
 from interchange.builder.leaves import as_dtype
 from interchange.errors import BuildError, suggestion
-from interchange.graphs import default_attributes
+from interchange.graphs import attribute_types, default_attributes
 from interchange.tensors import onnx_type, to_tensor
 
 Kind = ir.AttributeType
@@ -43,7 +42,7 @@ def normalized(schema: OpSchema, attributes: Mapping[str, Any]) -> dict[str, Any
     for name, value in attributes.items():
         if value is None:
             continue
-        kinds = attribute_kinds(schema)
+        kinds = attribute_types(schema)
         if name not in kinds:
             raise BuildError(f"{schema.name} has no attribute {name!r}. {suggestion(name, kinds)}")
         if name in ELEMENT_TYPE_ATTRIBUTES and not isinstance(value, int):
@@ -59,15 +58,9 @@ def normalized(schema: OpSchema, attributes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-@cache
-def attribute_kinds(schema: OpSchema) -> Mapping[str, Kind]:
-    formals: Mapping[str, Any] = schema.attributes  # Their stubs omit the enumeration's members.
-    return {name: Kind.__members__[formal.type.name] for name, formal in formals.items()}
-
-
 def encoded(schema: OpSchema | None, name: str, value: Any) -> ir.Attr:
     """An attribute for an onnx-ir node. Without a schema, the value's own type decides."""
-    kind = attribute_kinds(schema).get(name) if schema else None
+    kind = attribute_types(schema).get(name) if schema else None
     if isinstance(value, np.ndarray):
         value = to_tensor(value)
     if kind is None:

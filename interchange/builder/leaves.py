@@ -24,6 +24,13 @@ _USUAL_TYPES: dict[Any, DType] = {
     for scalar in (np.float32, np.float64, np.int32, np.int64)
     for spelling in (scalar, np.dtype(scalar))
 }
+# NumPy takes `float` for float64 and, on Windows, `long` for int32.
+_OWN_MEANINGS: dict[str, DType] = {
+    "float": np.dtype(np.float32),
+    str(float): np.dtype(np.float32),
+    "long": np.dtype(np.int64),
+    "string": np.dtype(object),
+}
 
 
 def input(
@@ -87,9 +94,9 @@ def as_dtype(dtype: Any) -> DType:
         if isinstance(dtype, int):
             return ir.DataType(dtype).numpy()
         name = str(dtype).removeprefix("torch.")
-        if name in ("float", "<class 'float'>"):
-            return np.dtype(np.float32)
-        given = "O" if name == "string" else name if name != str(dtype) else dtype
+        if name in _OWN_MEANINGS:
+            return _OWN_MEANINGS[name]
+        given = dtype if name == str(dtype) else name
         return onnx_type(np.dtype(given).newbyteorder("=")).numpy()
     except (TypeError, ValueError):
         raise BuildError(f"{dtype!r} is not an element type; use one such as 'float32'.") from None

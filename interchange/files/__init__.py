@@ -1,4 +1,14 @@
-"""Reading and writing models."""
+"""Reading and writing models.
+
+`reading` and `writing` lead the way, and `handover` passes a model to a runtime. Below them:
+
+    storage, content, diagnosis   any file: atomic writes, gzip, encodings, what it really is
+    wire, text, arrays            the binary and text forms of a model, and files of arrays
+    conversion, protos, copying   between protobuf and onnx-ir, and from one model to its copy
+    checks, ordering, calls       what must hold of a model, its order of nodes and its functions
+    weights, external             stored tensors, inside the model or beside it
+    fingerprint                   telling one model from another
+"""
 
 from interchange.files.handover import hand_over
 from interchange.files.reading import ModelLike, as_model, load

@@ -6,7 +6,7 @@ Unknown operators pass: whether they can run depends on the backend.
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -14,7 +14,7 @@ import onnx_ir as ir
 from interchange.errors import ModelError, listing
 from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
-from interchange.graphs import all_graphs, find_schema, node_label, subgraphs
+from interchange.graphs import all_graphs, attribute_types, find_schema, node_label, subgraphs
 
 _REEXPORT = "The model is malformed: export it again, or repair the tool that edited it."
 
@@ -129,7 +129,6 @@ class _Form(NamedTuple):
 def _form(domain: str, op_type: str, opset: int) -> _Form | None:
     if (schema := find_schema(domain, op_type, opset)) is None:
         return None
-    attributes: Mapping[str, Any] = schema.attributes
     single = onnx.defs.OpSchema.FormalParameterOption.Single
     return _Form(
         range(schema.min_input, schema.max_input + 1),
@@ -137,8 +136,8 @@ def _form(domain: str, op_type: str, opset: int) -> _Form | None:
         tuple(
             (i, formal.name) for i, formal in enumerate(schema.inputs) if formal.option == single
         ),
-        {name: ir.AttributeType[formal.type.name] for name, formal in attributes.items()},
-        frozenset(name for name, formal in attributes.items() if formal.required),
+        attribute_types(schema),
+        frozenset(name for name, formal in schema.attributes.items() if formal.required),
     )
 
 

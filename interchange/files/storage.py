@@ -1,5 +1,6 @@
 """Opens files with errors that explain themselves, and writes them whole or not at all."""
 
+import atexit
 import errno
 import os
 import secrets
@@ -45,17 +46,22 @@ def read_errors(source: Path) -> Iterator[None]:
     """Turns what the system refuses, while the block looks at a path, into a `FileError`."""
     try:
         yield
-    except FileNotFoundError as error:
-        raise FileError(_absence(source)) from error
     except OSError as error:
+        # Windows calls a name invalid that no file can have, such as an address.
+        if isinstance(error, FileNotFoundError) or _is_address(source):
+            raise FileError(_absence(source)) from error
         raise FileError(f"Cannot read {source}: {error.strerror or error}.") from error
 
 
+def _is_address(path: Path) -> bool:
+    return path.parts[:1] in (("http:",), ("https:",))
+
+
 def _absence(path: Path) -> str:
+    if _is_address(path):
+        return f"There is no file {path}. Addresses are not fetched: download the file first."
     if path.is_symlink():
         return f"{path} is a link to {path.readlink()}, which does not exist."
-    if str(path).startswith(("http:", "https:")):
-        return f"There is no file {path}. Addresses are not fetched: download the file first."
     neighbours = []
     with suppress(OSError):
         neighbours = [other.name for other in islice(path.parent.iterdir(), 2000)]
@@ -112,6 +118,8 @@ def scratch_folder() -> Iterator[Path]:
         with _write_errors(folder):
             folder.mkdir(mode=0o700)
         yield folder
+    if folder.exists():  # Windows keeps a file for as long as a runtime has it mapped.
+        atexit.register(_remove, folder)
 
 
 def check_writable(path: PathLike) -> Path:
@@ -165,8 +173,11 @@ def _write_errors(path: Path) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space, or choose another path." if full else "Choose another path."
+        remedy = "Choose another path."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space, or choose another path."
+        elif isinstance(error, PermissionError):
+            remedy = "Close any program that has it open, or choose another path."
         raise FileError(
             f"Cannot write {path}: {error.strerror or error}. Any earlier file is unchanged. "
             + remedy

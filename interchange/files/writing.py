@@ -1,10 +1,11 @@
 """Writes models, so that a failure at any moment leaves a model that loads."""
 
 import gzip
+import os
 import re
 import shutil
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import onnx
@@ -59,14 +60,19 @@ def save(model: ModelLike, path: PathLike, *, external_data: bool | None = None)
     """
     target = check_writable(path)
     copy = as_model(model)
-    tensors = stored_tensors(copy)
     if external_data is None:
-        was_external = any(isinstance(tensor, MappedTensor) for tensor in tensors)
-        external_data = was_external or sum(map(byte_size, tensors)) > MOST_EMBEDDED_BYTES
+        external_data = _needs_data_file(copy)
     if external_data:
         _save_with_data(copy, target)
     else:
         _write(to_proto(copy), target)
+
+
+def _needs_data_file(model: ir.Model) -> bool:
+    # The list must not outlive this call: Windows cannot replace a file that is still mapped.
+    tensors = stored_tensors(model)
+    was_external = any(isinstance(tensor, MappedTensor) for tensor in tensors)
+    return was_external or sum(map(byte_size, tensors)) > MOST_EMBEDDED_BYTES
 
 
 def _write(proto: onnx.ModelProto, path: Path) -> None:
@@ -95,8 +101,10 @@ def _save_with_data(model: ir.Model, path: Path) -> None:
     if target.exists() and not target.is_file():
         raise FileError(f"A model with external data cannot be written to {path}. Name a file.")
     replaced = _own_data_files(target)
-    names = (f"{target.name}.data" if n == 0 else f"{target.name}.{n}.data" for n in count())
-    data = next(p for p in map(target.with_name, names) if not p.exists() and not p.is_symlink())
+    stem = _data_stem(target)
+    usual = target.with_name(f"{stem}.data")
+    numbered = (target.with_name(f"{stem}.{number}.data") for number in count(1))
+    data = next(file for file in chain([usual], numbered) if not os.path.lexists(file))
     try:
         with atomic(data) as file:
             replace_tensors(model, DataWriter(file, data.name))
@@ -106,7 +114,6 @@ def _save_with_data(model: ir.Model, path: Path) -> None:
         if data not in _own_data_files(target):
             data.unlink(missing_ok=True)
         raise
-    usual = target.with_name(f"{target.name}.data")
     if empty:
         replaced.append(data)
     elif usual in replaced and data != usual:
@@ -131,6 +138,12 @@ def _move_data(model: ir.Model, path: Path, source: Path, destination: Path) -> 
     _write(serialize(model), path)
 
 
+def _data_stem(model_file: Path) -> str:
+    """The file's name without what a location cannot hold: a Windows separator or drive, or bytes
+    that are not UTF-8."""
+    return re.sub(r"\\|(?<=^.):|[\ud800-\udfff]", "_", model_file.name)
+
+
 def _own_data_files(model_file: Path) -> list[Path]:
     """The data files that a model file points to and that are named after it."""
     try:
@@ -138,5 +151,5 @@ def _own_data_files(model_file: Path) -> list[Path]:
     except Error:
         return []
     names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
-    own = re.compile(rf"{re.escape(model_file.name)}(\.\d+)?\.data")
+    own = re.compile(rf"{re.escape(_data_stem(model_file))}(\.\d+)?\.data")
     return [model_file.with_name(name) for name in map(str, names) if own.fullmatch(name)]

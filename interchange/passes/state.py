@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import onnx_ir as ir
 
+from interchange.builder.naming import Names
 from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
 from interchange.graphs import all_nodes, dependencies, named_values, node_label
@@ -25,6 +25,7 @@ REARRANGING = frozenset(
     {"Cast", "Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
     | {"Transpose", "Unsqueeze"}
 )
+_MOVING = REARRANGING | {"Concat"}
 
 
 def is_cell(node: ir.Node) -> bool:
@@ -103,21 +104,21 @@ def _is_zero(value: ir.Value) -> bool:
         tensor = ir.convenience.get_const_tensor(source)
         return tensor is not None and not tensor.numpy().any()
 
-    return all(map(holds_zeros, sources(value, through=REARRANGING | {"Concat"})))
+    return all(map(holds_zeros, sources(value, through=_MOVING)))
 
 
 class _Exposer:
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
-        self._taken = set(named_values(graph))
-        self._taken.update(v.name or "" for node in graph.all_nodes() for v in node.outputs)
+        inner = (value.name or "" for node in graph.all_nodes() for value in node.outputs)
+        self._names = Names([*named_values(graph), *inner])
         self.pairs: dict[str, str] = {}
 
     def expose(self, cell: ir.Node, stem: str, source: int, target: int) -> None:
         cell.resize_inputs(max(len(cell.inputs), source + 1))
         cell.resize_outputs(max(len(cell.outputs), target + 1))
         initial, final = cell.inputs[source], cell.outputs[target]
-        final.name = final.name or self._fresh(f"{stem}_final")
+        final.name = final.name or self._names.unique(f"{stem}_final")
         if initial is not None and any(map(_is_fed, sources(initial))):
             self._return_fed_state(cell, initial, final)
             return
@@ -133,10 +134,9 @@ class _Exposer:
 
     def _return_fed_state(self, cell: ir.Node, initial: ir.Value, final: ir.Value) -> None:
         """The model already takes this state. It may or may not give it back."""
-        moving = REARRANGING | {"Concat"}
-        if not all(map(_is_fed, sources(initial, through=moving))):
+        if not all(map(_is_fed, sources(initial, through=_MOVING))):
             raise _refusal(cell, "computes its first state from the inputs, at every run")
-        if any(final in sources(output, through=moving) for output in self._graph.outputs):
+        if any(final in sources(output, through=_MOVING) for output in self._graph.outputs):
             return
         if not initial.is_graph_input():
             raise _refusal(cell, "takes its state as part of an input, but does not return it")
@@ -152,23 +152,17 @@ class _Exposer:
         rows = batch if isinstance(batch, int) and batch > 0 else None
         shape = ir.Shape([rows, 1, size] if batch_first else [1, rows, size])
         value = ir.Value(
-            name=self._fresh(stem), type=ir.TensorType(_element_type(cell)), shape=shape
+            name=self._names.unique(stem), type=ir.TensorType(_element_type(cell)), shape=shape
         )
         self._graph.inputs.append(value)
         return value
 
     def _return(self, cell: ir.Node, state: ir.Value, op_type: str, *inputs: ir.Value) -> None:
-        name = self._fresh(f"{state.name}_next")
+        name = self._names.unique(f"{state.name}_next")
         output = ir.Value(name=name, type=state.type, shape=state.shape and state.shape.copy())
         cell.append(ir.node(op_type, inputs, outputs=[output], name=name))
         self._graph.outputs.append(output)
         self.pairs[state.name or ""] = name
-
-    def _fresh(self, stem: str) -> str:
-        names = (stem + (f"_{number}" if number else "") for number in count())
-        name = next(name for name in names if name not in self._taken)
-        self._taken.add(name)
-        return name
 
 
 def _is_fed(value: ir.Value) -> bool:
@@ -178,7 +172,7 @@ def _is_fed(value: ir.Value) -> bool:
 def _element_type(cell: ir.Node) -> ir.DataType:
     """That of the cell's weights, which may be rearranged or cast on their way to it."""
     assert cell.inputs[1] is not None
-    uncast = (REARRANGING | {"Concat"}) - {"Cast"}
+    uncast = _MOVING - {"Cast"}
     for value in (cell.inputs[0], cell.inputs[1], *sources(cell.inputs[1], through=uncast)):
         if value is None:
             continue

@@ -1,4 +1,4 @@
-"""The ranks of outputs for which inference finds no shape at all. A model's outputs need one."""
+"""The ranks of outputs for which inference finds no shape. onnx's checker needs them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from interchange.builder.types import Type
 
 # These keep the whole shape of their input.
 _ELEMENTWISE = frozenset({"Imputer", "Normalizer", "Scaler"})
-_SAME_RANK = frozenset({"CenterCropPad", "MaxUnpool", "Split"})
+_SAME_RANK = frozenset({"CenterCropPad", "ConvInteger", "MaxUnpool", "QLinearConv", "Split"})
 _FIXED: dict[str, Sequence[int]] = {
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), (1,)),
     **dict.fromkeys(("FeatureVectorizer", "LinearRegressor", "SVMRegressor"), (2,)),

@@ -18,8 +18,8 @@ def refined(
     op_type: str, inputs: Sequence[Term | None], attributes: Attributes, types: Sequence[Type]
 ) -> list[Type]:
     """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
-    if op_type == "Attention":  # It reads a size that is not known as 0.
-        return [of.with_shape(of.shape and (size or None for size in of.shape)) for of in types]
+    if op_type == "Attention":
+        return _attention(types)
     if op_type == "Einsum" and types[0].shape:  # It takes sizes from one operand, unbroadcast.
         return [types[0].with_shape(_einsum(attributes["equation"], inputs))]
     return [_with_gaps_filled(op_type, inputs, attributes, types[0]), *types[1:]]
@@ -37,6 +37,13 @@ def _with_gaps_filled(
         return to.with_shape(shape) if to.shape is None else to
     pairs = zip(to.shape, shape, strict=True)
     return to.with_shape(ours if theirs is None else theirs for theirs, ours in pairs)
+
+
+def _attention(types: Sequence[Type]) -> list[Type]:
+    """onnx reads an unknown size as 0, and may give the caches and scores no shape at all."""
+    shapes = [types[0].shape, *(of.shape or (None,) * 4 for of in types[1:])]
+    pairs = zip(types, shapes, strict=True)
+    return [of.with_shape(shape and (size or None for size in shape)) for of, shape in pairs]
 
 
 def _matrix_product(_: Attributes, a: Term, b: Term) -> Shape | None:

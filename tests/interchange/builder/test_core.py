@@ -61,6 +61,10 @@ def test_constants_keep_their_data(data, dtype):
     np.testing.assert_array_equal(result, data)
 
 
+def test_long_is_int64_whatever_the_size_of_a_long_in_c():
+    assert ix.constant(2**40, "long").dtype == np.int64
+
+
 def test_later_writes_to_an_array_do_not_reach_the_expression():
     array = np.ones(2, np.float32)
     y = ix.parameter(array) + array

@@ -3,8 +3,10 @@
 from itertools import product
 
 import numpy as np
+import onnx
 import pytest
 
+import executor as ex
 import interchange as ix
 from interchange import op
 from tests.support.expressions import assert_computes
@@ -73,3 +75,30 @@ def test_a_tensor_from_a_sequence_has_the_rank_that_the_checker_needs():
 def test_a_sequence_of_mixed_ranks_promises_none():
     mixed = op.sequence_insert(appended_twice(x), x[0])
     assert op.sequence_at(mixed, 0).type.shape is None
+
+
+def unsized(name, rank, dtype="float32"):
+    return ix.input(name, dtype, [None] * rank)
+
+
+def test_operators_that_settle_their_rank_pass_the_checker_without_any_size():
+    image, filters = unsized("image", 4, "uint8"), unsized("filters", 4, "uint8")
+    q, past = unsized("q", 3), unsized("past", 4)
+    found = [
+        op.conv_integer(image, filters),
+        op.q_linear_conv(image, 1.0, 0, filters, 1.0, 0, 1.0, np.uint8(0)),
+        *op.attention(q, q, q, None, past, past, q_num_heads=2, kv_num_heads=2, outputs=4),
+    ]
+    assert [value.ndim for value in found] == [4, 4, 3, 4, 4, 4]
+    model = ix.build({f"y{index}": value for index, value in enumerate(found)}, opset=23)
+    onnx.checker.check_model(ix.to_proto(model), full_check=True)
+
+
+def test_an_output_of_unknown_rank_runs_and_a_reshape_satisfies_the_checker():
+    model = ix.to_proto(ix.build({"y": x.squeeze()}))
+    for backend in ("reference", "cpu"):
+        session = ex.Session(model, backend)
+        assert [session.run({"x": rows})["y"].shape for rows in (X, X[:1])] == [(2, 3), (3,)]
+    with pytest.raises(onnx.checker.ValidationError, match="'shape'"):
+        onnx.checker.check_model(model)
+    assert_computes(x.squeeze().reshape(-1, 3), X, {"x": X})

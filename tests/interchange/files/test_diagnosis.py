@@ -72,6 +72,8 @@ def test_paths_that_are_no_file(tmp_path):
         ix.load(tmp_path / "modle.onnx")
     with pytest.raises(ix.FileError, match="is a folder"):
         ix.load(tmp_path)
+    with pytest.raises(ix.FileError, match="Addresses are not fetched"):
+        ix.load("https://example.invalid/model.onnx")
     for path in ("", "a\0b", "x" * 5000, tmp_path / "model.onnx" / "inside", None):
         with pytest.raises(ix.FileError):
             ix.load(path)

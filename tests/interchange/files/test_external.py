@@ -1,5 +1,12 @@
+import atexit
+import errno
+import mmap
 import os
 import shutil
+import sys
+import weakref
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,6 +16,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from interchange.files import hand_over, writing
+from interchange.files.external import DataFile
 from tests.support.nodes import assert_same
 from tests.support.processes import names_in, posix_only
 from tests.support.sample_models import WIDTH, linear, save_external, weights
@@ -131,6 +139,79 @@ def test_saving_over_a_model_keeps_its_names_and_what_was_loaded(tmp_path):
     assert names_in(tmp_path) == ["m.onnx", "m.onnx.data"]
     assert_runs(path, seed=1)
     assert_runs(earlier, seed=0)
+
+
+@pytest.fixture
+def mapped_files_are_locked(monkeypatch):
+    """Windows's rule, on any system: a mapped file can be neither replaced nor removed."""
+    statuses, real_mmap = weakref.WeakKeyDictionary(), mmap.mmap
+
+    def recording(descriptor, *arguments, **keywords):
+        mapping = real_mmap(descriptor, *arguments, **keywords)
+        statuses[mapping] = os.fstat(descriptor)
+        return mapping
+
+    def refusing(function):
+        def call(*paths, dir_fd=None):
+            status = None
+            with suppress(FileNotFoundError):
+                status = os.stat(paths[-1], dir_fd=dir_fd)
+            if status and any(os.path.samestat(status, other) for other in statuses.values()):
+                raise PermissionError(errno.EACCES, "Access is denied")
+            function(*paths, **({} if dir_fd is None else {"dir_fd": dir_fd}))
+
+        return call
+
+    monkeypatch.setattr(mmap, "mmap", recording)
+    monkeypatch.setattr(os, "replace", refusing(os.replace))
+    monkeypatch.setattr(os, "unlink", refusing(os.unlink))
+
+
+@pytest.mark.usefixtures("mapped_files_are_locked")
+def test_saving_where_mapped_files_are_locked(tmp_path):
+    path = tmp_path / "m.onnx"
+    ix.save(linear(0), path, external_data=True)
+    ix.save(path, path)
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.data"]
+
+    earlier = ix.load(path)
+    ix.save(linear(1), path, external_data=True)
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.1.data", "m.onnx.data"]
+    assert_runs(path, seed=1)
+    assert_runs(earlier, seed=0)
+    with pytest.raises(ix.FileError, match="has it open"):
+        ix.save(linear(), tmp_path / "m.onnx.data")
+
+
+@pytest.mark.usefixtures("mapped_files_are_locked")
+def test_temporary_weights_that_a_runtime_has_locked_go_at_exit(monkeypatch):
+    at_exit = []
+    monkeypatch.setattr(atexit, "register", lambda *call: at_exit.append(partial(*call)))
+    monkeypatch.setattr(writing, "MOST_EMBEDDED_BYTES", 2000)
+    with hand_over(ir.from_proto(linear())) as (_, folder):
+        in_use = DataFile(next(folder.iterdir()))
+    assert folder.exists()
+    del in_use
+    (clean_up,) = at_exit
+    clean_up()
+    assert not folder.exists()
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["a:b.onnx", "a\\b.onnx", "12:30.onnx", "a..onnx"])
+def test_a_name_that_windows_would_read_as_a_path(name, tmp_path):
+    for seed in (0, 1):
+        ix.save(linear(seed), tmp_path / name, external_data=True)
+    assert len(names_in(tmp_path)) == 2
+    assert_runs(tmp_path / name, seed=1)
+    assert_runs(onnx.load(tmp_path / name), seed=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf_8(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.onnx")
+    ix.save(linear(), path, external_data=True)
+    assert_runs(path)
 
 
 def test_data_that_a_renamed_model_needs_is_not_overwritten(tmp_path):

@@ -47,7 +47,7 @@ def test_every_form_loads(name, form, compress, tmp_path):
 def test_text_saved_on_windows_loads(form, encoding, tmp_path):
     path = tmp_path / f"m.{form}"
     onnx.save(linear(), path)
-    path.write_bytes(("\r\n" + path.read_text().replace("\n", "\r\n")).encode(encoding))
+    path.write_bytes(("\r\n" + path.read_text("utf-8").replace("\n", "\r\n")).encode(encoding))
     assert_is_linear(ix.load(path))
 
 
