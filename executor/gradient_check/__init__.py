@@ -1,5 +1,6 @@
 """Verifies a model's gradients against float64 finite differences."""
 
-from executor.gradient_check.report import GradientReport, check_gradients
+from executor.gradient_check.check import check_gradients
+from executor.gradient_check.report import GradientReport
 
 __all__ = ["GradientReport", "check_gradients"]

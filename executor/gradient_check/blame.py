@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from executor.gradient_check.differences import compare_derivatives
-from executor.session import Session
+from executor.gradient_check.differences import compare_derivatives, open_in_float64
+from executor.validation.judging.tolerance import is_float
 from interchange.autodiff.lifted import LiftedModel
 from interchange.errors import GradientError
 from interchange.files import as_model
 from interchange.graphs import dependencies, named_values, node_label, subgraphs
-from interchange.tensors import FLOAT_TYPES, Array, onnx_type, to_array, to_tensor
+from interchange.tensors import Array, onnx_type, to_array, to_tensor
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def blame(
     rtol: float,
 ) -> list[GradientFault]:
     """The faulty nodes between `wrt` and `of`, in the order in which they ran."""
-    session = Session(model, "reference", precision="float64", seed=seed, match_dimensions=False)
+    session = open_in_float64(model, seed)
     graph = session.model.graph
     tensors = named_values(graph)
     active = _downstream(graph, {tensors[name] for name in wrt})
@@ -56,7 +56,7 @@ def blame(
             return
         values = seen | {v: x for v, x in zip(node.inputs, inputs, strict=False) if v is not None}
         results = zip(node.outputs, outputs, strict=False)
-        floats = [value.name or "" for value, result in results if _is_float(result)]
+        floats = [value.name or "" for value, result in results if is_float(result)]
         faults[node] = _check_node(model, node, values, floats, active, seed, rtol)
 
     session.run(feeds, of, hook=check)
@@ -71,10 +71,6 @@ def _downstream(graph: ir.Graph, active: set[ir.Value]) -> set[ir.Value]:
                 active.update(body.inputs)
                 _downstream(body, active)
     return active
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype in FLOAT_TYPES
 
 
 def _check_node(
@@ -92,7 +88,7 @@ def _check_node(
     }
     if not of or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         return []
-    feeds = {v.name or "": x for v, x in arrays.items() if v in active and _is_float(x)}
+    feeds = {v.name or "": x for v, x in arrays.items() if v in active and is_float(x)}
     stored = {v.name or "": x for v, x in arrays.items() if v.name not in feeds}
     alone = _alone(model, node, feeds, stored, of)
     faults = []
@@ -116,7 +112,7 @@ def _alone(
 ) -> ir.Model:
     """A model of one node, in float64 throughout."""
     helper = onnx.helper
-    wide = {name: x.astype(np.float64) if _is_float(x) else x for name, x in stored.items()}
+    wide = {name: x.astype(np.float64) if is_float(x) else x for name, x in stored.items()}
     graph = helper.make_graph(
         [ir.serde.serialize_node(node)],
         "node",

@@ -57,7 +57,7 @@ def compare_derivatives(
         if needs_seed:
             seeds[next(seed_names)] = weights[-1]
     names = [value.name or "" for value in backward.graph.outputs[-len(wrt) :]]
-    gradients = _open(backward, seed).run({**feeds, **seeds}, names).values()
+    gradients = open_in_float64(backward, seed).run({**feeds, **seeds}, names).values()
 
     for name, x, gradient in zip(wrt, probe.points, gradients, strict=True):
         direction = rng.normal(size=x.shape)
@@ -72,7 +72,7 @@ def _is_seeded(backward: ir.Model, of: Sequence[str]) -> list[bool]:
     return [(shape := values[name].shape) is None or len(shape) > 0 for name in of]
 
 
-def _open(model: ir.Model, seed: int) -> Session:
+def open_in_float64(model: ir.Model, seed: int) -> Session:
     return Session(model, "reference", precision="float64", seed=seed, match_dimensions=False)
 
 
@@ -96,7 +96,7 @@ class _Probe:
         for name in wrt:
             self._nudges[name], moved[name] = _add_nudge(nudged.graph, values[name], names)
         nudged.graph.sort()
-        self._session = _open(nudged, seed)
+        self._session = open_in_float64(nudged, seed)
         self._feeds = {**feeds, **dict.fromkeys(self._nudges.values(), np.zeros(()))}
         self._of = [moved.get(name, name) for name in of]
         results = self._session.run(self._feeds, [*self._of, *wrt])

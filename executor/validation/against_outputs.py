@@ -5,12 +5,14 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from executor.data.conversion import as_array
 from executor.validation.findings import Findings
 from executor.validation.graphs.pieces import Example
 from executor.validation.graphs.subject import Subject
-from executor.validation.judging.judge import Expectation
+from executor.validation.judging.expectation import Expectation
 from executor.validation.judging.tolerance import Tolerance
-from executor.validation.samples import comparable
 
 
 def check_outputs(
@@ -27,16 +29,24 @@ def check_outputs(
     for value in subject.model.graph.outputs:
         if (name := value.name or "") not in results:
             continue
-        theirs = comparable(results[name], expectation.native[name], name)
+        theirs = _comparable(results[name], expectation.native[name], name)
         own = getattr(results[name], "dtype", "")
         bounds = tolerance.computed_in(str(own).removeprefix("torch."))
         deviation = expectation.judge(name, theirs, bounds)
         findings.measured(subject, value, side, deviation, whole=True)
         if deviation.ill_conditioned:
-            message = f"{name!r} differs by up to {deviation.error:.3g}, as rounding can make it"
-            findings.note("ill-conditioned", message, name, side)
+            findings.note_rounding(name, side, deviation)
         elif not deviation.agrees:
             expected = expectation.expected() | {name: theirs}
             example = partial(copy, Example(subject.model, dict(expectation.feeds), expected))
             message = f"Against the model on the reference, the {side} side {deviation.problem}"
             findings.fault(subject, value, side, "model", message, example=example)
+
+
+def _comparable(value: Any, like: Any, name: str) -> Any:
+    """An expected output in the type of the model's own."""
+    if isinstance(like, list) and isinstance(value, list | tuple) and len(value) == len(like):
+        return [_comparable(*pair, name) for pair in zip(value, like, strict=True)]
+    if not isinstance(like, np.ndarray):
+        return value
+    return as_array(value, like.dtype, f"The expected output {name!r}")

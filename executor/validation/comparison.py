@@ -1,7 +1,7 @@
 """`compare`: puts samples, models and backends through every check."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -13,30 +13,27 @@ import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
 from executor.validation.against_model.check import ModelCheck
+from executor.validation.against_model.twins import Twins
 from executor.validation.against_outputs import check_outputs
 from executor.validation.against_runtimes.check import RuntimeCheck
 from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
+from executor.validation.context import Context, Progress, ProgressCallback
+from executor.validation.expected import call, read_expected
 from executor.validation.findings import Findings
 from executor.validation.graphs.subject import Subject
-from executor.validation.inputs import Generator
+from executor.validation.inputs.recipes import FeedMaker
+from executor.validation.inputs.search import FeedSearch
 from executor.validation.inputs.values import describe_feed
-from executor.validation.judging.judge import Expectation
+from executor.validation.judging.expectation import Expectation
+from executor.validation.judging.reference import Feeds
 from executor.validation.judging.tolerance import Tolerance
 from executor.validation.padding import PaddingCheck
 from executor.validation.report import Report, Sample
-from executor.validation.samples import (
-    Given,
-    call,
-    model_file,
-    ports_of,
-    read_expected,
-    read_samples,
-)
+from executor.validation.samples import Given, model_file, ports_of, read_samples
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike
 
-Progress = Callable[[str, int, int], None]
 _ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors")
 
 
@@ -56,7 +53,7 @@ def compare(
     precision: str | None = None,
     threads: int | None = None,
     options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Report:
     """Checks backends, or a second model, against the float64 reference, and names faulty nodes.
 
@@ -110,22 +107,21 @@ class _Comparison:
         contenders: Sequence[Contender],
         tolerance: Tolerance,
         seed: int,
-        progress: Progress | None,
+        progress: ProgressCallback | None,
     ) -> None:
-        self._first, self._second = first, second
-        self._contenders = contenders
-        self._tolerance = tolerance
-        self._progress = progress or (lambda stage, done, total: None)
-        self._stage, self._done = "", 0
+        self._first, self._contenders = first, contenders
         self._has_derived = False
         self._report = Report(first.name, second.name if second else None, seed)
         findings = self._findings = Findings(self._report)
-        tested = self._tested = second or first
-        self._runtimes = RuntimeCheck(tested, contenders, tolerance, findings, self._advance)
-        self._models = second and ModelCheck(first, second, tolerance, findings, self._advance)
+        tested = second or first
+        self._progress = Progress(progress, len(tested.scopes))
+        context = self._context = Context(tested, tolerance, findings, self._progress)
+        self._runtimes = RuntimeCheck(context, contenders)
+        self._models = second and ModelCheck(context, first)
         # Whether two models are the same does not depend on how either treats padding.
-        self._padding = None if second else PaddingCheck(first, tolerance, findings)
+        self._padding = None if second else PaddingCheck(context)
         self._opaque = second.reference.problem() if second and contenders else None
+        """Why the reference cannot run the second model, if only a backend can."""
         if self._opaque:
             findings.note("unchecked", f"Only outputs were compared. {self._opaque}", "", "other")
         if tested.pinned:
@@ -134,15 +130,6 @@ class _Comparison:
         if tested.unpinned:
             message = f"The draws of {listing(tested.unpinned, 3)} cannot be fixed before opset 11"
             findings.note("unchecked", f"{message}, so outputs that depend on them are left out")
-
-    def _begin(self, stage: str) -> None:
-        self._stage, self._done = stage, -1
-        self._advance()
-
-    def _advance(self) -> None:
-        total = len(self._tested.scopes)
-        self._done = min(self._done + 1, total)
-        self._progress(self._stage, self._done, total)
 
     def samples(
         self,
@@ -165,13 +152,9 @@ class _Comparison:
                 raise InputError(
                     "Saved outputs go with one sample. For more, use test-data folders."
                 )
-            variants: Iterable[Mapping[str, Any]] = [given.feeds]
+            variants: Iterable[Feeds] = [given.feeds]
             if sizes or ranges or not required <= given.feeds.keys():
-                self._begin("Deriving inputs")
-                fixed = {**self._sizes_of_second(), **sizes}
-                generator = Generator(subject, given.feeds, fixed, ranges, self._report.seed)
-                variants = self._derived(generator)
-                self._has_derived = True
+                variants = self._derived(given.feeds, sizes, ranges)
             for variant in map(subject.checked, variants):
                 ordered = {p.name: variant[p.name] for p in subject.inputs if p.name in variant}
                 results = call(expected, ordered) if callable(expected) else expected
@@ -179,27 +162,21 @@ class _Comparison:
                 count = str(len(self._report.samples) + 1)
                 yield Given(given.name or count, ordered, saved)
 
-    def _derived(self, generator: Generator) -> Iterator[dict[str, Any]]:
-        yield from generator.several()
+    def _derived(
+        self, given: Feeds, sizes: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
+    ) -> Iterator[Feeds]:
+        self._progress.begin("Deriving inputs")
+        self._has_derived = True
+        if self._models:
+            sizes = {**self._models.twins.fixed_sizes(), **sizes}
+        search = FeedSearch(FeedMaker(self._first, given, sizes, ranges, self._report.seed))
+        yield from search.several()
         # By now those samples have been checked.
-        extremes = generator.extremes()
+        extremes = search.extremes()
         while self._models and not self._opaque and self._models.has_unseen_changes():
             if not (feeds := next(extremes, None)):
                 return
             yield feeds
-
-    def _sizes_of_second(self) -> dict[str, int]:
-        """The sizes that are dynamic in the first model and fixed in the second."""
-        theirs = {port.name: port.shape for port in (self._second or self._first).inputs}
-        return {
-            dim or f"{port.name}[{axis}]": size
-            for port in self._first.inputs
-            if port.is_required
-            for axis, (dim, size) in enumerate(
-                zip(port.shape or (), theirs.get(port.name) or (), strict=False)
-            )
-            if not isinstance(dim, int) and isinstance(size, int)
-        }
 
     def check(self, sample: Given) -> None:
         feeds = sample.feeds
@@ -208,14 +185,14 @@ class _Comparison:
         self._report.samples.append(Sample(sample.name, described))
         expectation = None
         if self._models and self._opaque:
-            self._check_opaque(self._models, feeds)
+            self._check_opaque(self._models.twins, feeds)
         elif self._models:
-            self._begin(f"Sample {sample.name}: model against model")
+            self._progress.begin(f"Sample {sample.name}: model against model")
             if self._models.check(feeds):
-                self._begin(f"Sample {sample.name}: backends")
-                self._runtimes.check(self._models.feeds_for_second(feeds), thorough=False)
+                self._progress.begin(f"Sample {sample.name}: backends")
+                self._runtimes.check(self._models.twins.feeds_for_second(feeds), thorough=False)
         else:
-            self._begin(f"Sample {sample.name}: node by node")
+            self._progress.begin(f"Sample {sample.name}: node by node")
             expectation = self._runtimes.check(feeds)
         if self._padding:
             self._padding.check(feeds)
@@ -223,23 +200,24 @@ class _Comparison:
             expectation = expectation or Expectation(self._first.reference, feeds)
             self._check_outputs(expectation, sample.expected, "expected")
 
-    def _check_opaque(self, models: ModelCheck, feeds: Mapping[str, Any]) -> None:
+    def _check_opaque(self, twins: Twins, feeds: Feeds) -> None:
         """Compares the outputs of a second model that only a backend can run."""
         expectation = Expectation(self._first.reference, feeds)
         for contender in self._contenders:
             try:
-                own = models.feeds_for_second(feeds)
-                results = contender.run(self._tested.untouched, own, whole=True)
+                own = twins.feeds_for_second(feeds)
+                results = contender.run(twins.second.untouched, own, whole=True)
             except RuntimeFailure as failure:
                 raise ModelError(
                     f"{self._opaque} Nor does {contender.name} run it: {failure}"
                 ) from None
-            self._check_outputs(expectation, models.as_first(results), "other")
+            self._check_outputs(expectation, twins.as_first(results), "other")
 
     def _check_outputs(
         self, expectation: Expectation, results: Mapping[str, Any], side: str
     ) -> None:
-        check_outputs(self._first, expectation, results, side, self._tolerance, self._findings)
+        tolerance = self._context.tolerance
+        check_outputs(self._first, expectation, results, side, tolerance, self._findings)
 
     def finish(self) -> Report:
         if not self._report.samples:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from executor.validation.graphs.draws import STANDS_FOR
 from executor.validation.graphs.pieces import Example
 from executor.validation.graphs.subject import Subject
-from executor.validation.judging.tolerance import Deviation
+from executor.validation.judging.deviation import Deviation
 from executor.validation.report import Fault, Measurement, Note, Report
 from interchange.graphs import node_label
 from interchange.tensors import describe_tensor
@@ -21,7 +21,7 @@ _EXAMPLES_KEPT = 4
 
 class Findings:
     def __init__(self, report: Report) -> None:
-        self.report = report
+        self._report = report
         self.sample = ""
         self._faults: dict[tuple[str, str, int], Fault] = {}
         self._notes: dict[tuple[str, str, str], Note] = {}
@@ -71,6 +71,10 @@ class Findings:
         note = Note(kind, message.rstrip(".") + ".", label, backend)
         self._notes.setdefault((kind, label or message, backend), note)
 
+    def note_rounding(self, output: str, side: str, deviation: Deviation) -> None:
+        message = f"{output!r} differs by up to {deviation.error:.3g}, as rounding can make it"
+        self.note("ill-conditioned", message, output, side)
+
     def measured(
         self,
         subject: Subject,
@@ -92,7 +96,7 @@ class Findings:
             table[key] = Measurement(*_identity(output), backend, position, *numbers, total_snr_db)
 
     def finish(self) -> Report:
-        report = self.report
+        report = self._report
         report.faults = sorted(self._faults.values(), key=lambda fault: fault.position)
         report.notes = list(self._notes.values())
         report.nodes = sorted(self._nodes.values(), key=lambda row: row.position)

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.findings import Findings
+from executor.validation.context import Context
+from executor.validation.graphs.flow import upstream
 from executor.validation.graphs.pieces import Example
-from executor.validation.graphs.subject import Subject
 from executor.validation.inputs.dimensions import Dimensions, Shape
 from executor.validation.inputs.layout import Axes, sequence_axes
 from executor.validation.inputs.roles import Kind, find_roles
 from executor.validation.inputs.values import marks_padding
-from executor.validation.judging.judge import Feeds
-from executor.validation.judging.lockstep import in_step, upstream
-from executor.validation.judging.tolerance import Deviation, Tolerance, is_float, measure
+from executor.validation.judging.deviation import Deviation, measure
+from executor.validation.judging.lockstep import in_step
+from executor.validation.judging.reference import Feeds
+from executor.validation.judging.tolerance import is_float
 from interchange.errors import ExecutionError
 from interchange.tensors import Array
 
@@ -41,10 +42,10 @@ class _Trial:
 class PaddingCheck:
     """Runs once, on the first sample that has rows of different lengths."""
 
-    def __init__(self, subject: Subject, tolerance: Tolerance, findings: Findings) -> None:
-        self._subject = subject
-        self._tolerance = tolerance.computed_in("float32")
-        self._findings = findings
+    def __init__(self, context: Context) -> None:
+        subject = self._subject = context.subject
+        self._tolerance = context.tolerance.computed_in("float32")
+        self._findings = context.findings
         self._roles = find_roles(subject.model.graph)
         self._declared = Dimensions(subject.inputs, {}, {}).shapes
         # A gradient or a random draw belongs to the whole batch, and so does a dynamic scale.
@@ -140,13 +141,9 @@ class PaddingCheck:
         arrays = isinstance(alone, np.ndarray) and isinstance(batch, np.ndarray)
         if not arrays or alone.ndim != batch.ndim:
             return None
-        changed = [
-            pair for pair in zip(alone.shape, batch.shape, strict=True) if pair[0] != pair[1]
-        ]
-        if (1, trial.rows) not in changed or {*changed} - {
-            (1, trial.rows),
-            (trial.length, trial.steps),
-        }:
+        changed = {(a, b) for a, b in zip(alone.shape, batch.shape, strict=True) if a != b}
+        rows, steps = (1, trial.rows), (trial.length, trial.steps)
+        if rows not in changed or not changed <= {rows, steps}:
             return None
         corner = batch[tuple(map(slice, alone.shape))]
         return measure(corner, alone, tolerance=self._tolerance)

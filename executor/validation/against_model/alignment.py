@@ -7,7 +7,8 @@ from functools import cache
 
 import onnx_ir as ir
 
-from executor.validation.graphs.subject import Subject, bodies
+from executor.validation.graphs.flow import bodies
+from executor.validation.graphs.subject import Subject
 from interchange.errors import InputError, listing
 from interchange.graphs import node_label
 from interchange.tensors import Array, to_array

@@ -1,8 +1,8 @@
 """Judges backends on one model: node by node, and then as a whole."""
 
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,13 @@ from executor.validation.against_runtimes.narrowing import Narrower, Symptom
 from executor.validation.against_runtimes.observation import Observer
 from executor.validation.against_runtimes.replay import Outcome, Replay
 from executor.validation.against_runtimes.weak_spots import weakest_spot
-from executor.validation.findings import Findings
-from executor.validation.graphs.pieces import Case, Example
-from executor.validation.graphs.subject import Subject, descendants
-from executor.validation.judging.judge import Expectation, Feeds, Reference
-from executor.validation.judging.tolerance import Deviation, Tolerance, is_float
+from executor.validation.context import Context
+from executor.validation.graphs.flow import descendants, first_output
+from executor.validation.graphs.pieces import Case, Example, side_by_side
+from executor.validation.judging.deviation import Deviation
+from executor.validation.judging.expectation import Expectation
+from executor.validation.judging.reference import Feeds
+from executor.validation.judging.tolerance import is_float
 from interchange.errors import listing
 
 # A group that is about to be blamed is small, so it can afford many disturbed runs.
@@ -32,18 +34,10 @@ _DENSE_TRIPS = 256
 
 
 class RuntimeCheck:
-    def __init__(
-        self,
-        subject: Subject,
-        contenders: Sequence[Contender],
-        tolerance: Tolerance,
-        findings: Findings,
-        advance: Callable[[], None],
-    ) -> None:
-        self._subject = subject
-        self._tolerance = tolerance
-        self._findings = findings
-        self._advance = advance
+    def __init__(self, context: Context, contenders: Sequence[Contender]) -> None:
+        self._context = context
+        subject = self._subject = context.subject
+        self._findings = context.findings
         self._candidates = contenders
         self._observer = Observer(subject)
         self._weak_spots: dict[ir.Value, ir.Node | None] = {}
@@ -73,8 +67,7 @@ class RuntimeCheck:
     def check(self, feeds: Feeds, *, thorough: bool = True) -> Expectation:
         """Unless `thorough`, nodes are replayed only if the whole model is off."""
         subject = self._subject
-        contenders = self._contenders if thorough else []
-        replay = Replay(subject, contenders, self._tolerance, self._findings, self._advance)
+        replay = Replay(self._context, self._contenders if thorough else [])
 
         def hook(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
             self._observer(node, inputs, outputs)
@@ -88,7 +81,7 @@ class RuntimeCheck:
         patience = PATIENCE_SECONDS + 50 * (time.monotonic() - start)
         for contender in self._contenders:
             contender.patience = patience
-            self._check_whole(contender, feeds, expectation, replay)
+            self._check_whole(contender, expectation, replay.outcomes.get(contender))
         self._observer.close_sample(feeds, native, self._findings)
         return expectation
 
@@ -99,71 +92,76 @@ class RuntimeCheck:
                 message = f"{len(left)} nodes ran on the CPU: {listing(left, 4)}"
                 self._findings.note("placement", message, backend=contender.name)
 
-    def _outcome(self, contender: Contender, feeds: Feeds, replay: Replay) -> Outcome:
-        return replay.outcomes.get(contender) or self._replayed(contender, feeds)
-
     def _replayed(self, contender: Contender, feeds: Feeds, dense_trips: int = 0) -> Outcome:
-        replay = Replay(
-            self._subject, [contender], self._tolerance, self._findings, lambda: None, dense_trips
-        )
+        replay = Replay(self._context, [contender], dense_trips)
         self._subject.reference.native(feeds, replay)
         replay.flush()
         return replay.outcomes[contender]
 
     def _check_whole(
-        self, contender: Contender, feeds: Feeds, expectation: Expectation, replay: Replay
+        self, contender: Contender, expectation: Expectation, outcome: Outcome | None
     ) -> None:
-        subject, findings = self._subject, self._findings
-        whole = Example(subject.model, dict(feeds), expectation.expected())
+        """`outcome` is what replaying the nodes showed, if that has been done."""
+        subject, feeds = self._subject, expectation.feeds
         try:
             results = contender.run(subject.untouched, feeds, whole=True)
         except RuntimeFailure as failure:
-            outcome = self._outcome(contender, feeds, replay)
+            outcome = outcome or self._replayed(contender, feeds)
             for case, own in outcome.failures:
-                self._blame_failure(contender, case, own, replay)
+                self._blame_failure(contender, case, own)
             # A node that gives the wrong shape makes a later one fail, through no fault of its own.
             if not outcome.failures and not outcome.misshapen:
-                last = subject.reference.outputs[-1]
+                whole, last = Example.of(expectation), subject.reference.outputs[-1]
                 self._narrow(contender, Symptom(whole, last, str(failure), failure.cause))
             return
-        for case, own in replay.outcomes.get(contender, Outcome()).failures:
+        for case, own in outcome.failures if outcome else ():
             message = f"checked only as part of the model, since it fails alone: {own}"
-            findings.note("unchecked", message, case.node, contender.name)
-
-        tolerance = self._tolerance.computed_in(contender.description.precision)
+            self._findings.note("unchecked", message, case.node, contender.name)
+        if not (wrong := self._wrong_outputs(contender, results, expectation)):
+            return
         graph = subject.model.graph
+        explained = descendants(graph, (outcome or self._replayed(contender, feeds)).deviant)
+        has_loop = any(node.op_type in ("Loop", "Scan") for node in subject.scopes)
+        if has_loop and not explained.issuperset(wrong):
+            explained |= descendants(graph, self._replayed(contender, feeds, _DENSE_TRIPS).deviant)
+        if value := next((value for value in wrong if value not in explained), None):
+            symptom = Symptom(Example.of(expectation), value.name or "", wrong[value].problem)
+            self._narrow(contender, symptom)
+
+    def _wrong_outputs(
+        self, contender: Contender, results: Mapping[str, Any], expectation: Expectation
+    ) -> dict[ir.Value, Deviation]:
+        tolerance = contender.allowed(self._context.tolerance)
+        graph = self._subject.model.graph
         random = descendants(graph, self._unpinned) if self._unpinned else set()
-        wrong: dict[ir.Value, Deviation] = {}
-        for value in (value for value in graph.outputs if value not in random):
+        wrong = {}
+        for value in graph.outputs:
             name = value.name or ""
-            if self._overflows(contender, value, results[name], expectation):
+            if value in random or self._overflows(contender, value, results[name], expectation):
                 continue
             deviation = expectation.judge(name, results[name], tolerance)
-            findings.measured(subject, value, contender.name, deviation, whole=True)
+            self._findings.measured(self._subject, value, contender.name, deviation, whole=True)
             if deviation.ill_conditioned:
-                self._note_weak_spot(contender, feeds, value, deviation)
+                self._note_weak_spot(contender, expectation.feeds, value, deviation)
             elif not deviation.agrees:
                 wrong[value] = deviation
-        if wrong:
-            explained = descendants(graph, self._outcome(contender, feeds, replay).deviant)
-            has_loop = any(node.op_type in ("Loop", "Scan") for node in subject.scopes)
-            if has_loop and not explained.issuperset(wrong):
-                deviant = self._replayed(contender, feeds, _DENSE_TRIPS).deviant
-                explained |= descendants(graph, deviant)
-            for value in [value for value in wrong if value not in explained][:1]:
-                self._narrow(contender, Symptom(whole, value.name or "", wrong[value].problem))
+        return wrong
 
-    def _blame_failure(
-        self, contender: Contender, case: Case, failure: RuntimeFailure, replay: Replay
-    ) -> None:
+    def _blame_failure(self, contender: Contender, case: Case, failure: RuntimeFailure) -> None:
         def example() -> Example:
-            alone, _ = replay.assemble([case])
-            alone.expected = Expectation(Reference(alone.model), alone.feeds).expected()
+            alone, _ = side_by_side(self._subject.model, [case], self._subject.constants)
+            alone.solve()
             return alone
 
-        output = next(value for value in case.node.outputs if value.name)
-        fault = partial(self._findings.fault, self._subject, output, contender.name, failure.cause)
-        fault(str(failure), inputs=case.inputs, example=example)
+        self._findings.fault(
+            self._subject,
+            first_output(case.node),
+            contender.name,
+            failure.cause,
+            str(failure),
+            inputs=case.inputs,
+            example=example,
+        )
 
     def _overflows(
         self, contender: Contender, output: ir.Value, actual: Any, expectation: Expectation
@@ -180,7 +178,7 @@ class RuntimeCheck:
             f"{origin.what} first appears here, in the model's own types on the reference too. It "
             f"spoils {int(lost.sum()):,} values of {output.name!r} that are finite in float64"
         )
-        whole = Example(self._subject.model, dict(expectation.feeds), expectation.expected())
+        whole = Example.of(expectation)
         self._findings.fault(
             self._subject, origin.value, contender.name, "precision", message, example=lambda: whole
         )
@@ -189,7 +187,7 @@ class RuntimeCheck:
     def _note_weak_spot(
         self, contender: Contender, feeds: Feeds, output: ir.Value, deviation: Deviation
     ) -> None:
-        tolerance = self._tolerance.computed_in(contender.description.precision)
+        tolerance = contender.allowed(self._context.tolerance)
         if output not in self._weak_spots:
             self._weak_spots[output] = weakest_spot(self._subject, feeds, tolerance, output)
         spot = self._weak_spots[output]
@@ -200,7 +198,7 @@ class RuntimeCheck:
         self._findings.note("ill-conditioned", message, spot or output.name or "", contender.name)
 
     def _narrow(self, contender: Contender, symptom: Symptom) -> None:
-        tolerance = self._tolerance.computed_in(contender.description.precision)
+        tolerance = contender.allowed(self._context.tolerance)
         narrower = Narrower(contender, tolerance, symptom.failure)
         symptom = narrower.narrow(symptom)
         example = symptom.example
@@ -208,7 +206,7 @@ class RuntimeCheck:
         output = self._subject.value_named(symptom.output, {node.name for node in group})
         # A runtime refuses a whole If for one node in it, even in a branch that never runs.
         if symptom.failure and (named := self._subject.node_named_in(symptom.problem)):
-            output = next(value for value in named.outputs if value.name)
+            output = first_output(named)
         if symptom.judge and symptom.judge(trials=_FINAL_TRIALS).agrees:
             message = f"{symptom.problem}, as rounding can make it"
             self._findings.note("ill-conditioned", message, output.producer() or "", contender.name)

@@ -20,7 +20,8 @@ from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import parcel_source
 from executor.runtimes.registry import is_onnxruntime
 from executor.runtimes.worker import Request
-from executor.validation.judging.judge import Feeds
+from executor.validation.judging.reference import Feeds
+from executor.validation.judging.tolerance import Tolerance
 from interchange.errors import BackendError, Error, LimitError
 from interchange.files import to_proto
 from interchange.files.conversion import serialize
@@ -169,6 +170,10 @@ class Contender:
         ):
             self._child.close()
         self._files.close()
+
+    def allowed(self, tolerance: Tolerance) -> Tolerance:
+        """A tolerance that allows for the precision in which the backend computes."""
+        return tolerance.computed_in(self.description.precision)
 
     def run(
         self,

@@ -10,10 +10,11 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
-from executor.validation.graphs.pieces import Example, cut_out
-from executor.validation.graphs.subject import bodies, constant_values
-from executor.validation.judging.judge import Expectation, Reference
-from executor.validation.judging.tolerance import Deviation, Tolerance
+from executor.validation.graphs.flow import bodies, constant_values
+from executor.validation.graphs.pieces import Example, cut_out, values_met
+from executor.validation.judging.deviation import Deviation
+from executor.validation.judging.reference import Reference
+from executor.validation.judging.tolerance import Tolerance
 from interchange.errors import ExecutionError, ModelError
 from interchange.files.copying import copy_model
 from interchange.passes.extraction import ancestors, entries, exits
@@ -45,10 +46,9 @@ class Narrower:
     def examine(self, example: Example, *, optimize: bool = True) -> Symptom | None:
         """The symptom that is being chased, if the example shows it."""
         try:
-            expectation = Expectation(Reference(example.model), example.feeds)
+            expectation = example.solve()
         except (ExecutionError, ModelError):
             return None
-        example.expected = expectation.expected()
         try:
             results = self._contender.run(example.model, example.feeds, optimize=optimize)
         except RuntimeFailure as failure:
@@ -129,11 +129,7 @@ class _Cutter:
 
         def record(node: ir.Node, inputs: Sequence[Any], results: list[Any]) -> None:
             ran.add(node.graph)
-            met = (
-                *zip(node.inputs, inputs, strict=False),
-                *zip(node.outputs, results, strict=False),
-            )
-            for value, array in met:
+            for value, array in values_met(node, inputs, results):
                 if value in wanted:
                     values.setdefault(value.name or "", array)
 

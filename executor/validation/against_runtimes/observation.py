@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.findings import Findings
-from executor.validation.graphs.subject import Subject, bodies, descendants
+from executor.validation.graphs.flow import bodies, descendants
+from executor.validation.graphs.subject import Subject
 from executor.validation.judging.families import REARRANGING
 from executor.validation.judging.tolerance import is_float
 from interchange.graphs import node_label

@@ -12,12 +12,13 @@ import onnx_ir as ir
 from executor.runtimes import quirks
 from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
 from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
-from executor.validation.findings import Findings
+from executor.validation.context import Context
+from executor.validation.graphs.flow import bodies, descendants, is_used
 from executor.validation.graphs.pieces import Case, Example, side_by_side
-from executor.validation.graphs.subject import Subject, bodies, descendants, is_used
+from executor.validation.judging.deviation import Deviation, measure
 from executor.validation.judging.families import APPROXIMATED, EXACT
-from executor.validation.judging.judge import Expectation, Reference
-from executor.validation.judging.tolerance import Deviation, Tolerance, is_float, measure
+from executor.validation.judging.reference import Reference
+from executor.validation.judging.tolerance import Tolerance, is_float
 from interchange.errors import ExecutionError
 from interchange.graphs import declared_shape
 
@@ -44,20 +45,12 @@ class Replay:
     """A hook for a run of the reference. Call `flush` after the run."""
 
     def __init__(
-        self,
-        subject: Subject,
-        contenders: Sequence[Contender],
-        tolerance: Tolerance,
-        findings: Findings,
-        advance: Callable[[], None],
-        dense_trips: int = 0,
+        self, context: Context, contenders: Sequence[Contender], dense_trips: int = 0
     ) -> None:
+        self._context = context
+        self._subject, self._findings = context.subject, context.findings
         self._dense_trips = dense_trips
-        self._subject = subject
-        self._tolerance = tolerance
-        self._findings = findings
-        self._advance = advance
-        self._dynamic = _dynamic_values(subject.model.graph)
+        self._dynamic = _dynamic_values(context.subject.model.graph)
         self._visits: Counter[ir.Node] = Counter()
         self._batch: list[Case] = []
         self._bytes = 0
@@ -67,7 +60,7 @@ class Replay:
         self._visits[node] += 1
         visits = self._visits[node]
         if visits == 1:
-            self._advance()
+            self._context.progress.advance()
         arrays = [value for value in (*inputs, *outputs) if value is not None]
         # In a loop, trips 1, 2, 4, 8... Nodes with bodies are judged by their nodes and as part
         # of the whole model, as are nodes of sequences and maps.
@@ -97,19 +90,19 @@ class Replay:
             rounding = self._in_float64([case for case in cases if _rounds(case)])
             return {case: list(case.outputs) for case in cases} | rounding
 
-        assembled = self.assemble(cases)
+        assembled = self._assemble(cases)
         for contender in self.outcomes:
             self._screen(contender, cases, exact, assembled)
 
     def _in_float64(self, cases: Sequence[Case]) -> dict[Case, list[Any]]:
-        example, names = self.assemble(cases)
+        example, names = self._assemble(cases)
         try:
             results = Reference(example.model).exact(example.feeds) if cases else {}
         except ExecutionError:
             return {}
         return {case: list(map(results.get, own)) for case, own in zip(cases, names, strict=True)}
 
-    def assemble(self, cases: Sequence[Case]) -> tuple[Example, list[list[str]]]:
+    def _assemble(self, cases: Sequence[Case]) -> tuple[Example, list[list[str]]]:
         return side_by_side(self._subject.model, cases, self._subject.constants)
 
     def _screen(
@@ -120,7 +113,7 @@ class Replay:
         assembled: tuple[Example, list[list[str]]] | None = None,
     ) -> None:
         """Passes the nodes that plainly agree. A batch that fails is halved, to find the cause."""
-        example, names = assembled or self.assemble(cases)
+        example, names = assembled or self._assemble(cases)
         try:
             results = contender.run(example.model, example.feeds, optimize=False, meanwhile=exact)
         except RuntimeFailure as failure:
@@ -146,7 +139,7 @@ class Replay:
                 self._examine(contender, case)
 
     def _bounds(self, contender: Contender, case: Case) -> Tolerance:
-        tolerance = self._tolerance.computed_in(contender.description.precision)
+        tolerance = contender.allowed(self._context.tolerance)
         for array in filter(is_float, case.inputs):
             tolerance = tolerance.computed_in(array.dtype.name)
         return tolerance
@@ -156,17 +149,16 @@ class Replay:
         arrays = [x for x in (*case.inputs, *case.outputs) if x is not None]
         if quirks.saturates(contender.description.runtime, arrays):
             return
-        example, (names,) = self.assemble([case])
+        example, (names,) = self._assemble([case])
         try:
             results = contender.run(example.model, example.feeds, optimize=False)
         except RuntimeFailure as failure:
             self.outcomes[contender].failures.append((case, failure))
             return
-        expectation = Expectation(Reference(example.model), example.feeds)
-        example.expected = expectation.expected()
+        expectation = example.solve()
+        bounds = self._bounds(contender, case)
         for index, (value, name) in enumerate(zip(case.node.outputs, names, strict=False)):
             if is_used(value):
-                bounds = self._bounds(contender, case)
                 judge = partial(expectation.judge, name, tolerance=bounds, floor=_floor(case))
                 deviation = self._rule(contender, case, index, results[name], judge, example)
                 self._findings.measured(self._subject, value, contender.name, deviation)
@@ -183,7 +175,7 @@ class Replay:
         deviation = judge(actual)
         node, runtime = case.node, contender.description.runtime
         note = partial(self._findings.note, node=node, backend=contender.name)
-        is_tie = not self._tolerance.is_explicit and is_rounding_tie(case, index, actual)
+        is_tie = not self._context.tolerance.is_explicit and is_rounding_tie(case, index, actual)
         if deviation.agrees or is_tie:
             if deviation.ill_conditioned or not deviation.agrees:
                 note("ill-conditioned", f"is off by {deviation.error:.3g}, as rounding can make it")

@@ -8,8 +8,9 @@ import numpy as np
 
 from executor.runtimes.quirks import CLIP_AS_THE_REFERENCE, RECURRENT
 from executor.validation.graphs.pieces import Case
+from executor.validation.judging.deviation import difference
 from executor.validation.judging.families import ORDERING
-from executor.validation.judging.tolerance import difference, is_float
+from executor.validation.judging.tolerance import is_float
 from interchange.tensors import Array
 
 # What is left open, and in which elements of the output.

@@ -5,11 +5,13 @@ from typing import Any
 
 import onnx_ir as ir
 
+from executor.validation.graphs.flow import upstream
 from executor.validation.graphs.subject import Subject
-from executor.validation.judging.judge import Feeds
-from executor.validation.judging.lockstep import in_step, upstream
+from executor.validation.judging.deviation import measure
+from executor.validation.judging.lockstep import in_step
+from executor.validation.judging.reference import Feeds
 from executor.validation.judging.rounding import Jitter
-from executor.validation.judging.tolerance import Tolerance, measure
+from executor.validation.judging.tolerance import Tolerance
 from interchange.errors import ExecutionError
 
 # No run is closer to another than float32 allows, and a jump from there is what counts.

@@ -1,13 +1,15 @@
 """Small models made of some of a model's nodes, with the values that those nodes met."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
+from executor.validation.judging.expectation import Expectation
+from executor.validation.judging.reference import Reference
 from interchange.graphs import Dim, declared_shape, node_label
 from interchange.passes.extraction import extract
 from interchange.tensors import Array, onnx_type, to_tensor
@@ -20,6 +22,16 @@ class Example:
     model: ir.Model
     feeds: dict[str, Any]
     expected: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, expectation: Expectation) -> Self:
+        return cls(expectation.reference.model, dict(expectation.feeds), expectation.expected())
+
+    def solve(self) -> Expectation:
+        """Runs the reference, and fills in what is expected."""
+        expectation = Expectation(Reference(self.model), self.feeds)
+        self.expected = expectation.expected()
+        return expectation
 
 
 @dataclass(eq=False)
@@ -102,6 +114,14 @@ def cut_out(
                 continue
         feeds[name] = feed
     return Example(piece, feeds)
+
+
+def values_met(
+    node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> Iterator[tuple[ir.Value, Any]]:
+    """Each value that a node read or computed, with what it held, from the arguments of a hook."""
+    pairs = (*zip(node.inputs, inputs, strict=False), *zip(node.outputs, outputs, strict=False))
+    return ((value, array) for value, array in pairs if value is not None)
 
 
 def _shape_for(value: ir.Value, array: Array) -> Sequence[Dim]:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
-from executor.validation.graphs.subject import bodies
+from executor.validation.graphs.flow import bodies
 from executor.validation.judging.families import REARRANGING
 from interchange.graphs import declared_shape
 from interchange.tensors import Array, to_array
@@ -47,6 +47,7 @@ _NEEDS_POSITIVE = {
     ("Div", 1),
     ("BatchNormalization", 4),
 }
+_TAKES_LENGTHS = {("ReverseSequence", 1), *((op_type, 4) for op_type in RECURRENT)}
 _MASKING = ("And", "Equal", "Mul", "Not", "Sub", "Where")
 
 
@@ -96,10 +97,7 @@ def _kind(value: ir.Value, uses: list[Use], bound: int | None, shaped_as_ids: bo
 
 def _is_lengths(uses: list[Use], words: set[str], rank: int) -> bool:
     for node, index in uses:
-        if (node.op_type in RECURRENT and index == 4) or (node.op_type, index) == (
-            "ReverseSequence",
-            1,
-        ):
+        if (node.op_type, index) in _TAKES_LENGTHS:
             return True
         if node.op_type in _COMPARING[1:] and rank == 1:
             other = _source(node.inputs[1 - index])
@@ -164,17 +162,17 @@ def _table_size(use: Use) -> int | None:
 
 def _choices(use: Use) -> Iterator[float]:
     node, index = use
-    if node.op_type == "If" or (node.op_type in ("And", "Not", "Or") and decides_a_branch(node)):
+    if node.op_type == "If" or (node.op_type in ("And", "Not", "Or") and _decides_a_branch(node)):
         yield from (1, 0)
-    elif node.op_type in _COMPARING and decides_a_branch(node):
-        yield from compared_values(node, index)
+    elif node.op_type in _COMPARING and _decides_a_branch(node):
+        yield from _compared_values(node, index)
     elif node.op_type in ("Abs", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum") and not index:
         # Random draws get past lower thresholds, and show more than a constant does.
         later = (choice for use in _uses(node.outputs[0], set()) for choice in _choices(use))
         yield from (choice for choice in later if abs(choice) > 50)
 
 
-def compared_values(node: ir.Node, index: int) -> Iterator[float]:
+def _compared_values(node: ir.Node, index: int) -> Iterator[float]:
     """The constant that a comparison tests its input `index` against, and values beside it."""
     constant = _constant(node.inputs[1 - index])
     if constant is not None and constant.size == 1 and constant.dtype.kind in "biuf":
@@ -183,17 +181,17 @@ def compared_values(node: ir.Node, index: int) -> Iterator[float]:
         yield from (number, *{16000: [8000], 8000: [16000]}.get(number, [number + 1, number - 1]))
 
 
-def decides_a_branch(node: ir.Node) -> bool:
+def _decides_a_branch(node: ir.Node) -> bool:
     logical = (*REARRANGING, "And", "Not", "Or", "ReduceMax", "ReduceMin")
     users = [use.node for use in node.outputs[0].uses()]
     return any(
-        user.op_type == "If" or (user.op_type in logical and decides_a_branch(user))
+        user.op_type == "If" or (user.op_type in logical and _decides_a_branch(user))
         for user in users
     )
 
 
 def tested_sizes(graph: ir.Graph) -> list[int]:
     """The sizes that If conditions may be testing for."""
-    tests = (n for n in graph.all_nodes() if n.op_type in _COMPARING and decides_a_branch(n))
-    numbers = (x for node in tests for index in (0, 1) for x in compared_values(node, index))
+    tests = (n for n in graph.all_nodes() if n.op_type in _COMPARING and _decides_a_branch(n))
+    numbers = (x for node in tests for index in (0, 1) for x in _compared_values(node, index))
     return list(dict.fromkeys(x for x in numbers if type(x) is int and 0 < x <= 4096))

@@ -1,27 +1,23 @@
 """Finds feeds that a model accepts, and that between them take each of its branches."""
 
-import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from executor.feeds import FeedChecker, unknown_input
-from executor.signature import Port
 from executor.validation.graphs.subject import Subject
 from executor.validation.inputs import values
-from executor.validation.inputs.dimensions import Dimensions, Sizes
-from executor.validation.inputs.layout import sequence_axes
-from executor.validation.inputs.roles import Kind, find_roles, tested_sizes
+from executor.validation.inputs.recipes import FeedMaker, Recipe
+from executor.validation.inputs.roles import tested_sizes
 from executor.validation.inputs.values import Style
 from executor.validation.judging.tolerance import is_float
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, LimitError, listing
 from interchange.files import ModelLike
-from interchange.limits import check_deadline, check_tensor_size
+from interchange.limits import check_deadline
 
 _MOST_ATTEMPTS = 400
 _MOST_BRANCH_SAMPLES = 8
@@ -50,22 +46,13 @@ def generate_feeds(
         seed: The same seed gives the same feeds.
     """
     check_integers(0, seed=seed)
-    return Generator(Subject(model, seed), given or {}, sizes or {}, ranges or {}, seed).one()
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    sizes: Sizes
-    style: Style = Style.USUAL
-    choices: Mapping[str, float] = field(default_factory=dict)
-    rank: int = 2
-    """For inputs that declare none."""
-    draw: int = 0
+    maker = FeedMaker(Subject(model, seed), given or {}, sizes or {}, ranges or {}, seed)
+    return FeedSearch(maker).one()
 
 
 @dataclass
 class _Attempt:
-    recipe: _Recipe
+    recipe: Recipe
     feeds: dict[str, Any] = field(default_factory=dict)
     progress: int = 0
     bytes_computed: int = 0
@@ -83,37 +70,12 @@ class _Attempt:
             self.branches.add((node, bool(inputs[0].item())))
 
 
-class Generator:
-    def __init__(
-        self,
-        subject: Subject,
-        given: Mapping[str, Any],
-        sizes: Mapping[str, Any],
-        ranges: Mapping[str, tuple[float, float]],
-        seed: int,
-    ) -> None:
-        self._subject = subject
-        ports = {port.name: port for port in subject.inputs}
-        for name in (*given, *ranges):
-            if name not in ports:
-                raise unknown_input(name, ports)
-        for name, bounds in ranges.items():
-            if np.shape(bounds) != (2,) or not -np.inf < bounds[0] <= bounds[1] < np.inf:
-                raise InputError(f"The range of {name!r} must be (low, high), not {bounds!r}.")
-        checker = FeedChecker(subject.inputs)
-        self._given = {name: checker.convert(ports[name], feed) for name, feed in given.items()}
-        wanted = [p for p in ports.values() if p.is_required or p.name in (*given, *ranges)]
-        self._ports = [port for port in wanted if port.name not in given]
-        self._dimensions = Dimensions(wanted, self._given, sizes)
-        self._roles = find_roles(subject.model.graph)
-        self._ranges = ranges
-        self._seed = seed
-        self._tried: list[_Recipe] = []
+class FeedSearch:
+    def __init__(self, maker: FeedMaker) -> None:
+        self._maker, self._subject = maker, maker.subject
+        self._ports, self._dimensions, self._roles = maker.ports, maker.dimensions, maker.roles
+        self._tried: list[Recipe] = []
         self._kept: list[_Attempt] = []
-        # The seed of a gradient has the shape of the output that it is named after.
-        outputs = subject.reference.outputs
-        stems = {port.name: re.sub(r"_grad_?\d*$", "", port.name) for port in self._ports}
-        self._seeds = {name: stem for name, stem in stems.items() if name != stem in outputs}
 
     def one(self) -> dict[str, Any]:
         return self._first().feeds
@@ -123,17 +85,20 @@ class Generator:
         kept = self._kept = [self._lightened(self._first())]
         if not self._ports:
             return [kept[0].feeds]
-        count = 2 * sum(node.op_type == "If" for node in self._subject.scopes)
-        covered = set(kept[0].branches)
-        for known in kept:
-            for attempt in self._variations(known.recipe) if len(covered) < count else ():
-                if attempt.error is None and not attempt.branches <= covered:
-                    covered |= attempt.branches
-                    kept.append(attempt)
-                if len(covered) == count or len(kept) >= _MOST_BRANCH_SAMPLES:
-                    count = 0
-                    break
+        self._cover_branches()
         return [attempt.feeds for known in kept for attempt in (known, *self._resized(known))]
+
+    def _cover_branches(self) -> None:
+        """Varies each attempt that is kept, and keeps the variations that take a new branch."""
+        count = 2 * sum(node.op_type == "If" for node in self._subject.scopes)
+        covered = set(self._kept[0].branches)
+        attempts = (attempt for known in self._kept for attempt in self._variations(known.recipe))
+        while len(covered) < count and len(self._kept) < _MOST_BRANCH_SAMPLES:
+            if (attempt := next(attempts, None)) is None:
+                return
+            if attempt.error is None and not attempt.branches <= covered:
+                covered |= attempt.branches
+                self._kept.append(attempt)
 
     def extremes(self) -> Iterator[dict[str, Any]]:
         """What `several` gave, with floats far from zero, where thresholds and clipping act."""
@@ -155,7 +120,7 @@ class Generator:
     def _first(self) -> _Attempt:
         roles = ((port.name, self._roles[port.name]) for port in self._ports)
         choices = {name: r.choices[0] for name, r in roles if r.choices and self._is_single(name)}
-        attempt = self._search(_Recipe(self._dimensions.first(), choices=choices))
+        attempt = self._search(Recipe(self._dimensions.first(), choices=choices))
         if attempt.error is None:
             return attempt
         if not self._ports:
@@ -172,10 +137,10 @@ class Generator:
     def _is_single(self, name: str) -> bool:
         return all(dim == 1 for dim in self._dimensions.shapes[name] or ())
 
-    def _variations(self, recipe: _Recipe) -> Iterator[_Attempt]:
+    def _variations(self, recipe: Recipe) -> Iterator[_Attempt]:
         for port in self._ports:
             for choice in self._roles[port.name].choices:
-                if choice != recipe.choices.get(port.name) and port.name not in self._ranges:
+                if choice != recipe.choices.get(port.name) and port.name not in self._maker.ranges:
                     choices = {**recipe.choices, port.name: choice}
                     yield self._search(replace(recipe, choices=choices))
         yield from self._attempts(replace(recipe, style=style) for style in Style)
@@ -191,7 +156,7 @@ class Generator:
         good = (attempt for attempt in map(self._attempt, recipes) if attempt.error is None)
         return [attempt] if (attempt := next(good, None)) else []
 
-    def _search(self, recipe: _Recipe) -> _Attempt:
+    def _search(self, recipe: Recipe) -> _Attempt:
         """Changes one thing at a time, and keeps each change that gets the run further."""
         best = self._attempt(recipe)
         while best.error is not None and self._ports:
@@ -205,7 +170,7 @@ class Generator:
             return next((a for a in self._attempts(styles) if a.is_meaningful), best)
         return best
 
-    def _repairs(self, recipe: _Recipe) -> Iterator[_Recipe]:
+    def _repairs(self, recipe: Recipe) -> Iterator[Recipe]:
         if any(self._dimensions.shapes[port.name] is None for port in self._ports):
             yield from (replace(recipe, rank=rank) for rank in (1, 3, 4, 0))
         sizes = self._dimensions.repairs(recipe.sizes, self._subject.model.graph)
@@ -215,21 +180,19 @@ class Generator:
                 styles = (Style.BINARY, Style.POSITIVE, Style.ZERO)
                 yield from (replace(recipe, style=style) for style in styles)
 
-    def _attempts(self, recipes: Iterable[_Recipe]) -> Iterator[_Attempt]:
+    def _attempts(self, recipes: Iterable[Recipe]) -> Iterator[_Attempt]:
         for recipe in recipes:
             if len(self._tried) >= _MOST_ATTEMPTS:
                 return
-            shapes = self._shapes(recipe).values()
-            if recipe not in self._tried and all(
-                np.prod(s, dtype=float) <= _LARGEST_GUESS for s in shapes
-            ):
+            shapes = self._maker.shapes(recipe).values()
+            if recipe not in self._tried and all(prod(shape) <= _LARGEST_GUESS for shape in shapes):
                 yield self._attempt(recipe)
 
-    def _attempt(self, recipe: _Recipe) -> _Attempt:
+    def _attempt(self, recipe: Recipe) -> _Attempt:
         self._tried.append(recipe)
         attempt = _Attempt(recipe)
         try:
-            self._fill(attempt)
+            self._maker.fill(attempt.feeds, recipe)
             results = self._subject.reference.native(attempt.feeds, attempt.watch)
         except (ExecutionError, LimitError) as error:
             check_deadline()
@@ -238,63 +201,3 @@ class Generator:
             floats = filter(is_float, results.values())
             attempt.is_meaningful = all(x.size and not np.isnan(x).any() for x in floats)
         return attempt
-
-    def _shapes(self, recipe: _Recipe) -> dict[str, tuple[int, ...]]:
-        names = [*self._given, *(port.name for port in self._ports)]
-        return {
-            name: self._dimensions.shape(name, recipe.sizes, recipe.rank)
-            for name in names
-            if self._is_tensor(name)
-        }
-
-    def _is_tensor(self, name: str) -> bool:
-        return name not in self._given or isinstance(self._given[name], np.ndarray)
-
-    def _fill(self, attempt: _Attempt) -> None:
-        recipe, feeds = attempt.recipe, attempt.feeds
-        shapes = self._shapes(recipe)
-        feeds |= self._given
-        feeds |= {
-            p.name: None
-            for p in self._subject.inputs
-            if not p.is_required and not p.has_default and p.name not in feeds
-        }
-        for port in sorted(self._ports, key=lambda port: port.name in self._seeds):
-            if stem := self._seeds.get(port.name):
-                shapes[port.name] = self._subject.reference.native(feeds, outputs=[stem])[
-                    stem
-                ].shape
-            rng = np.random.default_rng([self._seed, recipe.draw, zlib.crc32(port.name.encode())])
-            feeds[port.name] = self._value(port, shapes, recipe, rng)
-
-    def _value(
-        self,
-        port: Port,
-        shapes: Mapping[str, tuple[int, ...]],
-        recipe: _Recipe,
-        rng: np.random.Generator,
-    ) -> Any:
-        if isinstance(port.type, ir.SequenceType):
-            return [self._value(port.element(), shapes, recipe, rng) for _ in range(3)]
-        if port.dtype is None and port.type is not None:
-            raise InputError(
-                f"No value can be made for {port.name!r}, a {port.describe()}. Feed it."
-            )
-        name, dtype, role = port.name, port.dtype or np.dtype(np.float32), self._roles[port.name]
-        shape = shapes[name]
-        check_tensor_size(shape, dtype)
-        if name in self._ranges:
-            return values.between(rng, self._ranges[name], dtype, shape)
-        if name in recipe.choices:
-            return np.full(shape, recipe.choices[name]).astype(dtype)
-        if role.kind is Kind.MASK:
-            return values.mask(name, dtype, shape)
-        if role.kind is Kind.POSITIONS and shape:
-            return np.broadcast_to(np.arange(shape[-1]) % (role.bound or 2**31), shape).astype(
-                dtype
-            )
-        if role.kind is Kind.LENGTHS and recipe.style not in (Style.POSITIVE, Style.ZERO):
-            axes = sequence_axes(name, self._dimensions.shapes, shapes)
-            steps = shapes[axes.name][axes.steps] if axes else 3
-            return values.ragged(int(np.prod(shape)), steps).reshape(shape).astype(dtype)
-        return values.draw(rng, role, dtype, shape, recipe.style)

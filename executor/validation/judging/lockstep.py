@@ -4,14 +4,12 @@ import contextvars
 import queue
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import onnx_ir as ir
 
 from executor.reference.program import Hook
-from executor.validation.graphs.subject import bodies
-from interchange.graphs import dependencies
 
 
 class _Stopped(BaseException):
@@ -98,22 +96,3 @@ def in_step(
         follow(hook)
         if finish:
             leader.finish()
-
-
-def upstream(starts: Iterable[ir.Value], barriers: Collection[ir.Value]) -> set[ir.Value]:
-    """The values that `starts` are computed from, inside bodies too, without passing a barrier."""
-    reached = set(starts)
-    pending = list(reached)
-    while pending:
-        if (node := (value := pending.pop()).producer()) is None:
-            continue
-        if node.op_type == "If":
-            index = value.index() or 0
-            sources = [node.inputs[0], *(body.outputs[index] for body in bodies(node).values())]
-        else:
-            sources = [*dependencies(node), *(v for b in bodies(node).values() for v in b.outputs)]
-        for source in sources:
-            if source is not None and source not in reached and source not in barriers:
-                reached.add(source)
-                pending.append(source)
-    return reached

@@ -6,13 +6,14 @@ import pytest
 import executor as ex
 import interchange as ix
 from executor.validation.graphs.subject import Subject
-from executor.validation.inputs import Generator
+from executor.validation.inputs.recipes import FeedMaker
+from executor.validation.inputs.search import FeedSearch
 from tests.support.graphs import branching, parse, perceptron, recurrent_model, with_weights
 from tests.support.nodes import run_onnxruntime
 
 
 def several(model):
-    return Generator(Subject(model), {}, {}, {}, 0).several()
+    return FeedSearch(FeedMaker(Subject(model), {}, {}, {}, 0)).several()
 
 
 def encoder():

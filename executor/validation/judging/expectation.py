@@ -1,82 +1,21 @@
-"""The reference executor as the judge: what a model should give, and how firmly."""
+"""What a model should give, and how firmly."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from math import inf
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from executor.reference.precision import widen
-from executor.reference.program import Hook
-from executor.reference.runtime import ReferenceRuntime
-from executor.runtimes.base import Settings
+from executor.validation.judging.deviation import Deviation, difference, measure
+from executor.validation.judging.reference import Feeds, Reference
 from executor.validation.judging.rounding import Jitter
-from executor.validation.judging.tolerance import (
-    NOISE_MARGIN,
-    Deviation,
-    Tolerance,
-    difference,
-    is_float,
-    measure,
-)
-from interchange.errors import ExecutionError, ModelError
+from executor.validation.judging.tolerance import NOISE_MARGIN, Tolerance, is_float
+from interchange.errors import ExecutionError
 from interchange.tensors import Array
 
-Feeds = Mapping[str, Any]
-_HALF_CODES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # Below this signal-to-noise ratio, a difference that rounding explains is worth a remark.
 _REMARKABLE_DB = 60
-
-
-class Reference:
-    """One model on the reference executor, in its declared types and in float64."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
-        self.outputs = tuple(value.name or "" for value in model.graph.outputs)
-        self._rounding_casts = {
-            node: ir.DataType(code).numpy()
-            for node in model.graph.all_nodes()
-            if node.op_type == "Cast" and (code := node.attributes["to"].value) in _HALF_CODES
-        }
-
-    @cached_property
-    def _native(self) -> ReferenceRuntime:
-        return ReferenceRuntime(self.model, Settings(seed=0))
-
-    @cached_property
-    def _exact(self) -> ReferenceRuntime:
-        return ReferenceRuntime(self.model, Settings(precision="float64", seed=0))
-
-    def problem(self) -> str | None:
-        """Why the reference cannot run the model, if it cannot."""
-        try:
-            _ = self._exact
-        except ModelError as error:
-            return str(error)
-        return None
-
-    def native(
-        self, feeds: Feeds, hook: Hook | None = None, outputs: Sequence[str] | None = None
-    ) -> dict[str, Any]:
-        names = self.outputs if outputs is None else tuple(outputs)
-        return dict(zip(names, self._native.run(feeds, names, hook), strict=True))
-
-    def exact(self, feeds: Feeds, hook: Hook | None = None) -> dict[str, Any]:
-        """Runs in float64. A Cast to a half type still rounds, since the model asks for that."""
-
-        def rounding(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-            if node in self._rounding_casts:
-                outputs[0] = outputs[0].astype(self._rounding_casts[node]).astype(np.float64)
-            if hook is not None:
-                hook(node, inputs, outputs)
-
-        wide = {name: widen(feed) for name, feed in feeds.items()}
-        results = self._exact.run(wide, self.outputs, rounding if self._rounding_casts else hook)
-        return dict(zip(self.outputs, results, strict=True))
 
 
 class Expectation:
@@ -85,7 +24,7 @@ class Expectation:
     def __init__(
         self, reference: Reference, feeds: Feeds, native: dict[str, Any] | None = None
     ) -> None:
-        self._reference = reference
+        self.reference = reference
         self.feeds = feeds
         self.native = reference.native(feeds) if native is None else native
         try:
@@ -127,7 +66,7 @@ class Expectation:
             jitter = Jitter(tolerance, trial)
             feeds = {name: jitter.disturbed(feed) for name, feed in self.feeds.items()}
             try:
-                self._trials[tolerance, trial] = self._reference.native(feeds, jitter)
+                self._trials[tolerance, trial] = self.reference.native(feeds, jitter)
             except ExecutionError:
                 self._trials[tolerance, trial] = {}
         return self._trials[tolerance, trial]

@@ -1,0 +1,66 @@
+"""Cuts a layer out of the second model, to show how it differs from the first."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.program import Hook
+from executor.validation.against_model.twins import Twins, like
+from executor.validation.graphs.flow import upstream
+from executor.validation.graphs.pieces import Example, cut_out, values_met
+from executor.validation.judging.reference import Feeds
+from interchange.errors import ExecutionError
+from interchange.passes.extraction import entries
+from interchange.tensors import onnx_type
+
+
+def layer_of(value: ir.Value, paired: set[ir.Value]) -> list[ir.Node]:
+    """The nodes that compute a value from the last paired tensors."""
+    between = upstream([value], paired | set(value.graph.inputs if value.graph else ()))
+    return [node for node in value.graph or () if not between.isdisjoint(node.outputs)]
+
+
+def layer_example(
+    twins: Twins, feeds: Feeds, value: ir.Value, nodes: Sequence[ir.Node], trip: int
+) -> Example:
+    """A layer of the second model, with the first model's values."""
+    sources = {v: twins.alignment.pairs.get(v) for v in (*entries(nodes), value)}
+    first = partial(twins.first.reference.native, feeds)
+    theirs = _recorded(first, set(sources.values()), sources[value], trip)
+    own = twins.feeds_for_second(feeds)
+    mine = _recorded(partial(twins.second.reference.native, own), set(sources), value, trip)
+    values = own | {
+        v.name or "": like(theirs.get(twin, mine.get(v)), mine.get(v))
+        for v, twin in sources.items()
+        if v in mine or twin in theirs
+    }
+    constants = {constant.name or "" for constant in twins.second.constants} - own.keys()
+    example = cut_out(twins.second.model, nodes, [value], values, constants)
+    example.expected = {value.name or "": values[value.name or ""]}
+    if isinstance(result := mine.get(value), np.ndarray):  # It may be unlike the expected one.
+        (output,) = example.model.graph.outputs
+        output.type = ir.TensorType(onnx_type(result.dtype))
+        output.shape = ir.Shape([None] * result.ndim)
+    return example
+
+
+def _recorded(
+    run: Callable[[Hook], object], wanted: set[ir.Value | None], last: ir.Value | None, trip: int
+) -> dict[Any, Any]:
+    """What some values held when `last` was computed for a given time, or the run ended."""
+    left = max(trip, 1)
+    found: dict[Any, Any] = {}
+
+    def record(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        nonlocal left
+        if left:
+            found.update(pair for pair in values_met(node, inputs, outputs) if pair[0] in wanted)
+            left -= last in node.outputs
+
+    with suppress(ExecutionError):
+        run(record)
+    return found

@@ -1,0 +1,134 @@
+"""Runs two models side by side, and measures each tensor of one against its twin."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.precision import widen
+from executor.reference.program import Hook
+from executor.validation.against_model.alignment import Alignment
+from executor.validation.context import Context
+from executor.validation.graphs.subject import Subject
+from executor.validation.judging.deviation import Deviation, measure, worst_of
+from executor.validation.judging.lockstep import in_step
+from executor.validation.judging.reference import Feeds
+from executor.validation.judging.tolerance import is_float
+from interchange.errors import ExecutionError
+
+# Both sides compute in float64, so a node that keeps its place can be held far more tightly than
+# a runtime: only its stored float32 numbers may have been rounded otherwise.
+_SAME_NODE_STRICTNESS = 30
+
+
+@dataclass
+class Pass:
+    """One run of both models side by side."""
+
+    deviations: dict[ir.Value, Deviation] = field(default_factory=dict)
+    trips: Counter[ir.Value] = field(default_factory=Counter)
+    """How often each value was computed, up to the first time that it differed."""
+    first: dict[str, Any] = field(default_factory=dict)
+    second: dict[str, Any] = field(default_factory=dict)
+    failure: str | None = None
+
+
+class Twins:
+    def __init__(self, context: Context, first: Subject) -> None:
+        self.first, self.second = first, context.subject
+        self.alignment = Alignment(first, self.second)
+        self._progress = context.progress
+        # Float64 would hide just what a conversion to a half type does, overflow above all.
+        self.halved = next(iter(_half_types(self.second) - _half_types(first)), None)
+        self.tolerance = context.tolerance.computed_in(self.halved or "float32")
+        if self.halved:
+            self.tolerance = replace(self.tolerance, strictness=0.25)
+
+    def fixed_sizes(self) -> dict[str, int]:
+        """The sizes that are dynamic in the first model and fixed in the second."""
+        theirs = {port.name: port.shape for port in self.second.inputs}
+        return {
+            dim or f"{port.name}[{axis}]": size
+            for port in self.first.inputs
+            if port.is_required
+            for axis, (dim, size) in enumerate(
+                zip(port.shape or (), theirs.get(port.name) or (), strict=False)
+            )
+            if not isinstance(dim, int) and isinstance(size, int)
+        }
+
+    def feeds_for_second(self, feeds: Feeds) -> dict[str, Any]:
+        pairs = self.alignment.inputs.items()
+        renamed = {mine.name or "": feeds[theirs.name or ""] for mine, theirs in pairs}
+        defaults = {port.name for port in self.second.inputs if port.has_default}
+        return self.second.checked(renamed | {k: v for k, v in feeds.items() if k in defaults})
+
+    def as_first(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """The second model's outputs under the first model's names."""
+        return {a.name or "": results[b.name or ""] for b, a in self.alignment.outputs.items()}
+
+    def run(self, feeds: Feeds, pairs: Mapping[ir.Value, ir.Value], *, substitute: bool) -> Pass:
+        """With `substitute`, each layer of the second model reads the first model's tensors."""
+        result = Pass()
+        overflowed: set[ir.Value | None] = set()
+
+        def visit(value: ir.Value, mine: Any, theirs: Any) -> Any:
+            self._progress.advance()
+            tolerance = self.tolerance
+            if substitute and not self.halved and self.alignment.is_wired_alike(value):
+                tolerance = replace(tolerance, strictness=_SAME_NODE_STRICTNESS)
+            theirs = theirs if is_float(mine) else like(theirs, mine)
+            deviation = measure(widen(mine), theirs, tolerance=tolerance)
+            result.trips[value] += result.deviations.get(value, Deviation()).agrees
+            result.deviations[value] = worst_of(
+                [result.deviations.get(value, deviation), deviation]
+            )
+            if not substitute:
+                return None
+            # A tensor that the half type cannot hold gives its readers no fair chance.
+            if (node := value.producer()) and not overflowed.isdisjoint(node.inputs):
+                del result.deviations[value]
+            if self.halved and deviation.error == inf:
+                overflowed.add(value)
+            return like(theirs, mine)
+
+        def lead(hook: Hook) -> None:
+            result.first = self.first.reference.exact(feeds, hook)
+
+        def follow(hook: Hook) -> None:
+            try:
+                result.second = self._run_second(feeds, hook)
+            except ExecutionError as error:
+                result.failure = str(error)
+
+        in_step(lead, follow, pairs, visit, finish=not substitute)
+        return result
+
+    def _run_second(self, feeds: Feeds, hook: Hook) -> dict[str, Any]:
+        reference = self.second.reference
+        run = reference.native if self.halved else reference.exact
+        return run(self.feeds_for_second(feeds), hook)
+
+
+def like(value: Any, model: Any) -> Any:
+    """A value in the type of another, where both are floats or both are integers."""
+    if not isinstance(value, np.ndarray) or not isinstance(model, np.ndarray):
+        return value
+    both_integers = value.dtype.kind in "iu" and model.dtype.kind in "iu"
+    if (is_float(value) and is_float(model)) or both_integers:
+        with np.errstate(all="ignore"):
+            return value.astype(model.dtype, copy=False)
+    return value
+
+
+def _half_types(subject: Subject) -> set[str]:
+    graph = subject.model.graph
+    types: set[Any] = {value.dtype for value in (*graph.inputs, *graph.initializers.values())}
+    types.update(node.attributes["to"].value for node in subject.scopes if node.op_type == "Cast")
+    return {
+        code.numpy().name for code in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if code in types
+    }

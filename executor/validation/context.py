@@ -1,0 +1,36 @@
+"""What all the checks of one comparison share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from executor.validation.findings import Findings
+from executor.validation.graphs.subject import Subject
+from executor.validation.judging.tolerance import Tolerance
+
+ProgressCallback = Callable[[str, int, int], None]
+
+
+class Progress:
+    """Counts the nodes that the current stage has got through."""
+
+    def __init__(self, callback: ProgressCallback | None, total: int) -> None:
+        self._callback = callback
+        self._stage, self._done, self._total = "", 0, total
+
+    def begin(self, stage: str) -> None:
+        self._stage, self._done = stage, -1
+        self.advance()
+
+    def advance(self) -> None:
+        self._done = min(self._done + 1, self._total)
+        if self._callback is not None:
+            self._callback(self._stage, self._done, self._total)
+
+
+@dataclass(frozen=True)
+class Context:
+    subject: Subject
+    """The model under test. Of two, it is the second."""
+    tolerance: Tolerance
+    findings: Findings
+    progress: Progress

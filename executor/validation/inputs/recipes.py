@@ -1,0 +1,121 @@
+"""Makes the feeds that a recipe describes, around what the user has fixed."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.feeds import FeedChecker, unknown_input
+from executor.signature import Port
+from executor.validation.graphs.subject import Subject
+from executor.validation.inputs import values
+from executor.validation.inputs.dimensions import Dimensions, Sizes
+from executor.validation.inputs.layout import sequence_axes
+from executor.validation.inputs.roles import Kind, find_roles
+from executor.validation.inputs.values import Style
+from interchange.errors import InputError
+from interchange.limits import check_tensor_size
+
+
+@dataclass(frozen=True)
+class Recipe:
+    sizes: Sizes
+    style: Style = Style.USUAL
+    choices: Mapping[str, float] = field(default_factory=dict)
+    rank: int = 2
+    """For inputs that declare none."""
+    draw: int = 0
+
+
+class FeedMaker:
+    def __init__(
+        self,
+        subject: Subject,
+        given: Mapping[str, Any],
+        sizes: Mapping[str, Any],
+        ranges: Mapping[str, tuple[float, float]],
+        seed: int,
+    ) -> None:
+        self.subject = subject
+        ports = {port.name: port for port in subject.inputs}
+        for name in (*given, *ranges):
+            if name not in ports:
+                raise unknown_input(name, ports)
+        for name, bounds in ranges.items():
+            if np.shape(bounds) != (2,) or not -np.inf < bounds[0] <= bounds[1] < np.inf:
+                raise InputError(f"The range of {name!r} must be (low, high), not {bounds!r}.")
+        checker = FeedChecker(subject.inputs)
+        self._given = {name: checker.convert(ports[name], feed) for name, feed in given.items()}
+        wanted = [p for p in ports.values() if p.is_required or p.name in (*given, *ranges)]
+        self.ports = [port for port in wanted if port.name not in given]
+        """The inputs that need a value."""
+        self.dimensions = Dimensions(wanted, self._given, sizes)
+        self.roles = find_roles(subject.model.graph)
+        self.ranges = ranges
+        self._seed = seed
+        # The seed of a gradient has the shape of the output that it is named after.
+        outputs = subject.reference.outputs
+        stems = {port.name: re.sub(r"_grad_?\d*$", "", port.name) for port in self.ports}
+        self._seeds = {name: stem for name, stem in stems.items() if name != stem in outputs}
+
+    def shapes(self, recipe: Recipe) -> dict[str, tuple[int, ...]]:
+        names = [*self._given, *(port.name for port in self.ports)]
+        return {
+            name: self.dimensions.shape(name, recipe.sizes, recipe.rank)
+            for name in names
+            if self._is_tensor(name)
+        }
+
+    def _is_tensor(self, name: str) -> bool:
+        return name not in self._given or isinstance(self._given[name], np.ndarray)
+
+    def fill(self, feeds: dict[str, Any], recipe: Recipe) -> None:
+        """Adds one feed after another, so that an error can tell of those that were made."""
+        shapes = self.shapes(recipe)
+        feeds |= self._given
+        feeds |= {
+            p.name: None
+            for p in self.subject.inputs
+            if not p.is_required and not p.has_default and p.name not in feeds
+        }
+        for port in sorted(self.ports, key=lambda port: port.name in self._seeds):
+            if stem := self._seeds.get(port.name):
+                results = self.subject.reference.native(feeds, outputs=[stem])
+                shapes[port.name] = results[stem].shape
+            rng = np.random.default_rng([self._seed, recipe.draw, zlib.crc32(port.name.encode())])
+            feeds[port.name] = self._value(port, shapes, recipe, rng)
+
+    def _value(
+        self,
+        port: Port,
+        shapes: Mapping[str, tuple[int, ...]],
+        recipe: Recipe,
+        rng: np.random.Generator,
+    ) -> Any:
+        if isinstance(port.type, ir.SequenceType):
+            return [self._value(port.element(), shapes, recipe, rng) for _ in range(3)]
+        if port.dtype is None and port.type is not None:
+            raise InputError(
+                f"No value can be made for {port.name!r}, a {port.describe()}. Feed it."
+            )
+        name, dtype, role = port.name, port.dtype or np.dtype(np.float32), self.roles[port.name]
+        shape = shapes[name]
+        check_tensor_size(shape, dtype)
+        if name in self.ranges:
+            return values.between(rng, self.ranges[name], dtype, shape)
+        if name in recipe.choices:
+            return np.full(shape, recipe.choices[name]).astype(dtype)
+        if role.kind is Kind.MASK:
+            return values.mask(name, dtype, shape)
+        if role.kind is Kind.POSITIONS and shape:
+            positions = np.arange(shape[-1]) % (role.bound or 2**31)
+            return np.broadcast_to(positions, shape).astype(dtype)
+        if role.kind is Kind.LENGTHS and recipe.style not in (Style.POSITIVE, Style.ZERO):
+            axes = sequence_axes(name, self.dimensions.shapes, shapes)
+            steps = shapes[axes.name][axes.steps] if axes else 3
+            return values.ragged(int(np.prod(shape)), steps).reshape(shape).astype(dtype)
+        return values.draw(rng, role, dtype, shape, recipe.style)

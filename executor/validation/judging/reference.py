@@ -1,0 +1,65 @@
+"""The reference executor as the judge."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from executor.reference.precision import widen
+from executor.reference.program import Hook
+from executor.reference.runtime import ReferenceRuntime
+from executor.runtimes.base import Settings
+from interchange.errors import ModelError
+
+Feeds = Mapping[str, Any]
+_HALF_CODES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+class Reference:
+    """One model on the reference executor, in its declared types and in float64."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.outputs = tuple(value.name or "" for value in model.graph.outputs)
+        self._rounding_casts = {
+            node: ir.DataType(code).numpy()
+            for node in model.graph.all_nodes()
+            if node.op_type == "Cast" and (code := node.attributes["to"].value) in _HALF_CODES
+        }
+
+    @cached_property
+    def _native(self) -> ReferenceRuntime:
+        return ReferenceRuntime(self.model, Settings(seed=0))
+
+    @cached_property
+    def _exact(self) -> ReferenceRuntime:
+        return ReferenceRuntime(self.model, Settings(precision="float64", seed=0))
+
+    def problem(self) -> str | None:
+        """Why the reference cannot run the model, if it cannot."""
+        try:
+            _ = self._exact
+        except ModelError as error:
+            return str(error)
+        return None
+
+    def native(
+        self, feeds: Feeds, hook: Hook | None = None, outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        names = self.outputs if outputs is None else tuple(outputs)
+        return dict(zip(names, self._native.run(feeds, names, hook), strict=True))
+
+    def exact(self, feeds: Feeds, hook: Hook | None = None) -> dict[str, Any]:
+        """Runs in float64. A Cast to a half type still rounds, since the model asks for that."""
+
+        def rounding(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+            if node in self._rounding_casts:
+                outputs[0] = outputs[0].astype(self._rounding_casts[node]).astype(np.float64)
+            if hook is not None:
+                hook(node, inputs, outputs)
+
+        wide = {name: widen(feed) for name, feed in feeds.items()}
+        results = self._exact.run(wide, self.outputs, rounding if self._rounding_casts else hook)
+        return dict(zip(self.outputs, results, strict=True))
