@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, cast
 
 import onnx_ir as ir
 
@@ -57,18 +57,14 @@ class Runtime(Protocol):
     """A model, opened on one backend. It may also have `describe() -> Description`."""
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
-        """Computes the named tensors of the main graph from feeds that are already checked."""
+        """The values of `outputs`, in order, from feeds that are already checked."""
 
 
-@runtime_checkable
 class DeviceRuntime(Runtime, Protocol):
     """A runtime that can leave results on its device, to be fed back without a copy."""
 
     accelerated: bool
     """False where the device is the CPU: binding then works, but plain `run` is quicker."""
-
-    def to_device(self, array: Array) -> Any:
-        """A handle to a copy of the array on the device."""
 
     def to_host(self, handle: Any) -> Array:
         """A copy of what a handle holds."""
@@ -83,6 +79,12 @@ class DeviceRuntime(Runtime, Protocol):
 
 
 Backend: TypeAlias = Callable[[ir.Model, Settings], Runtime]
+
+
+def on_device(runtime: Runtime) -> DeviceRuntime | None:
+    """The runtime, if it is quicker to leave results on its device."""
+    is_worth_it = hasattr(runtime, "run_bound") and getattr(runtime, "accelerated", False)
+    return cast(DeviceRuntime, runtime) if is_worth_it else None
 
 
 def describe_runtime(runtime: Runtime, backend: str) -> Description:

@@ -19,6 +19,8 @@ _INSTALL = (
 
 def prepare_cuda(device: int) -> None:
     """Loads the CUDA libraries, and raises with every cause if that device cannot be used."""
+    if sys.platform == "darwin":
+        raise BackendError("CUDA is not usable: macOS has none. Use the 'coreml' or 'cpu' backend.")
     if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         if _is_installed("onnxruntime-gpu"):
             cause = (

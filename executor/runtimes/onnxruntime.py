@@ -81,9 +81,6 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         except Exception as error:
             raise self._explained(error) from None
 
-    def to_device(self, array: Array) -> Any:
-        return _to_value(np.array(array, order="C"), *self._provider.device)
-
     def to_host(self, handle: Any) -> Array:
         dtype = numpy_type(handle.element_type())
         if not narrow.is_narrow(dtype):
@@ -121,15 +118,10 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         return explain_onnxruntime(error, self._model, onnxruntime.__version__)
 
 
-def _to_value(array: Array, device: str = "cpu", number: int = 0) -> Any:
+def _to_value(array: Array) -> Any:
     if not narrow.is_narrow(array.dtype):
-        return OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"), device, number)
-    element = onnx_type(array.dtype).value
-    host = OrtValue.ortvalue_from_shape_and_type(array.shape, element)
+        return OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
+    value = OrtValue.ortvalue_from_shape_and_type(array.shape, onnx_type(array.dtype).value)
     data = narrow.to_bytes(array)
-    ctypes.memmove(host.data_ptr(), data.ctypes.data, data.nbytes)
-    if device == "cpu":
-        return host
-    value = OrtValue.ortvalue_from_shape_and_type(array.shape, element, device, number)
-    onnxruntime.copy_tensors([host], [value])
+    ctypes.memmove(value.data_ptr(), data.ctypes.data, data.nbytes)
     return value

@@ -2,13 +2,12 @@
 
 from functools import partial
 from importlib import import_module
-from importlib.metadata import entry_points
 from typing import Any, cast
 
 from executor.runtimes.base import Backend
+from executor.runtimes.plugins import load_plugin, plugin_names
 from interchange.errors import BackendError, suggestion
 
-ENTRY_POINT_GROUP = "onnxloom.backends"
 _BUILT_IN = {
     "reference": "executor.reference.runtime:ReferenceRuntime",
     "cpu": "executor.runtimes.onnxruntime:OnnxRuntime",
@@ -22,13 +21,8 @@ def find_backend(name: str) -> Backend:
     if name in _BUILT_IN:
         module, attribute = _BUILT_IN[name].split(":")
         return cast(Backend, getattr(_imported(module), attribute))
-    for plugin in entry_points(group=ENTRY_POINT_GROUP, name=name):
-        try:
-            return cast(Backend, plugin.load())
-        except Exception as error:
-            raise BackendError(
-                f"The backend {name!r} ({plugin.value}) cannot be loaded: {error}"
-            ) from error
+    if name in plugin_names():
+        return load_plugin(name)
     for provider in _imported("onnxruntime").get_all_providers():
         if name.lower() in (provider.lower(), _short_name(provider).lower()):
             return partial(
@@ -41,7 +35,7 @@ def is_onnxruntime(name: str) -> bool:
     """Whether a name can only mean one of onnxruntime's providers. This imports no runtime."""
     if name in _BUILT_IN:
         return name == "cpu"
-    return not entry_points(group=ENTRY_POINT_GROUP, name=name)
+    return name not in plugin_names()
 
 
 def backend_names() -> list[str]:
@@ -52,8 +46,7 @@ def backend_names() -> list[str]:
         providers = []
     # Azure's provider runs no standard operator: it calls remote endpoints.
     others = [_short_name(name) for name in providers if name != f"Azure{_SUFFIX}"]
-    plugins = sorted(entry_points(group=ENTRY_POINT_GROUP).names)
-    return list(dict.fromkeys(["reference", "cpu", "cuda", "openvino", *others, *plugins]))
+    return list(dict.fromkeys(["reference", "cpu", "cuda", *_BUILT_IN, *others, *plugin_names()]))
 
 
 def _short_name(provider: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from executor.feeds import FeedChecker, layout_of
 from executor.preflight import Preflight
-from executor.runtimes.base import DeviceRuntime
+from executor.runtimes.base import DeviceRuntime, on_device
 from executor.sequences.causality import check_streamable
 from executor.sequences.context import FrameGuard
 from executor.sequences.initial import StateLayout, batch_size
@@ -79,10 +79,7 @@ class Stream:
         is_framed = declared.input and (declared.context or declared.rate_input)
         self._guard = FrameGuard(self.session, self._conventions) if is_framed else None
         self._unproven = declared.rewritten and bool(self.pairs)
-        runtime = self.session.runtime
-        self._device = (
-            runtime if isinstance(runtime, DeviceRuntime) and runtime.accelerated else None
-        )
+        self._device = on_device(self.session.runtime)
         is_wide = self.session.describe().precision == "float64"
         self._check_data = FeedChecker(self._data, widen=is_wide, match_dimensions=False)
         self._rate_input = declared.rate_input
