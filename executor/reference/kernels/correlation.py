@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from executor.reference.kernels.arguments import allocate, per_channel
-from executor.reference.kernels.copying import copy_into
+from executor.reference.kernels.short_rows import broadcast_into, copy_into
 from executor.reference.kernels.sliding import Ints, Window
 from interchange.limits import check_deadline
 from interchange.tensors import Array
@@ -22,43 +22,32 @@ _BLOCK = 2**18
 _LEAST_COLUMNS = 1024
 # From this many places on, moving the channels innermost costs more than it gains.
 _LARGE_IMAGE = 2000
-_SMALL_BUFFER = 1024
+# The elements that `_by_taps` may hold at once, since it does not work in blocks.
+_MOST_PRODUCTS = 2**23
 
 
 def correlation(shape: Ints, filters: Ints, group: int, window: Window) -> Correlation:
     """The function for an input and weights of these shapes."""
-    (batch, channels), depth = shape[:2], prod(filters[1:])
-    columns = batch * window.places
+    (batch, channels), count, depth = shape[:2], filters[0], prod(filters[1:])
+    columns, padded_places = batch * window.places, prod(window.padded_sizes)
     if 0 in shape or 0 in filters:
         method = _empty
-    elif (
-        group == 1 and columns <= 8 and batch * channels * prod(window.padded_sizes) + depth <= 4096
-    ):
+    elif group == 1 and columns <= 8 and batch * channels * padded_places + depth <= 4096:
         return _few_places(shape, window)
-    elif group == filters[0] == channels >= 16 and window.places < _LARGE_IMAGE:
+    elif group == count == channels >= 16 and window.places < _LARGE_IMAGE:
         method = _depthwise
     elif batch > 1 and window.places <= 64 and columns * depth * group < 2**24:
         method = _across_batch
+    elif group == 1 and _suits_taps(channels, count, window):
+        method = _by_taps
     else:
         method = _by_blocks
 
     def correlate(x: Array, w: Array, b: Array | None) -> Array:
         y = method(x, w.reshape(group, len(w) // group, depth), window)
-        if b is not None:
-            _add_bias(y, per_channel(b, y))
-        return y
+        return y if b is None else broadcast_into(y, np.add, y, per_channel(b, y))
 
     return correlate
-
-
-def _add_bias(y: Array, bias: Array) -> None:
-    if prod(y.shape[2:]) < _SMALL_BUFFER // 2:
-        y += bias
-        return
-    # NumPy spreads the bias over a buffer if several channels fit in it, at twice the cost.
-    with np.errstate():  # Restores the buffer's size.
-        np.setbufsize(_SMALL_BUFFER)
-        y += bias
 
 
 def _few_places(shape: Ints, window: Window) -> Correlation:
@@ -128,6 +117,35 @@ def _blocks(sizes: Ints, depth: int, width: int) -> Iterator[tuple[slice, ...]]:
     steps.reverse()
     for block in np.ndindex(*(-(-size // step) for size, step in zip(sizes, steps, strict=True))):
         yield tuple(slice(i * step, (i + 1) * step) for i, step in zip(block, steps, strict=True))
+
+
+def _suits_taps(channels: int, count: int, window: Window) -> bool:
+    taps, padded_places = prod(window.kernel), prod(window.padded_sizes)
+    has_few_filters = 4 * count <= channels and taps > 1
+    wastes_little = set(window.strides) == {1} and 512 <= padded_places < 1.25 * window.places
+    return has_few_filters and wastes_little and taps * count * padded_places <= _MOST_PRODUCTS
+
+
+def _by_taps(x: Array, filters: Array, window: Window) -> Array:
+    """Multiplies the whole image with each tap's weights, then shifts and sums the results.
+
+    With far fewer filters than channels, the results are much smaller than the patches would be.
+    """
+    count, channels, sizes = filters.shape[1], x.shape[1], window.padded_sizes
+    weights = filters.reshape(count, channels, -1).transpose(2, 0, 1).reshape(-1, channels)
+    shifts = [np.ravel_multi_index([s.start for s in tap[1:]], sizes) for tap in window.taps()]
+    y = allocate((len(x), count, *window.counts), x.dtype)
+    products = np.empty((len(shifts), count * prod(sizes)), x.dtype)
+    # The sums run on through the padding and from filter to filter, so that each is one long row.
+    total = products[0, : -shifts[-1]]
+    for image, out in zip(x, y, strict=True):
+        check_deadline()
+        flat = window.pad(image).reshape(channels, -1)
+        np.matmul(weights, flat, out=products.reshape(len(weights), -1))
+        for product, shift in zip(products[1:], shifts[1:], strict=True):
+            total += product[shift:][: len(total)]
+        copy_into(out, products[0].reshape(count, *sizes)[:, *map(slice, window.counts)])
+    return y
 
 
 def _across_batch(x: Array, filters: Array, window: Window) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from executor.reference.kernels.arguments import checked_axes, checked_axis, chosen, per_channel
 from executor.reference.kernels.numerics import computes_wide, working_type
 from executor.reference.kernels.reduction import reduce_l1, reduce_l2, reduce_mean
+from executor.reference.kernels.short_rows import broadcast_into
 from executor.reference.registry import kernel
 from interchange.tensors import Array, numpy_type
 
@@ -92,9 +93,8 @@ def group_normalization_18(
 
 
 def _scale_channels(y: Array, scale: Array, bias: Array) -> Array:
-    y *= per_channel(scale, y)
-    y += per_channel(bias, y)
-    return y
+    broadcast_into(y, np.multiply, y, per_channel(scale, y))
+    return broadcast_into(y, np.add, y, per_channel(bias, y))
 
 
 @kernel("BatchNormalization", since=14)
@@ -150,7 +150,8 @@ def _normalize_batch(
         statistics = [old * momentum + new * (1 - momentum) for old, new in pairs] + current
         mean, variance = (value.astype(dtype) for value in current)
     factor = scale / np.sqrt(variance + epsilon)
-    y = _scale_channels(data - per_channel(mean, data), factor, bias)
+    centered = broadcast_into(np.empty_like(data), np.subtract, data, per_channel(mean, data))
+    y = _scale_channels(centered, factor, bias)
     return y.reshape(x.shape).astype(x.dtype, copy=False), *(v.astype(stored) for v in statistics)
 
 

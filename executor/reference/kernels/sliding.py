@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from executor.reference.kernels.arguments import allocate, check_choice
-from executor.reference.kernels.copying import copy_into
+from executor.reference.kernels.short_rows import copy_into
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from executor.reference.kernels.short_rows import broadcast_into
 from executor.reference.optimizer.matching import FULL_FLOATS, Flow
 from executor.reference.steps import Step
 from interchange.tensors import Array
@@ -73,7 +74,7 @@ def _binary(into: np.ufunc, anew: Callable[..., Any], spare: list[int]) -> Calla
             shape = a.shape if a.shape == b.shape else np.broadcast(a, b).shape
             for index in spare:
                 if (out := b if index else a).shape == shape:
-                    return into(a, b, out)
+                    return broadcast_into(out, into, a, b)
         return anew(a, b)
 
     return compute
