@@ -7,7 +7,9 @@ from executor.runtimes import Description, Runtime, Settings, list_backends
 from executor.sequences import Stream, generate, run_batched, run_series
 from executor.session import Session
 from executor.training import TrainingResult, train
-from executor.validation import Fault, Report, compare, generate_feeds
+from executor.validation.comparison import compare
+from executor.validation.inputs import generate_feeds
+from executor.validation.report import Fault, Report
 
 __all__ = [
     "Description",

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from executor.validation import Report, compare
+from executor.validation.comparison import compare
+from executor.validation.report import Report
 from interchange.files import ModelLike
 
 __all__ = ["assert_agree"]

@@ -8,28 +8,34 @@ from typing import Any
 import numpy as np
 
 from executor.data.conversion import as_array
-from executor.validation.findings import Findings
+from executor.validation.context import Context
 from executor.validation.graphs.pieces import Example
 from executor.validation.graphs.subject import Subject
+from executor.validation.judging.casting import kind_of
 from executor.validation.judging.expectation import Expectation
-from executor.validation.judging.tolerance import Tolerance
+from interchange.errors import InputError
 
 
 def check_outputs(
+    context: Context,
     subject: Subject,
     expectation: Expectation,
     results: Mapping[str, Any],
     side: str,
-    tolerance: Tolerance,
-    findings: Findings,
+    *,
+    are_typed: bool,
 ) -> None:
-    """Nothing tells where such a side goes astray, so the fault is at the output's own node."""
+    """Nothing tells where such a side goes astray, so the fault is at the output's own node.
+
+    Results that `are_typed` have their types on purpose: there, 1.0 does not stand for 1 or True.
+    """
+    findings = context.findings
     # Nor does anything tell how it was computed, and float32 is the usual way.
-    tolerance = tolerance.computed_in("float32")
+    tolerance = context.tolerance.computed_in("float32")
     for value in subject.model.graph.outputs:
         if (name := value.name or "") not in results:
             continue
-        theirs = _comparable(results[name], expectation.native[name], name)
+        theirs = _comparable(results[name], expectation.native[name], name, are_typed)
         own = getattr(results[name], "dtype", "")
         bounds = tolerance.computed_in(str(own).removeprefix("torch."))
         deviation = expectation.judge(name, theirs, bounds)
@@ -40,13 +46,29 @@ def check_outputs(
             expected = expectation.expected() | {name: theirs}
             example = partial(copy, Example(subject.model, dict(expectation.feeds), expected))
             message = f"Against the model on the reference, the {side} side {deviation.problem}"
+            if _is_too_wide(theirs, expectation.native[name]):
+                message += ", which cannot hold its values"
             findings.fault(subject, value, side, "model", message, example=example)
 
 
-def _comparable(value: Any, like: Any, name: str) -> Any:
-    """An expected output in the type of the model's own."""
+def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:
+    """An expected output in the model's own type. A tensor that does not fit keeps its type."""
     if isinstance(like, list) and isinstance(value, list | tuple) and len(value) == len(like):
-        return [_comparable(*pair, name) for pair in zip(value, like, strict=True)]
+        return [_comparable(*pair, name, is_typed) for pair in zip(value, like, strict=True)]
     if not isinstance(like, np.ndarray):
         return value
-    return as_array(value, like.dtype, f"The expected output {name!r}")
+    if is_typed and isinstance(value, np.ndarray) and kind_of(value) != kind_of(like):
+        return value
+    subject = f"The expected output {name!r}"
+    try:
+        return as_array(value, like.dtype, subject)
+    except InputError:
+        if not hasattr(value, "dtype"):
+            raise
+        return as_array(value, None, subject)
+
+
+def _is_too_wide(theirs: Any, native: Any) -> bool:
+    if not isinstance(theirs, np.ndarray) or not isinstance(native, np.ndarray):
+        return False
+    return theirs.dtype != native.dtype and kind_of(theirs) == kind_of(native)

@@ -16,7 +16,8 @@ from executor.validation.against_model.check import ModelCheck
 from executor.validation.against_model.twins import Twins
 from executor.validation.against_outputs import check_outputs
 from executor.validation.against_runtimes.check import RuntimeCheck
-from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
+from executor.validation.against_runtimes.child import RuntimeFailure
+from executor.validation.against_runtimes.isolation import Contender
 from executor.validation.context import Context, Progress, ProgressCallback
 from executor.validation.expected import call, read_expected
 from executor.validation.findings import Findings
@@ -160,7 +161,7 @@ class _Comparison:
                 results = call(expected, ordered) if callable(expected) else expected
                 saved = given.expected if expected is None else read_expected(results, outputs)
                 count = str(len(self._report.samples) + 1)
-                yield Given(given.name or count, ordered, saved)
+                yield Given(given.name or count, ordered, saved, is_typed=expected is None)
 
     def _derived(
         self, given: Feeds, sizes: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
@@ -198,7 +199,14 @@ class _Comparison:
             self._padding.check(feeds)
         if sample.expected:
             expectation = expectation or Expectation(self._first.reference, feeds)
-            self._check_outputs(expectation, sample.expected, "expected")
+            check_outputs(
+                self._context,
+                self._first,
+                expectation,
+                sample.expected,
+                "expected",
+                are_typed=sample.is_typed,
+            )
 
     def _check_opaque(self, twins: Twins, feeds: Feeds) -> None:
         """Compares the outputs of a second model that only a backend can run."""
@@ -211,20 +219,15 @@ class _Comparison:
                 raise ModelError(
                     f"{self._opaque} Nor does {contender.name} run it: {failure}"
                 ) from None
-            self._check_outputs(expectation, twins.as_first(results), "other")
-
-    def _check_outputs(
-        self, expectation: Expectation, results: Mapping[str, Any], side: str
-    ) -> None:
-        tolerance = self._context.tolerance
-        check_outputs(self._first, expectation, results, side, tolerance, self._findings)
+            outputs = twins.as_first(results)
+            check_outputs(self._context, self._first, expectation, outputs, "other", are_typed=True)
 
     def finish(self) -> Report:
         if not self._report.samples:
             raise InputError("The list of feeds is empty, so nothing was compared.")
         if not self._opaque:
             self._runtimes.conclude()
-        if self._models:
+        if self._models and not self._opaque:
             self._models.conclude(speaks_for_all_feeds=self._has_derived)
         judge = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")
         described = {contender.name: contender.description for contender in self._contenders}

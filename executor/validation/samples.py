@@ -24,6 +24,8 @@ class Given:
     name: str
     feeds: Mapping[str, Any]
     expected: Mapping[str, Any] = field(default_factory=dict)
+    is_typed: bool = True
+    """The expected outputs have their types on purpose, as in a test-data folder."""
 
     def with_feeds(self, more: Mapping[str, Any]) -> "Given":
         """Saved outputs no longer hold once a feed is replaced."""
@@ -46,7 +48,9 @@ def sample_paths(path: Path) -> list[Path]:
     with read_errors(path):
         if not path.is_dir() or (path / "input_0.pb").exists() or (path / "output_0.pb").exists():
             return [path]
-        entries = sorted(path.iterdir(), key=lambda entry: _natural(entry.name))
+        # macOS puts a hidden `._name` beside each file that it copies to another file system.
+        visible = (entry for entry in path.iterdir() if not entry.name.startswith("."))
+        entries = sorted(visible, key=lambda entry: _natural(entry.name))
         found = [entry for entry in entries if entry.is_dir() and any(entry.glob("*put_0.pb"))]
     found = found or [entry for entry in entries if entry.suffix.lower() in _SAMPLE_SUFFIXES]
     if not found:

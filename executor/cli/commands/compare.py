@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import closing
 from functools import partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,8 +14,10 @@ from executor.cli.folders import (
     JobsOption,
     Samples,
     find_samples,
+    job_for,
     refuse_with_folder,
     shared_feeds,
+    watch_job,
 )
 from executor.cli.options import (
     BackendSettingsOption,
@@ -35,7 +36,7 @@ from executor.cli.process import Status
 from interchange.errors import InputError
 
 if TYPE_CHECKING:
-    from executor.validation import Report
+    from executor.validation.report import Report
 
 
 def command(
@@ -81,6 +82,11 @@ def command(
 
     Inputs that are not given are derived from the graph. -i also takes a folder of samples.
     """
+    from executor.validation.against_runtimes.child import start_early
+
+    samples = find_samples(inputs, jobs, cluster)
+    if samples is None:
+        start_early(backends or ["cpu"])
     check_outputs({"--html": html}, spare=[model, other, expected])
     if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
         raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
@@ -99,7 +105,6 @@ def command(
         "options": parse_pairs(settings, "--option"),
     }
     models = [model] if other is None else [model, other]
-    samples = find_samples(inputs, jobs, cluster)
     failed = 0
     if samples is None or (samples.folder / "model.onnx").exists():
         if output is not None:
@@ -115,17 +120,15 @@ def command(
 
 
 def _compare(models: list[str], inputs: list[str] | None, arguments: dict[str, Any]) -> "Report":
-    from executor.validation import compare
+    from executor.validation.comparison import compare
 
-    with progress("Reading") as advance:
-        shown = 0
-
-        def show(stage: str, done: int, total: int) -> None:
-            nonlocal shown
-            advance(done - shown, stage, total)
-            shown = done
-
-        return compare(*models, feeds=_feeds(models[0], inputs), progress=show, **arguments)
+    with progress("Reading") as show:
+        return compare(
+            *models,
+            feeds=_feeds(models[0], inputs),
+            progress=lambda stage, done, total: show(done, total, stage),
+            **arguments,
+        )
 
 
 def _compare_folder(
@@ -137,28 +140,19 @@ def _compare_folder(
     arguments: dict[str, Any],
 ) -> tuple["Report", int]:
     """One report for all the samples, and the number of those that could not be compared."""
-    from executor.jobs import Job, run_job
     from executor.jobs.job import list_items
     from executor.validation.many import merged, open_comparer, read_report
-    from interchange.examples import model_path
 
     threads = arguments.pop("threads")
     shared = shared_feeds(models[0], samples)
     task = partial(open_comparer, prefix=samples.prefix, shared=shared, **arguments)
-    job = Job(task, list(map(model_path, models)), samples.folder, results, ".json", threads)
-    count, outcomes = run_job(job, processes=jobs, cluster=cluster)
-    done = set()
-    with closing(outcomes), progress("Samples", count) as advance:
-        for outcome in outcomes:
-            if outcome.error is None:
-                done.add(outcome.sample)
-            else:
-                note(f"{outcome.sample}: {outcome.error}", "red")
-            advance()
+    job = job_for(task, models, samples, results, ".json", threads)
+    outcomes = watch_job(job, jobs, cluster)
+    done = {outcome.sample for outcome in outcomes if outcome.error is None}
     if not done:
         raise InputError(f"No sample in {samples.folder} could be compared.")
-    if failed := count - len(done):
-        note(f"{failed} of {count} samples could not be compared.", "red")
+    if failed := len(outcomes) - len(done):
+        note(f"{failed} of {len(outcomes)} samples could not be compared.", "red")
     report = reduce(merged, (read_report(i.target) for i in list_items(job) if i.name in done))
     report.model, report.other = models[0], models[1] if len(models) > 1 else None
     return report, failed

@@ -4,19 +4,18 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from math import inf
 
-import numpy as np
 import onnx_ir as ir
 
-from executor.reference.precision import widen
+from executor.validation.against_model.changes import changes, unread_changes
 from executor.validation.against_model.layers import layer_example, layer_of
-from executor.validation.against_model.twins import Pass, Twins, like
+from executor.validation.against_model.twins import Pass, Twins
 from executor.validation.context import Context
 from executor.validation.graphs.flow import bodies, upstream
 from executor.validation.graphs.subject import Subject
-from executor.validation.judging.deviation import Deviation, measure
+from executor.validation.judging.casting import like, measure_across_types
+from executor.validation.judging.deviation import Deviation
 from executor.validation.judging.expectation import Expectation
 from executor.validation.judging.reference import Feeds
-from executor.validation.judging.tolerance import is_float
 from interchange.errors import listing
 
 SIDE = "other"
@@ -27,6 +26,7 @@ class ModelCheck:
         self.twins = Twins(context, first)
         self._first, self._second = first, context.subject
         self._alignment, self._tolerance = self.twins.alignment, self.twins.tolerance
+        self._changes = partial(changes, self._alignment)
         self._findings = context.findings
         self._one_to_one = self._alignment.is_one_to_one()
         self._has_parted = False
@@ -71,14 +71,29 @@ class ModelCheck:
 
     def has_unseen_changes(self) -> bool:
         """Whether nodes were changed in an otherwise equal graph, and no sample has shown it."""
-        if (
-            self._has_parted
-            or self.twins.halved
-            or self._tolerance.is_explicit
-            or not self._one_to_one
-        ):
+        is_loose = self.twins.halved or self._tolerance.is_explicit
+        if is_loose or self._has_parted or not self._one_to_one:
             return False
-        return any(map(self._alignment.changes, filter(self._agreed.get, self._agreed)))
+        return any(map(self._changes, filter(self._agreed.get, self._agreed)))
+
+    def conclude(self, *, speaks_for_all_feeds: bool) -> None:
+        """Looks for changes that no sample reached, such as one row of a large table."""
+        if self._tolerance.is_explicit:
+            return
+        # In graphs that differ, only a pair that ran is known to be one.
+        pairs = self._alignment.computed() if self._one_to_one else self._agreed
+        done = {value.producer() for value, agreed in self._agreed.items() if not agreed}
+        for value in pairs:
+            node = value.producer()
+            if node is None or node in done or not self._alignment.is_wired_alike(value):
+                continue
+            done.add(node)
+            for change in unread_changes(self._alignment, value, self._tolerance):
+                message = f"No sample showed it, but {change.text}"
+                if change.alters_results and self._one_to_one and speaks_for_all_feeds:
+                    self._findings.fault(self._second, value, SIDE, "model", message)
+                elif change.alters_results or (self._one_to_one and not self.twins.halved):
+                    self._findings.note("unchecked", message, node, SIDE)
 
     def _layer_by_layer(self, feeds: Feeds, free: Pass, reached: set[ir.Value]) -> Pass:
         """A run in which the first model's tensors replace the twins that can be trusted."""
@@ -111,34 +126,17 @@ class ModelCheck:
 
     def _instigator(self, value: ir.Value, free: Pass, local: Pass) -> ir.Value:
         """An unchanged node in a body is not to blame for what a changed Loop or Scan feeds it."""
-        if self._alignment.changes(value):
+        if self._changes(value):
             return value
         loops = (node for node in self._second.scopes if node.op_type in ("Loop", "Scan"))
         owners = (node for node in loops if value.graph in bodies(node).values())
         outputs = [v for node in owners for v in node.outputs if v in free.deviations]
         output = max(outputs, key=lambda v: free.deviations[v].excess, default=None)
-        if output is None or not self._alignment.changes(output):
+        if output is None or not self._changes(output):
             return value
         deviation = free.deviations[output]
         local.deviations[output] = local.deviations[value] if deviation.agrees else deviation
         return output
-
-    def conclude(self, *, speaks_for_all_feeds: bool) -> None:
-        """Looks for changed weights that no sample reached, such as one row of a large table."""
-        if not self._one_to_one or self._tolerance.is_explicit:
-            return
-        for value in filter(self._agreed.get, self._agreed):
-            for name, new, old in self._alignment.weights(value):
-                if not is_float(new) or new.shape != old.shape or np.array_equal(new, old):
-                    continue
-                deviation = measure(widen(new), widen(old), tolerance=self._tolerance)
-                if deviation.agrees:
-                    continue
-                message = f"No sample showed it, but the weight {name!r} {deviation.problem}"
-                if speaks_for_all_feeds:
-                    self._findings.fault(self._second, value, SIDE, "model", message)
-                else:
-                    self._findings.note("unchecked", message, value.producer() or "", SIDE)
 
     def _is_plausible(self, value: ir.Value, deviation: Deviation | None) -> bool:
         if deviation is None or value.is_graph_output() or self._alignment.is_wired_alike(value):
@@ -146,8 +144,14 @@ class ModelCheck:
         twin = self._alignment.pairs[value].producer()
         node = value.producer()
         same_node = bool(node and twin and node.name == twin.name and "/" in (node.name or ""))
-        fits = deviation.error < inf and self._alignment.is_read_alike(value)
+        fits = deviation.error < inf and self._is_read_alike(value)
         return same_node or fits or deviation.cosine > 0.5
+
+    def _is_read_alike(self, value: ir.Value) -> bool:
+        """Whether every node that reads a value is unchanged from the first model."""
+        results = [use.node.outputs[0] for use in value.uses()]
+        pairs = self._alignment.pairs
+        return bool(results) and all(v in pairs and not self._changes(v) for v in results)
 
     def _wrong_outputs(
         self, feeds: Feeds, free: Pass, allow_rounding: bool
@@ -156,8 +160,8 @@ class ModelCheck:
         expectation = None
         for mine, theirs in self._alignment.outputs.items():
             name = theirs.name or ""
-            actual = like(free.second[mine.name or ""], free.first[name])
-            deviation = measure(actual, free.first[name], tolerance=self._tolerance)
+            actual = free.second[mine.name or ""]
+            deviation = measure_across_types(actual, free.first[name], self._tolerance)
             if not deviation.agrees and allow_rounding:
                 expectation = expectation or Expectation(self._first.reference, feeds)
                 actual = like(actual, expectation.native[name])
@@ -175,9 +179,9 @@ class ModelCheck:
                 total = free.deviations.get(value, deviation).snr_db
                 self._findings.measured(self._second, value, SIDE, deviation, total_snr_db=total)
         for value in culprits:
-            changes = "; ".join(self._alignment.changes(value))
+            changed = "; ".join(self._changes(value))
             message = f"On the first model's tensors, it {local.deviations[value].problem}"
-            message += f". Against the first model, {changes}" if changes else ""
+            message += f". Against the first model, {changed}" if changed else ""
             group = layer_of(value, set(local.deviations))
             example = partial(layer_example, self.twins, feeds, value, group, local.trips[value])
             working = [node for node in group if node.op_type != "Constant"]

@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.reference.program import Hook
-from executor.validation.against_model.twins import Twins, like
+from executor.validation.against_model.twins import Twins
 from executor.validation.graphs.flow import upstream
 from executor.validation.graphs.pieces import Example, cut_out, values_met
+from executor.validation.judging.casting import forced_like, like
 from executor.validation.judging.reference import Feeds
 from interchange.errors import ExecutionError
 from interchange.passes.extraction import entries
@@ -34,14 +35,15 @@ def layer_example(
     own = twins.feeds_for_second(feeds)
     mine = _recorded(partial(twins.second.reference.native, own), set(sources), value, trip)
     values = own | {
-        v.name or "": like(theirs.get(twin, mine.get(v)), mine.get(v))
+        v.name or "": forced_like(theirs.get(twin, mine.get(v)), mine.get(v))
         for v, twin in sources.items()
         if v in mine or twin in theirs
     }
     constants = {constant.name or "" for constant in twins.second.constants} - own.keys()
     example = cut_out(twins.second.model, nodes, [value], values, constants)
-    example.expected = {value.name or "": values[value.name or ""]}
-    if isinstance(result := mine.get(value), np.ndarray):  # It may be unlike the expected one.
+    result = mine.get(value)
+    example.expected = {value.name or "": like(theirs.get(sources[value], result), result)}
+    if isinstance(result, np.ndarray):  # It may be unlike the expected one.
         (output,) = example.model.graph.outputs
         output.type = ir.TensorType(onnx_type(result.dtype))
         output.shape = ir.Shape([None] * result.ndim)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.reference.precision import widen
 from executor.reference.program import Hook
 from executor.validation.against_model.alignment import Alignment
 from executor.validation.context import Context
 from executor.validation.graphs.subject import Subject
-from executor.validation.judging.deviation import Deviation, measure, worst_of
+from executor.validation.judging.casting import forced_like, kind_of, measure_across_types
+from executor.validation.judging.deviation import Deviation, worst_of
 from executor.validation.judging.lockstep import in_step
 from executor.validation.judging.reference import Feeds
 from executor.validation.judging.tolerance import is_float
@@ -81,8 +81,10 @@ class Twins:
             tolerance = self.tolerance
             if substitute and not self.halved and self.alignment.is_wired_alike(value):
                 tolerance = replace(tolerance, strictness=_SAME_NODE_STRICTNESS)
-            theirs = theirs if is_float(mine) else like(theirs, mine)
-            deviation = measure(widen(mine), theirs, tolerance=tolerance)
+            # Inside a model, floats may stand in for whole numbers, as they do in masks.
+            if is_float(mine) and _is_whole(theirs) and value not in self.alignment.outputs:
+                theirs = theirs.astype(np.float64)
+            deviation = measure_across_types(mine, theirs, tolerance)
             result.trips[value] += result.deviations.get(value, Deviation()).agrees
             result.deviations[value] = worst_of(
                 [result.deviations.get(value, deviation), deviation]
@@ -94,7 +96,7 @@ class Twins:
                 del result.deviations[value]
             if self.halved and deviation.error == inf:
                 overflowed.add(value)
-            return like(theirs, mine)
+            return forced_like(theirs, mine)
 
         def lead(hook: Hook) -> None:
             result.first = self.first.reference.exact(feeds, hook)
@@ -114,15 +116,8 @@ class Twins:
         return run(self.feeds_for_second(feeds), hook)
 
 
-def like(value: Any, model: Any) -> Any:
-    """A value in the type of another, where both are floats or both are integers."""
-    if not isinstance(value, np.ndarray) or not isinstance(model, np.ndarray):
-        return value
-    both_integers = value.dtype.kind in "iu" and model.dtype.kind in "iu"
-    if (is_float(value) and is_float(model)) or both_integers:
-        with np.errstate(all="ignore"):
-            return value.astype(model.dtype, copy=False)
-    return value
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and kind_of(value) in ("booleans", "integers")
 
 
 def _half_types(subject: Subject) -> set[str]:

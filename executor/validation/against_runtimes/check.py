@@ -9,11 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.compiled import is_random
-from executor.validation.against_runtimes.isolation import (
-    PATIENCE_SECONDS,
-    Contender,
-    RuntimeFailure,
-)
+from executor.validation.against_runtimes.child import RuntimeFailure
+from executor.validation.against_runtimes.isolation import PATIENCE_SECONDS, Contender
 from executor.validation.against_runtimes.narrowing import Narrower, Symptom
 from executor.validation.against_runtimes.observation import Observer
 from executor.validation.against_runtimes.replay import Outcome, Replay

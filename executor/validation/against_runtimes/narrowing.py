@@ -9,7 +9,8 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
+from executor.validation.against_runtimes.child import RuntimeFailure
+from executor.validation.against_runtimes.isolation import Contender
 from executor.validation.graphs.flow import bodies, constant_values
 from executor.validation.graphs.pieces import Example, cut_out, values_met
 from executor.validation.judging.deviation import Deviation

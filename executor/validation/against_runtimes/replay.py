@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes import quirks
-from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
+from executor.validation.against_runtimes.child import RuntimeFailure
+from executor.validation.against_runtimes.isolation import Contender
 from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
 from executor.validation.context import Context
 from executor.validation.graphs.flow import bodies, descendants, is_used

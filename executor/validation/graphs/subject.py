@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from executor.feeds import FeedChecker
@@ -15,7 +16,7 @@ from executor.validation.judging.reference import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors
-from interchange.graphs import node_label
+from interchange.graphs import find_schema, node_label
 from interchange.passes.inlining import inline_functions
 from interchange.plain_text import inert
 
@@ -48,6 +49,9 @@ class Subject:
 
     def checked(self, feeds: Feeds) -> dict[str, Any]:
         return FeedChecker(self.inputs, match_dimensions=False)(feeds)
+
+    def schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
+        return find_schema(node.domain, node.op_type, self.model.opset_imports.get(node.domain, 1))
 
     def value_named(self, name: str, labels: Collection[str | None]) -> ir.Value:
         """Two branches may use one name, so one that a node of `labels` computes comes first."""

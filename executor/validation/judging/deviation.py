@@ -60,10 +60,12 @@ def measure(
     if not isinstance(exact, np.ndarray) or not isinstance(actual, np.ndarray):
         return _measure_collection(actual, exact, native, tolerance)
     declared = exact if native is None else native
-    same_type = actual.dtype == declared.dtype or (native is None and is_float(actual))
+    same_type = actual.dtype == declared.dtype or (
+        native is None and is_float(actual) and is_float(exact)
+    )
     if actual.shape != exact.shape or not same_type:
         found, wanted = (describe_tensor(x.dtype, x.shape) for x in (actual, declared))
-        return _mismatch(f"gives {found} instead of {wanted}")
+        return mismatch(f"gives {found} instead of {wanted}")
     if np.array_equal(actual, exact):
         return Deviation()
     if actual.dtype.kind == "c":
@@ -71,7 +73,7 @@ def measure(
         return measure(*parts, tolerance=tolerance)
     if actual.dtype.kind == "O":
         at = _index(int(np.argmax(actual != exact)), actual.shape)
-        return _mismatch(f"gives {actual[at]!r} instead of {exact[at]!r} at {list(at)}")
+        return mismatch(f"gives {actual[at]!r} instead of {exact[at]!r} at {list(at)}")
     if is_float(actual):
         return _measure_floats(actual, exact, native, tolerance, floor)
     return _measure_discrete(actual, exact, declared, tolerance)
@@ -139,20 +141,20 @@ def _measure_collection(actual: Any, exact: Any, native: Any, tolerance: Toleran
         return measure(actual, exact, tolerance=tolerance.computed_in("float32"))
     if isinstance(exact, list) and isinstance(actual, list):
         if len(actual) != len(exact):
-            return _mismatch(f"gives {len(actual)} items instead of {len(exact)}")
+            return mismatch(f"gives {len(actual)} items instead of {len(exact)}")
         natives = native if isinstance(native, list) and len(native) == len(exact) else None
         items = zip(actual, exact, natives or [None] * len(exact), strict=True)
         return worst_of([measure(*item, tolerance=tolerance) for item in items])
     if actual is None and exact is None:
         return Deviation()
-    return _mismatch(f"gives a {type(actual).__name__} that is not the expected one")
+    return mismatch(f"gives a {type(actual).__name__} that is not the expected one")
 
 
 def worst_of(deviations: Sequence[Deviation]) -> Deviation:
     return max(deviations, key=lambda d: (d.excess, d.error), default=Deviation())
 
 
-def _mismatch(problem: str) -> Deviation:
+def mismatch(problem: str) -> Deviation:
     return Deviation(inf, inf, -inf, 0.0, problem)
 
 

@@ -60,16 +60,11 @@ def test_a_change_that_makes_a_later_node_fail_is_found():
     assert blamed(ex.compare(perceptron(), other)) == [("squash", "model")]
 
 
-def test_a_changed_row_that_no_sample_reads_is_found():
+def test_feeds_that_the_first_model_fails_on_are_an_error():
     text = "g (int64[n] ids) => (float[n,2] y) { [lookup] y = Gather(table, ids) }"
-    first, second = (with_weights(parse(text), table=(50_000, 2)) for _ in range(2))
-    table = second.graph.initializer[0]
-    table.raw_data = table.raw_data[:-8] + bytes(8)
-    assert blamed(ex.compare(first, second)) == [("lookup", "model")]
-    report = ex.compare(first, second, feeds={"ids": [1, 2]})
-    assert (report.faults, noted(report, "unchecked")) == ([], ["lookup"])
+    model = with_weights(parse(text), table=(5, 2))
     with pytest.raises(ix.ExecutionError, match="lookup"):
-        ex.compare(first, second, feeds={"ids": [50_000]})
+        ex.compare(model, model, feeds={"ids": [5]})
 
 
 def test_names_that_mean_something_else_raise_no_alarm():

@@ -8,9 +8,6 @@ import pytest
 
 import executor as ex
 import interchange as ix
-from executor.runtimes.base import Settings
-from executor.validation.against_runtimes.isolation import Contender, RuntimeFailure
-from interchange.files import as_model
 from tests.support.graphs import (
     blamed,
     branching,
@@ -84,17 +81,6 @@ def test_a_runtime_that_gives_no_result_is_a_finding(compare_faulty, fault, caus
     steps = "y = Sin(x)" if fault == "crash" else "a = Neg(x) y = Sin(a) z = Neg(y)"
     model = parse(f"g (float[3] x) => (float[3] y) {{ {steps} }}")
     assert blamed(compare_faulty(model, "Sin", fault)) == [("y", cause)]
-
-
-def test_a_runtime_that_hangs_is_ended():
-    model = as_model(parse("g (float[1] x) => (float[1] y) { y = Sin(x) }"))
-    feeds = {"x": np.float32([1])}
-    with Contender("faulty", Settings(options={"op": "Sin", "fault": "hang"})) as contender:
-        with ix.time_limit(0.2), pytest.raises(ix.LimitError):
-            contender.run(model, feeds)
-        contender.patience = 0.2
-        with pytest.raises(RuntimeFailure, match="gave no answer"):
-            contender.run(model, feeds)
 
 
 def test_a_refusal_of_a_group_is_narrowed(compare_faulty):

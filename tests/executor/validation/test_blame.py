@@ -1,7 +1,6 @@
 """Which node gets the blame, where the one that differs is not the first to show it."""
 
 import numpy as np
-import onnx
 import pytest
 
 import executor as ex
@@ -77,12 +76,6 @@ def test_a_refused_node_in_a_branch_that_never_runs():
         else_branch = e () => (double[4] q) { q = Neg(x) }> }""")
     report = ex.compare(model, feeds={"x": np.ones(4), "c": np.array(False)})
     assert blamed(report) == [("arc", "refusal")]
-
-
-def test_the_repro_of_a_changed_type_is_a_valid_model(tmp_path):
-    template = "g (float[4] x) => (%s[4] y) { y = Cast <to = %s> (x) }"
-    compare_forms(template, ("float", 1), ("int64", 7)).write_repro(tmp_path / "repro")
-    onnx.checker.check_model(tmp_path / "repro" / "model.onnx", full_check=True)
 
 
 def test_an_overflow_has_a_repro(tmp_path):

@@ -85,6 +85,13 @@ def test_several_files_are_several_samples(model, capsys):
     assert "2 samples" in capsys.readouterr().out
 
 
+def test_hidden_files_are_no_samples(model, tmp_path):
+    (folder := tmp_path / "samples").mkdir()
+    np.savez(folder / "a.npz", x=np.ones((2, 8)))
+    (folder / "._a.npz").write_bytes(b"\0\5\26\7")
+    assert [s.name for s in ex.compare(model, feeds=folder, backends=[]).samples] == ["a.npz"]
+
+
 def read_repro(folder):
     model = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(model, full_check=True)

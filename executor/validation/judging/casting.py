@@ -1,0 +1,58 @@
+"""Comparing tensors of two sides that chose different element types."""
+
+from typing import Any
+
+import numpy as np
+
+from executor.reference.precision import widen
+from executor.validation.judging.deviation import Deviation, measure, mismatch
+from executor.validation.judging.tolerance import Tolerance
+from interchange.files.arrays import widened
+from interchange.tensors import Array
+
+_KINDS = {
+    "b": "booleans",
+    "c": "complex numbers",
+    "f": "floats",
+    "i": "integers",
+    "u": "integers",
+}
+
+
+def kind_of(array: Array) -> str:
+    """Types of one kind are the same to a comparison, as long as they hold the same values."""
+    return _KINDS.get(widened(np.empty(0, array.dtype)).dtype.kind, "strings")
+
+
+def measure_across_types(actual: Any, exact: Any, tolerance: Tolerance) -> Deviation:
+    if _differ_in_type(actual, exact):
+        if kind_of(actual) != kind_of(exact):
+            return mismatch(f"gives {kind_of(actual)} instead of {kind_of(exact)}")
+        actual, exact = widened(actual), widened(exact)
+        common = np.promote_types(actual.dtype, exact.dtype)
+        actual, exact = (x.astype(common, copy=False) for x in (actual, exact))
+    return measure(widen(actual), widen(exact), tolerance=tolerance)
+
+
+def forced_like(value: Any, model: Any) -> Any:
+    """A value in the type of another of its kind, even if it overflows there."""
+    if not _differ_in_type(value, model) or kind_of(value) != kind_of(model):
+        return value
+    with np.errstate(all="ignore"):
+        return value.astype(model.dtype)
+
+
+def like(value: Any, model: Any) -> Any:
+    """A value in the type of another of its kind, unless it overflows there."""
+    if (cast := forced_like(value, model)) is value:
+        return value
+    if kind_of(value) == "integers":
+        fits = np.array_equal(widened(cast), widened(value))
+    else:
+        fits = np.array_equal(np.isfinite(cast), np.isfinite(value))
+    return cast if fits else value
+
+
+def _differ_in_type(first: Any, second: Any) -> bool:
+    are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    return are_arrays and first.dtype != second.dtype

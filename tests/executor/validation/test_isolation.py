@@ -1,0 +1,60 @@
+"""The process that a backend runs in."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+
+import interchange as ix
+from executor.runtimes.base import Settings
+from executor.validation.against_runtimes import child
+from executor.validation.against_runtimes.child import RuntimeFailure
+from executor.validation.against_runtimes.isolation import Contender
+from interchange.files import as_model
+from tests.support.graphs import parse, with_weights
+
+
+def test_a_runtime_that_hangs_is_ended():
+    model = as_model(parse("g (float[1] x) => (float[1] y) { y = Sin(x) }"))
+    feeds = {"x": np.float32([1])}
+    with Contender("faulty", Settings(options={"op": "Sin", "fault": "hang"})) as contender:
+        with ix.time_limit(0.2), pytest.raises(ix.LimitError):
+            contender.run(model, feeds)
+        contender.patience = 0.2
+        with pytest.raises(RuntimeFailure, match="gave no answer"):
+            contender.run(model, feeds)
+
+
+def test_the_command_starts_its_backends_before_it_imports_onnx():
+    code = """if True:
+        import os, sys
+        from executor.cli import main
+        from executor.validation.against_runtimes import child
+
+        def started(backend):
+            print(backend, "onnx" in sys.modules, flush=True)
+            os._exit(0)
+
+        child.Child = started
+        main(["compare", "example:tagger"])"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["cpu", "False"]
+
+
+def test_weights_that_cannot_be_deleted_while_mapped_are_not_left_behind(tmp_path, monkeypatch):
+    model = with_weights(parse("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }"), w=(2**18,))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with Contender("reference", Settings()) as contender:
+        process, remove = contender._child, shutil.rmtree
+        monkeypatch.setattr(shutil, "rmtree", lambda *a, **k: process.is_alive() or remove(*a, **k))
+        contender.run(as_model(model), {"i": np.int64([0])})
+        assert any(tmp_path.iterdir())
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("status", "text"), [(3, "3"), (3221225477, "0xC0000005")])
+def test_an_exit_status_is_written_as_its_system_does(status, text):
+    assert child.describe_status(status) == f"exit status {text}"
