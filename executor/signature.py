@@ -37,6 +37,11 @@ class Port:
         """False for an input that has a default or an optional type."""
         return not self.has_default and not isinstance(self.type, ir.OptionalType)
 
+    @property
+    def is_text(self) -> bool:
+        """True for a tensor of strings."""
+        return self.dtype is not None and self.dtype.kind == "O"
+
     def element(self, name: str | None = None) -> "Port":
         """What a sequence or an optional holds."""
         assert isinstance(self.type, ir.SequenceType | ir.OptionalType)

@@ -94,10 +94,10 @@ def _status_of(work: Callable[[], int | None]) -> int:
         process.flush_output()
     except (typer.Exit, typer.Abort, typer.TyperException):
         raise
-    except BrokenPipeError:
-        process.silence_output()
-        return Status.CLOSED_PIPE
     except Exception as error:
+        if process.is_closed_pipe(error):
+            process.silence_output()
+            return Status.CLOSED_PIPE
         if os.environ.get("ONNXLOOM_DEBUG"):
             traceback.print_exc()
         return _report(error)

@@ -1,7 +1,7 @@
 """The options and the report of commands that take a folder of samples."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -10,10 +10,12 @@ import typer
 
 from executor.cli.printing import echo, note, print_json, progress
 from executor.cli.process import Status
+from executor.data.folders import is_test_data
 from interchange.errors import InputError
+from interchange.plain_text import inert
 
 if TYPE_CHECKING:
-    from executor.jobs import Task
+    from executor.jobs import Job, Outcome, Task
 
 JobsOption = Annotated[
     int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Processes for a folder of samples.")
@@ -40,7 +42,7 @@ def find_samples(arguments: Sequence[str] | None, jobs: int, cluster: str | None
         name, equals, value = argument.partition("=")
         prefix, text = ("", argument) if os.path.isdir(argument) else (name + equals, value)  # noqa: PTH112
         folder = Path(os.path.expanduser(text))  # noqa: PTH111
-        if text and os.path.isdir(folder) and not (folder / "input_0.pb").exists():  # noqa: PTH112
+        if text and os.path.isdir(folder) and not is_test_data(folder):  # noqa: PTH112
             found.append(Samples(folder, prefix, [a for a in arguments or () if a != argument]))
     if len(found) > 1:
         raise InputError("Give one folder of samples. Put each sample's inputs in one .npz file.")
@@ -71,43 +73,46 @@ def refuse_with_folder(options: Mapping[str, object]) -> None:
             raise InputError(f"{option} is for one sample, so it cannot go with a folder of them.")
 
 
-def run_folder(
+def job_for(
     task: "Task",
-    models: Collection[str],
+    models: Sequence[str],
     samples: Samples,
     results: Path | None,
     suffix: str,
-    *,
-    jobs: int,
-    cluster: str | None,
     threads: int | None,
-    as_json: bool,
-    finding: Callable[[Mapping[str, Any]], str | None] = lambda summary: None,
-) -> int:
-    """Runs the job and reports it. `finding` reads a disagreement, if any, from a summary."""
-    from executor.jobs import Job, run_job
+) -> "Job":
+    from executor.jobs import Job
     from interchange.examples import model_path
 
     if results is None:
         raise InputError("A folder of samples needs a folder for the results: add -o FOLDER.")
-    job = Job(task, list(map(model_path, models)), samples.folder, results, suffix, threads)
+    return Job(task, list(map(model_path, models)), samples.folder, results, suffix, threads)
+
+
+def watch_job(job: "Job", jobs: int, cluster: str | None) -> list["Outcome"]:
+    """Runs a job under a progress bar, and notes each sample that fails."""
+    from executor.jobs import run_job
+
     count, running = run_job(job, processes=jobs, cluster=cluster)
-    outcomes, disagreements = [], 0
-    with closing(running), progress("Samples", count) as advance:
+    outcomes = []
+    with closing(running), progress("Samples", count) as show:
         for outcome in running:
             outcomes.append(outcome)
             if outcome.error is not None:
-                note(f"{outcome.sample}: {outcome.error}", "red")
-            elif found := finding(outcome.summary):
-                disagreements += 1
-                note(f"{outcome.sample}: {found}", "yellow")
-            advance()
-    failed = sum(outcome.error is not None for outcome in outcomes)
+                note(f"{inert(outcome.sample)}: {outcome.error}", "red")
+            show()
+    return outcomes
+
+
+def run_folder(job: "Job", jobs: int, cluster: str | None, *, as_json: bool) -> Status:
+    """Runs a job and reports it."""
+    outcomes = watch_job(job, jobs, cluster)
+    count, failed = len(outcomes), sum(outcome.error is not None for outcome in outcomes)
     if as_json:
         print_json({"samples": sorted(outcomes, key=lambda outcome: outcome.sample)})
     else:
-        resumed = sum(outcome.resumed for outcome in outcomes)
-        counts = {"by an earlier run": resumed, "in disagreement": disagreements, "failed": failed}
+        counts = {"by an earlier run": sum(o.resumed for o in outcomes), "failed": failed}
         details = "".join(f", {number} {label}" for label, number in counts.items() if number)
-        echo(f"{count - failed} of {count} samples done{details}. The results are in {results}.")
-    return Status.BAD_INPUT if failed else Status.DISAGREEMENT if disagreements else Status.SUCCESS
+        where = f"The results are in {job.results}."
+        echo(f"{count - failed} of {count} samples done{details}. {where}")
+    return Status.BAD_INPUT if failed else Status.SUCCESS

@@ -1,6 +1,5 @@
 """The arguments and options that commands share."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from executor.data.folders import is_same_place
 from interchange.errors import InputError
 
 
@@ -69,15 +69,13 @@ def check_outputs(
     """Refuses, before any work, files that cannot be written, or would replace one to `spare`."""
     from interchange.files.storage import check_writable
 
-    taken = {
-        os.path.realpath(path): "which this command needs" for path in spare if path is not None
-    }
+    taken = [(path, "which this command needs") for path in spare if path is not None]
     for name, path in outputs.items():
         if path is not None:
-            real = os.path.realpath(check_writable(path))
-            if real in taken:
-                raise InputError(f"{name} would replace {path}, {taken[real]}. Name another file.")
-            taken[real] = f"the file of {name}"
+            check_writable(path)
+            if use := next((use for other, use in taken if is_same_place(path, other)), None):
+                raise InputError(f"{name} would replace {path}, {use}. Name another file.")
+            taken.append((path, f"the file of {name}"))
 
 
 def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
@@ -89,6 +87,11 @@ def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
             raise InputError(f"{option} takes NAME=VALUE, not {argument!r}.")
         pairs[key] = value
     return pairs
+
+
+def parse_state(arguments: Iterable[str] | None) -> dict[str, str | None] | None:
+    """The pairs of `--state`, as `Stream` takes them."""
+    return {name: out or None for name, out in parse_pairs(arguments, "--state").items()} or None
 
 
 def parse_limits(arguments: Iterable[str]) -> dict[str, int]:

@@ -60,9 +60,14 @@ def print_table(
     for row in rows:
         table.add_row(*map(_cell, row))
     output = console()
-    with output.capture() as capture:
-        output.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
+    # Rich pads every line to the table's width. Only Rich itself can style an old Windows console.
+    lines = [
+        Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        for segments in output.render_lines(table, pad=False)
+    ]
+    for line in lines:
+        line.rstrip()
+    output.print(Text("\n").join(lines), soft_wrap=True)
 
 
 def print_wrapped(items: Iterable[str]) -> None:
@@ -89,8 +94,13 @@ def print_json(document: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal's standard error. Yields `advance(steps=1, label=None, total=None)`."""
+def progress(
+    label: str, total: int | None = None, *, hidden: bool = False
+) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal's standard error.
+
+    Yields `show(done=None, total=None, label=None)`. Without `done`, it counts one more.
+    """
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     output = console(stderr=True)
@@ -101,11 +111,15 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[..., Non
         console=output,
         transient=True,
         redirect_stdout=False,
-        disable=not output.is_terminal,
+        disable=hidden or not output.is_terminal,
     ) as bar:
         task = bar.add_task(inert(label), total=total)
 
-        def advance(steps: int = 1, label: str | None = None, total: int | None = None) -> None:
-            bar.update(task, advance=steps, description=label and inert(label), total=total)
+        def show(
+            done: int | None = None, total: int | None = None, label: str | None = None
+        ) -> None:
+            step = int(done is None)
+            description = label and inert(label)
+            bar.update(task, advance=step, completed=done, total=total, description=description)
 
-        yield advance
+        yield show

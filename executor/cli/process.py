@@ -1,5 +1,6 @@
 """How the command ends: on time, and quietly, even while a runtime will not give control back."""
 
+import errno
 import io
 import os
 import signal
@@ -33,7 +34,10 @@ def prepare() -> None:
     """Sets up a process that does nothing but run one command."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Results that go to a file or a pipe are UTF-8, like those of -o, in any locale.
+            is_data = stream is sys.stdout and not stream.isatty()
+            encoding = "utf-8" if is_data and not os.environ.get("PYTHONIOENCODING") else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     _watch_signals()
 
 
@@ -91,6 +95,13 @@ def _end_now(status: int) -> NoReturn:
             for child in multiprocessing.active_children():
                 child.kill()
     os._exit(status)
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """Whether an error says that nobody reads the output. Windows calls that a bad argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def flush_output() -> None:

@@ -11,6 +11,8 @@ from interchange.errors import FileError, ModelError
 from interchange.files.weights import check_tensor
 from interchange.tensors import Array, to_array
 
+FORMATS = "Inputs are read from .npy, .npz, .pb, .safetensors, JSON and CSV."
+
 
 def read_message(data: bytes, port: Port | None, source: str) -> tuple[str, Any]:
     """The name and the value in a file. Only the port can tell which kind of message it is."""
@@ -27,8 +29,7 @@ def read_message(data: bytes, port: Port | None, source: str) -> tuple[str, Any]
     except (DecodeError, ModelError, ValueError, ir.serde.SerdeError) as error:
         raise FileError(
             f"{source} is truncated, damaged or not an ONNX {type(message).__name__} "
-            f"({str(error).split('. ')[0]}). Inputs are read from .npy, .npz, .pb, .safetensors, "
-            "JSON and CSV."
+            f"({str(error).split('. ')[0]}). {FORMATS}"
         ) from error
 
 

@@ -5,18 +5,20 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from executor.data.folders import is_test_data
 from executor.data.json_files import from_json, is_tensor_object, parse_json
-from executor.data.messages import read_message
+from executor.data.messages import FORMATS, read_message
 from executor.data.numerals import parse_number
 from executor.data.table_feeds import fitted, table_feeds
 from executor.feeds import describe_ports, unknown_input
+from executor.shell import quoted
 from executor.signature import Port
 from interchange.errors import FileError, InputError, listing
 from interchange.files.arrays import ZIP, is_safetensors, read_npy, read_npz, read_safetensors
@@ -25,9 +27,8 @@ from interchange.files.diagnosis import failed_download
 from interchange.files.storage import PathLike, read_errors
 
 _FILE_NAME = re.compile(r".*\.(npy|npz|pb|safetensors|jsonl?|[ct]sv|txt|gz)", re.IGNORECASE)
-_FORMATS = "Inputs are read from .npy, .npz, .pb, .safetensors, JSON and CSV."
 _OTHER_FILES = (
-    (rb"\x80[\x02-\x05]", f"is a pickle, and nothing is ever unpickled. {_FORMATS}"),
+    (rb"\x80[\x02-\x05]", f"is a pickle, and nothing is ever unpickled. {FORMATS}"),
     (rb"RIFF....WAVE|fLaC|OggS", "is audio. `onnxloom stream` reads that."),
     (rb"\x89PNG|\xff\xd8\xff", "is a picture. Preprocess it as the model needs, and save as .npy."),
     (rb"\xd0\xcf\x11\xe0|PAR1", "is a spreadsheet or a Parquet file. Save it as CSV."),
@@ -43,7 +44,7 @@ def read_feeds(arguments: Iterable[str] | None, ports: Sequence[Port]) -> dict[s
     by_name = {port.name: port for port in ports}
     named: dict[str, Any] = {}
     bundled: dict[str, Any] = {}
-    pairs = [(argument, _input_name(argument, by_name)) for argument in arguments or ()]
+    pairs = [(argument, input_name(argument, by_name)) for argument in arguments or ()]
     for argument, name in pairs:
         if name is not None:
             _add(named, {name: read_value(argument[len(name) + 1 :], by_name[name])})
@@ -53,12 +54,12 @@ def read_feeds(arguments: Iterable[str] | None, ports: Sequence[Port]) -> dict[s
     return bundled | named
 
 
-def _input_name(argument: str, ports: Mapping[str, Port]) -> str | None:
-    # Both a name and a path may hold an equals sign.
-    if names := [name for name in ports if argument.startswith(f"{name}=")]:
-        return max(names, key=len)
+def input_name(argument: str, names: Collection[str]) -> str | None:
+    """The NAME of `NAME=VALUE`, or None for a path. Either may hold an equals sign."""
+    if fitting := [name for name in names if argument.startswith(f"{name}=")]:
+        return max(fitting, key=len)
     if "=" in argument and not os.path.exists(argument):  # noqa: PTH110  (Path.exists can raise)
-        raise unknown_input(argument.partition("=")[0], ports)
+        raise unknown_input(argument.partition("=")[0], names)
     return None
 
 
@@ -70,14 +71,13 @@ def _add(feeds: dict[str, Any], more: Mapping[str, Any]) -> None:
 
 def read_value(text: str, port: Port) -> Any:
     """One input's value, from a literal or from the file that `text` names."""
-    takes_text = port.dtype is not None and port.dtype.kind == "O"
     path = os.path.expanduser(text)  # noqa: PTH111  (no shell expands a ~ that follows an =)
     exists = os.path.exists(path)  # noqa: PTH110
-    if not takes_text and (value := _literal(text, port)) is not NotImplemented:
+    if not port.is_text and (value := _literal(text, port)) is not NotImplemented:
         return value
     if exists or re.fullmatch(_FILE_NAME, text):
         return read_file(path, port)
-    if takes_text:
+    if port.is_text:
         value = _literal(text, port) if text.lstrip().startswith("[") else NotImplemented
         return fitted(np.array([[text]], object), port) if value is NotImplemented else value
     raise InputError(
@@ -132,8 +132,8 @@ def read_bundle(
     if name:
         raise InputError(f"{path}: {unknown_input(name, known)}")
     raise UnnamedValueError(
-        f"{path} does not say which input it is for: write -i NAME={path}. The model takes "
-        f"{describe_ports(ports)}."
+        f"{path} does not say which input it is for: write -i {quoted(f'NAME={path}')}. The model "
+        f"takes {describe_ports(ports)}."
     )
 
 
@@ -141,7 +141,7 @@ def _read_test_data(folder: Path, ports: Sequence[Port]) -> dict[str, Any]:
     fed = [port for port in ports if not port.has_default]
     files = [(port, folder / f"input_{index}.pb") for index, port in enumerate(fed)]
     with read_errors(folder):
-        if not (folder / "input_0.pb").exists():
+        if not is_test_data(folder):
             raise FileError(f"{folder} is a folder without input_0.pb. Name a file inside it.")
     return {port.name: read_file(file, port) for port, file in files if file.exists()}
 

@@ -18,11 +18,11 @@ def table_feeds(
     text: str, source: str, only: Port | None, ports: Sequence[Port]
 ) -> dict[str, Array]:
     """A column for each input that the header names, or else all of the table under ""."""
-    if any(map(_takes_text, ports)):
+    if any(port.is_text for port in ports):
         table = Table(io.StringIO(text), source, text=True)
         if feeds := _named_columns(table, ports):
             return feeds
-        if only and _takes_text(only):
+        if only and only.is_text:
             cells = [row.cells for row in table.rows()]
             return {"": fitted(np.array([table.header, *cells], object), only)}
     dtype = only.dtype if only and only.dtype is not None else _FLOAT64
@@ -50,10 +50,6 @@ def fitted(table: Array, port: Port) -> Array:
     return next((table.reshape(shape) for shape in shapes if fits(port, shape)), table)
 
 
-def _takes_text(port: Port) -> bool:
-    return port.dtype is not None and port.dtype.kind == "O"
-
-
 def _width(port: Port | None) -> int | None:
     if port is None or port.shape is None:
         return None
@@ -76,7 +72,7 @@ def _named_columns(table: Table, ports: Sequence[Port]) -> dict[str, Array]:
             raise FileError(f"The table has two columns named {port.name!r}. Remove one.")
         index = header.index(port.name)
         column = [Row(line, cells[index : index + 1]) for line, cells in rows]
-        if _takes_text(port):
+        if port.is_text:
             values = np.array([row.cells for row in column], object)
         else:
             values = table.numbers(column, port.dtype or _FLOAT64, first_column=index)

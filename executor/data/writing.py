@@ -1,27 +1,23 @@
 """Writes a run's results, atomically, in the format that the extension names."""
 
-import csv
-import re
 from collections.abc import Iterator, Mapping
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from executor.data.csv_lines import column_names, csv_line
 from executor.data.json_files import tensor_object, to_json
 from interchange.errors import FileError, InputError, listing
 from interchange.files import atomic
 from interchange.files.arrays import widened, write_npy, write_npz
 from interchange.files.storage import PathLike, check_writable
-from interchange.plain_text import inert
 from interchange.tensors import Array, to_tensor
 
 RESULTS_VERSION = 1
 
 _SUFFIXES = (".npz", ".npy", ".pb", ".json", ".csv")
-_CONTROLS = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def check_results_path(path: PathLike) -> Path:
@@ -97,20 +93,6 @@ def _are_rows_of_one_table(items: list[Any]) -> bool:
     return all(isinstance(item, Mapping) and list(item) == list(items[0]) for item in items)
 
 
-def text_cell(text: str) -> str:
-    """Text that a spreadsheet will not take for a formula, nor a terminal for a command."""
-    text = _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
-    is_formula = text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
-    return f"'{text}" if is_formula else text
-
-
-def column_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """The CSV headers for one row of a tensor, which has this shape."""
-    if prod(shape) == 1:
-        return [text_cell(inert(name))]
-    return [text_cell(f"{inert(name)}[{','.join(map(str, index))}]") for index in np.ndindex(shape)]
-
-
 def _write_table(arrays: Mapping[str, Array], path: Path) -> None:
     tables = {name: np.atleast_1d(widened(array)) for name, array in arrays.items()}
     if len({len(table) for table in tables.values()}) > 1:
@@ -119,10 +101,5 @@ def _write_table(arrays: Mapping[str, Array], path: Path) -> None:
             "in that axis. Write .npz, or choose results with --tensor NAME."
         )
     with atomic(path, "w") as file:
-        writer = csv.writer(file)
-        writer.writerow(c for name, t in tables.items() for c in column_names(name, t.shape[1:]))
-        for rows in zip(*tables.values(), strict=True):
-            cells = (cell for row in rows for cell in np.ravel(row))
-            writer.writerow(
-                text_cell(cell) if isinstance(cell, str) else str(cell) for cell in cells
-            )
+        file.write(csv_line(column_names(tables)))
+        file.writelines(map(csv_line, zip(*tables.values(), strict=True)))

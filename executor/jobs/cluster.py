@@ -1,29 +1,18 @@
-"""A job on a Dask cluster, whose workers need onnxloom but none of our files.
+"""A job on a Dask cluster, whose workers need onnxloom but none of our files."""
 
-The models travel as one Dask value, which each worker fetches once. Samples go out and results
-come back as bytes, a few at a time.
-"""
-
-import threading
 import warnings
-import weakref
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from typing import Any
 
-from executor.jobs.job import Item, Job, Outcome, Worker, attempt
+from executor.jobs.job import Item, Job, Outcome
+from executor.jobs.shipping import Shipment, attempt_shipped, sample_files
 from interchange.errors import BackendError, Error
 from interchange.extras import require
-from interchange.files import atomic, load, save
-from interchange.files.storage import opened
-from interchange.limits import check_deadline, current_limits, set_limits
-
-Files: TypeAlias = dict[str, bytes]
+from interchange.files import atomic
+from interchange.limits import check_deadline
 
 _CONNECT_SECONDS = 15
 _PATIENCE_SECONDS = 120
@@ -41,18 +30,18 @@ def on_cluster(job: Job, items: Sequence[Item], address: str) -> Generator[Outco
         # Unlike scattered data, the result of a task is made again if its holders are lost.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            shipped = client.submit(_arrived, _Shipment(job), pure=False)
+            shipped = client.submit(_arrived, Shipment(job), pure=False)
         waiting, running = deque(items), dict[Any, Item]()
         while waiting or running:
             most = 2 * _thread_count(client, address) + 2
             while waiting and len(running) < most:
                 item = waiting.popleft()
                 try:
-                    files = _sample_files(item.source)
+                    files = sample_files(item.source)
                 except Error as error:
                     yield Outcome(item.name, error=str(error))
                 else:
-                    work = partial(_work, item.name, item.source.name, job.suffix, files)
+                    work = partial(attempt_shipped, item.name, item.source.name, job.suffix, files)
                     running[client.submit(work, shipped, pure=False)] = item
             with suppress(TimeoutError), client.as_current():
                 distributed.wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
@@ -61,6 +50,10 @@ def on_cluster(job: Job, items: Sequence[Item], address: str) -> Generator[Outco
                 if outcome := _collected(future, running[future], distributed.KilledWorker):
                     del running[future]
                     yield outcome
+
+
+def _arrived(shipment: Shipment) -> Shipment:
+    return shipment
 
 
 def _thread_count(client: Any, address: str) -> int:
@@ -94,75 +87,3 @@ def _collected(future: Any, item: Item, killed: type[Exception]) -> Outcome | No
         with atomic(item.target) as file:
             file.write(result)
     return outcome  # type: ignore[no-any-return]
-
-
-def _model_files(path: Path) -> Files:
-    """The model, and its external data if it is large enough to need any."""
-    with TemporaryDirectory() as folder:
-        save(load(path), Path(folder) / "model.onnx")
-        return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
-
-
-def _sample_files(source: Path) -> Files:
-    files = {}
-    for path in sorted(source.glob("input_*.pb")) if source.is_dir() else [source]:
-        with opened(path) as file:
-            files[path.relative_to(source.parent).as_posix()] = file.read()
-    return files
-
-
-def _unpack(files: Files, folder: Path) -> Path:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    return folder
-
-
-class _Shipment:
-    """Not a dataclass, since Dask would take one apart and search it for tasks."""
-
-    def __init__(self, job: Job) -> None:
-        self.task, self.threads = job.task, job.threads
-        self.models = list(map(_model_files, job.models))
-        self.limits = asdict(current_limits())
-
-
-# The open models of each shipment live as long as Dask keeps that shipment on this worker.
-_opened: dict[int, tuple[Worker, TemporaryDirectory[str]]] = {}
-_opening = threading.Lock()
-
-
-def _arrived(shipment: _Shipment) -> _Shipment:
-    return shipment
-
-
-def _worker_for(shipment: _Shipment) -> Worker:
-    with _opening:
-        if id(shipment) not in _opened:
-            set_limits(**shipment.limits)
-            folder = TemporaryDirectory(ignore_cleanup_errors=True)
-            paths = [
-                _unpack(files, Path(folder.name) / str(number)) / "model.onnx"
-                for number, files in enumerate(shipment.models)
-            ]
-            # Dask already runs a task on each core.
-            _opened[id(shipment)] = shipment.task(*paths, threads=shipment.threads or 1), folder
-            weakref.finalize(shipment, _close, id(shipment))
-        return _opened[id(shipment)][0]
-
-
-def _close(key: int) -> None:
-    _opened.pop(key)[1].cleanup()
-
-
-def _work(
-    name: str, file_name: str, suffix: str, files: Files, shipment: _Shipment
-) -> tuple[Outcome, bytes]:
-    worker = _worker_for(shipment)
-    with TemporaryDirectory() as folder:
-        source = _unpack(files, Path(folder) / "sample") / file_name
-        target = Path(folder) / f"result{suffix}"
-        outcome = attempt(worker, Item(name, source, target))
-        if outcome.error is not None:
-            return replace(outcome, error=outcome.error.replace(str(source), name)), b""
-        return outcome, target.read_bytes()

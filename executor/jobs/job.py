@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from executor.data.folders import is_same_place, is_test_data, visible_entries, would_collide
 from interchange.errors import Error, FileError
 
 Worker: TypeAlias = Callable[[Path, Path], Mapping[str, Any]]
@@ -52,23 +53,18 @@ def attempt(worker: Worker, item: Item) -> Outcome:
         return Outcome(item.name, error=f"{type(error).__name__}: {error}")
 
 
-def is_test_data(folder: Path) -> bool:
-    """Whether a folder is one sample, in the layout of ONNX's test data."""
-    return (folder / "input_0.pb").exists()
-
-
 def list_items(job: Job) -> list[Item]:
     """Every file under the samples' folder that is not hidden, with the place for its results."""
-    if job.results.resolve() == job.samples.resolve():
+    if is_same_place(job.results, job.samples):
         raise FileError(
             f"The results cannot go among the samples in {job.samples}. Name another folder."
         )
-    sources = _samples_in(job.samples, job.results.resolve())
+    sources = _samples_in(job.samples, job.results)
     if not sources:
         raise FileError(f"{job.samples} holds no samples.")
     paths = [source.relative_to(job.samples) for source in sources]
     targets = [path.with_suffix(job.suffix) for path in paths]
-    if len({str(target).casefold() for target in targets}) < len(targets):
+    if would_collide(list(map(str, targets))):
         targets = [path.with_name(path.name + job.suffix) for path in paths]
     return [
         Item(path.as_posix(), source, job.results / target)
@@ -77,14 +73,10 @@ def list_items(job: Job) -> list[Item]:
 
 
 def _samples_in(folder: Path, excluded: Path) -> list[Path]:
-    try:
-        entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise FileError(f"Cannot list {folder}: {error.strerror or error}.") from error
     samples = []
-    for path in entries:
+    for path in visible_entries(folder):
         if not path.is_dir() or is_test_data(path):
             samples.append(path)
-        elif not path.is_symlink() and path.resolve() != excluded:
+        elif not path.is_symlink() and not is_same_place(path, excluded):
             samples += _samples_in(path, excluded)
     return samples

@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from executor.data.folders import visible_entries
 from executor.data.json_files import to_json
 from executor.jobs.job import Item, Job, Outcome
 from interchange.errors import FileError
@@ -22,7 +23,7 @@ class Journal:
         self._path = job.results / NAME
         header = {"version": VERSION, "job": _key(job)}
         if not self._path.exists():
-            if job.results.is_dir() and any(job.results.iterdir()):
+            if job.results.is_dir() and visible_entries(job.results):
                 raise FileError(f"{job.results} holds other files. Name a new or empty folder.")
             with atomic(self._path, "w") as file:
                 file.write(json.dumps(header))
@@ -55,6 +56,7 @@ class Journal:
 
 
 def _key(job: Job) -> str:
+    """Journals store this, so a task may neither move to another module nor rename a keyword."""
     models = [fingerprint(load(path)) for path in job.models]
     settings = dict(sorted(job.task.keywords.items()))
     described = to_json([job.task.func.__module__, models, settings, job.suffix])

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
@@ -11,11 +12,15 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from executor.jobs.job import Item, Job, Outcome, attempt
-from interchange.errors import ExecutionError
-from interchange.limits import check_deadline, current_limits, seconds_left, set_limits
+from interchange.errors import Error, ExecutionError
+from interchange.limits import check_deadline, current_limits, set_limits
+
+_MOST_ON_WINDOWS = 60  # It waits for little more than that many pipes at once.
+_POLL_SECONDS = 0.1
 
 
 def in_processes(job: Job, items: Sequence[Item], count: int) -> Generator[Outcome, None, None]:
+    count = min(count, _MOST_ON_WINDOWS) if sys.platform == "win32" else count
     threads = job.threads or max(1, (os.cpu_count() or 1) // count)
     waiting = deque(items)
     children: list[_Child] = []
@@ -23,7 +28,7 @@ def in_processes(job: Job, items: Sequence[Item], count: int) -> Generator[Outco
         while waiting or children:
             while len(children) < count and len(waiting) > sum(not c.item for c in children):
                 children.append(_Child(job, threads))
-            ready = wait([child.pipe for child in children], seconds_left())
+            ready = wait([child.pipe for child in children], _POLL_SECONDS)
             check_deadline()
             for child in [child for child in children if child.pipe in ready]:
                 outcome = child.receive()
@@ -57,9 +62,9 @@ class _Child:
             self.pipe.send(item)
 
     def receive(self) -> Outcome | None:
-        """The outcome of its sample, or None when it has just become ready."""
+        """The outcome of its sample, or None when it has just opened the models."""
         try:
-            outcome: Outcome | None = self.pipe.recv()
+            outcome: Outcome | Error | None = self.pipe.recv()
         except (EOFError, OSError):
             self._process.join()
             self.is_alive = False
@@ -67,6 +72,8 @@ class _Child:
             if self.item is None:
                 raise ExecutionError(f"{death} as it opened the model. Try fewer --jobs.") from None
             return Outcome(self.item.name, error=f"{death}: it crashed or ran out of memory.")
+        if isinstance(outcome, Error):
+            raise outcome
         return outcome
 
     def stop(self) -> None:
@@ -82,8 +89,12 @@ def _serve(pipe: Connection, job: Job, threads: int, limits: Mapping[str, Any]) 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     set_limits(**limits)
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        worker = job.task(*job.models, threads=threads)
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        try:
+            worker = job.task(*job.models, threads=threads)
+        except Error as error:
+            pipe.send(error)
+            return
         pipe.send(None)
         while True:
             pipe.send(attempt(worker, pipe.recv()))

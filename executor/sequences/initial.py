@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.sequences.roles import free_axes, input_value, known_axes, likely_axes, role
+from executor.shell import quoted
 from executor.signature import Port
 from interchange.errors import InputError
 from interchange.limits import check_tensor_size
@@ -73,7 +74,8 @@ class StateLayout:
             raise InputError(
                 f"The model does not say how large its state {self.port.name!r} "
                 f"({self.port.describe()}) is at the start. Give the first value with "
-                f"-i {self.port.name}=FILE (in Python, initial={{{self.port.name!r}: array}})."
+                f"-i {quoted(f'{self.port.name}=FILE')} (in Python, "
+                f"initial={{{self.port.name!r}: array}})."
             )
         full = [rows if size is None else size for size in shape]
         check_tensor_size(full, np.dtype(self.port.dtype))

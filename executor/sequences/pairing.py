@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from executor.sequences.recognition import Conventions
 from executor.session import Session
+from executor.shell import quoted
 from executor.signature import Port
 from interchange.errors import InputError, listing, suggestion
 from interchange.passes.state import REARRANGING, STATE_SLOTS, check_forward, is_cell, sources
@@ -193,7 +194,7 @@ class _Matcher:
             outputs = dict.fromkeys(output for name in unclear for output in candidates[name])
             raise InputError(
                 f"The state is ambiguous: {listing(unclear)} could be fed by {listing(outputs)}. "
-                f"Name each pair with --state {unclear[0]}=OUTPUT (in Python, "
+                f"Name each pair with --state {quoted(f'{unclear[0]}=OUTPUT')} (in Python, "
                 f"state={{{unclear[0]!r}: 'OUTPUT'}}), or leave OUTPUT empty (None) for an input "
                 "that is no state."
             )

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from executor.feeds import describe_ports
+from executor.sequences.roles import role
 from executor.session import Session
 from interchange.errors import InputError
 from interchange.streaming import Declaration, read_declaration
@@ -48,6 +50,18 @@ class Conventions:
                 f"{rate}. Leave the rate out, and audio is resampled to one that it knows."
             )
         return self.rates[rate]
+
+
+def data_input(session: Session) -> str:
+    """The input that takes the series unless another is named."""
+    graph = session.model.graph
+    ports = (p for p in session.inputs if p.is_required and p.shape != () and not role(graph, p))
+    name = Conventions(session).declared.input or next((port.name for port in ports), None)
+    if name is None:
+        raise InputError(
+            f"No input takes a series: the model has {describe_ports(session.inputs)}."
+        )
+    return name
 
 
 def _branches_on(session: Session, name: str | None) -> bool:

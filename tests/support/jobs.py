@@ -1,8 +1,10 @@
-"""A task for testing the job runner. Worker processes must be able to import it."""
+"""Tasks for testing the job runner. Worker processes must be able to import them."""
 
 import os
 import time
 from pathlib import Path
+
+from interchange.errors import BackendError
 
 
 def open_copier(model, *, log, threads):
@@ -20,3 +22,8 @@ def open_copier(model, *, log, threads):
         return {"process": os.getpid()}
 
     return copy
+
+
+def open_without_threads(model, *, threads):
+    if threads:
+        raise BackendError("This backend takes no threads.")

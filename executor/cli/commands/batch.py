@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -18,10 +18,6 @@ from executor.cli.options import (
     parse_pairs,
 )
 from executor.cli.printing import note, print_json
-from interchange.errors import FileError
-
-if TYPE_CHECKING:
-    from executor.session import Session
 
 
 def command(
@@ -52,14 +48,13 @@ def command(
     from executor.data.reading import read_feeds
     from executor.data.writing import write_results
     from executor.sequences import run_batched
+    from executor.sequences.samples import read_samples
     from executor.session import Session
     from interchange.files import atomic_folder
 
     options = parse_pairs(settings, "--option")
     session = Session(model, backend, precision=precision, threads=threads, options=options)
-    named = _read_folder(samples, session) if samples.is_dir() else _read_lines(samples)
-    if not named:
-        raise FileError(f"{samples} holds no samples.")
+    named = read_samples(samples, session)
 
     def results() -> Iterator[tuple[str, dict[str, Any]]]:
         feeds = read_feeds(inputs, session.inputs)
@@ -75,33 +70,3 @@ def command(
         for name, result in results():
             write_results(result, folder / f"{name}.npz")
     note(f"Wrote {len(named):,} file{'s' * (len(named) > 1)} to {output}")
-
-
-def _read_lines(path: Path) -> dict[str, Any]:
-    from executor.data.json_files import parse_json
-    from interchange.files.content import read_text, unpacked
-
-    with unpacked(path) as file:
-        lines = [
-            (n, line) for n, line in enumerate(read_text(file, path).split("\n"), 1) if line.strip()
-        ]
-    return {str(i): parse_json(line, f"{path}, line {n}") for i, (n, line) in enumerate(lines)}
-
-
-def _read_folder(folder: Path, session: "Session") -> dict[str, Any]:
-    from executor.data.reading import read_file
-    from executor.sequences.series.arguments import data_input
-    from executor.signature import Port
-    from interchange.files.arrays import read_arrays
-
-    main = next(port for port in session.inputs if port.name == data_input(session))
-    rank = len(main.shape or ())
-    unbatched = Port(main.name, main.dtype, (None,) * (rank - 1) if rank else None, main.type)
-    paths = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
-    has_twins = len({path.stem for path in paths}) < len(paths)
-    return {
-        path.name if has_twins else path.stem: read_arrays(path)
-        if path.suffix.lower() in (".npz", ".safetensors")
-        else read_file(path, unbatched)
-        for path in paths
-    }

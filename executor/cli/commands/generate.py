@@ -18,6 +18,7 @@ from executor.cli.options import (
     ThreadsOption,
     option,
     parse_pairs,
+    parse_state,
 )
 from executor.cli.printing import print_json
 from interchange.errors import InputError
@@ -92,7 +93,7 @@ def command(
         seed=seed,
         stop=[*(stop_texts or ()), *(stop_tokens or ())],
         tokenizer=tokenizer,
-        state={name: out or None for name, out in parse_pairs(pairs, "--state").items()} or None,
+        state=parse_state(pairs),
         on_piece=None if as_json else show,
     )
     if as_json:

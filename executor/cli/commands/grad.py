@@ -99,9 +99,9 @@ def _check(
     from executor.signature import Port
 
     feeds = read_feeds(inputs, [Port.of(value) for value in model.graph.inputs])
-    with progress("Checking gradients") as advance:
+    with progress("Checking gradients") as show:
         return check_gradients(
-            model, of, wrt, feeds=feeds, seed=seed, progress=lambda _, total: advance(total=total)
+            model, of, wrt, feeds=feeds, seed=seed, progress=lambda _, total: show(total=total)
         )
 
 

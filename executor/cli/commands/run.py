@@ -87,8 +87,8 @@ def command(
         task = partial(
             open_runner, prefix=samples.prefix, shared=shared, tensors=tensors or None, **setup
         )
-        how: dict[str, Any] = {"jobs": jobs, "cluster": cluster, "threads": threads}
-        return folders.run_folder(task, [model], samples, output, ".npz", as_json=as_json, **how)
+        job = folders.job_for(task, [model], samples, output, ".npz", threads)
+        return folders.run_folder(job, jobs, cluster, as_json=as_json)
 
     if output is not None:
         check_results_path(output)

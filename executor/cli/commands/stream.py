@@ -1,6 +1,5 @@
 """`onnxloom stream`."""
 
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +20,7 @@ from executor.cli.options import (
     check_outputs,
     option,
     parse_pairs,
+    parse_state,
 )
 from executor.cli.printing import note, progress
 from interchange.errors import InputError
@@ -92,8 +92,7 @@ def command(
         raise InputError("Give --state or --no-state, not both.")
     if format not in (None, *sinks.FORMATS):
         raise InputError(f"--format is npz, csv or jsonl, not {format!r}.")
-    named = {name: out or None for name, out in parse_pairs(pairs, "--state").items()}
-    state = {} if no_state else named or None
+    state = {} if no_state else parse_state(pairs)
     last = last or ("keep" if save else None)
     framing = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
     opening: dict[str, Any] = {"backend": backend, "precision": precision, "seed": seed}
@@ -111,9 +110,8 @@ def command(
             framing=framing,
             **opening,
         )
-        where: dict[str, Any] = {"jobs": jobs, "cluster": cluster, "threads": threads}
-        suffix = f".{format or 'npz'}"
-        return folders.run_folder(task, [model], samples, output, suffix, as_json=as_json, **where)
+        job = folders.job_for(task, [model], samples, output, f".{format or 'npz'}", threads)
+        return folders.run_folder(job, jobs, cluster, as_json=as_json)
 
     format = _single_format(output, format, as_json)
     session = Session(model, threads=threads, **opening)
@@ -127,17 +125,13 @@ def command(
     if restore is not None:
         stream.restore(restore)
     # A bar would get in the way of results on the same terminal.
-    with progress("Steps") if output else nullcontext(_no_progress) as advance:
+    with progress("Steps", hidden=output is None) as show:
         options = {**framing, "note": note}
-        _, count = deliver(stream, files, feeds, options, output, format, plot, lambda _: advance())
+        _, count = deliver(stream, files, feeds, options, output, format, plot, lambda _: show())
     if save is not None:
         stream.save(save)
     if written := [str(path) for path in (output, plot, save) if path is not None]:
         note(f"Ran {count:,} samples. Wrote {', '.join(written)}")
-    return None
-
-
-def _no_progress() -> None:
     return None
 
 

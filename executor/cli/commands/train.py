@@ -75,14 +75,7 @@ def command(
     if checkpoint is not None and checkpoint.exists():
         note(f"Resuming from {checkpoint}")
     given: dict[str, Any] = {"momentum": momentum, "weight_decay": weight_decay}
-    with progress("Training") as advance:
-        shown = 0
-
-        def show(step: int, total: int, value: float) -> None:
-            nonlocal shown
-            advance(step - shown, f"loss {value:.4g}", total)
-            shown = step
-
+    with progress("Training") as show:
         result = train(
             model,
             data,
@@ -98,7 +91,7 @@ def command(
             threads=threads,
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
-            progress=show,
+            progress=lambda step, total, value: show(step, total, f"loss {value:.4g}"),
             **{name: value for name, value in given.items() if value is not None},
         )
     save(result.model, output)

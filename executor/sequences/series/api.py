@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from executor.data.folders import is_same_place
 from executor.data.plots import check_plot_path
 from executor.sequences.series.plotting import plot_results
 from executor.sequences.series.running import Rows, SeriesRun
@@ -105,6 +106,6 @@ def deliver(
 
 
 def _check_distinct(series: Mapping[str, Any], target: Path | None) -> None:
-    paths = [Path(source) for source in series.values() if isinstance(source, str | Path)]
-    if target and target.exists() and any(p.exists() and p.samefile(target) for p in paths):
+    paths = [source for source in series.values() if isinstance(source, str | Path)]
+    if target and target.exists() and any(is_same_place(path, target) for path in paths):
         raise FileError(f"{target} is an input, so it cannot take the results. Name another file.")

@@ -6,16 +6,16 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from executor.data.reading import read_feeds
-from executor.feeds import describe_ports, unknown_input
+from executor.data.reading import input_name, read_feeds
+from executor.feeds import describe_ports
 from executor.jobs.job import Worker
 from executor.sequences.pairing import find_pairs
-from executor.sequences.recognition import Conventions
-from executor.sequences.roles import role
+from executor.sequences.recognition import Conventions, data_input
 from executor.sequences.series.api import deliver
 from executor.sequences.series.sources import STANDARD_INPUT, is_audio
 from executor.sequences.stream import Stream
 from executor.session import Session
+from executor.shell import quoted
 from interchange.errors import InputError
 
 
@@ -29,11 +29,7 @@ def split_arguments(
     names = [port.name for port in session.inputs]
     values = {}
     for argument in arguments:
-        name = max(
-            (name for name in names if argument.startswith(f"{name}=")), key=len, default=None
-        )
-        if name is None and "=" in argument and not os.path.exists(argument):  # noqa: PTH110
-            raise unknown_input(argument.partition("=")[0], names)
+        name = input_name(argument, names)
         text = argument if name is None else argument[len(name) + 1 :]
         values[argument] = name or data_input(session), os.path.expanduser(text)  # noqa: PTH111
     chosen = [a for a, (name, text) in values.items() if name in named or is_audio(text)]
@@ -57,18 +53,6 @@ def _names_a_file(text: str) -> bool:
     return os.path.exists(text) or Path(text).suffix[1:2].isalpha()  # noqa: PTH110
 
 
-def data_input(session: Session) -> str:
-    """The input that takes the series unless another is named."""
-    graph = session.model.graph
-    ports = (p for p in session.inputs if p.is_required and p.shape != () and not role(graph, p))
-    name = Conventions(session).declared.input or next((port.name for port in ports), None)
-    if name is None:
-        raise InputError(
-            f"No input takes a series: the model has {describe_ports(session.inputs)}."
-        )
-    return name
-
-
 def open_stream(
     session: Session,
     series: Sequence[str],
@@ -86,7 +70,8 @@ def open_stream(
             if name in initial and reason == "by shape":
                 raise InputError(
                     f"The value of {name!r} could be a constant, or the first of a state. Say "
-                    f"which with --state {name}= or --state {name}={output}."
+                    f"which with --state {quoted(f'{name}=')} or "
+                    f"--state {quoted(f'{name}={output}')}."
                 )
         stream = Stream(stream.session, state, initial=initial, outputs=tensors)
     return stream, {name: value for name, value in given.items() if name not in initial}

@@ -1,8 +1,7 @@
 """Where the rows of a stream's results go as they are made."""
 
-import csv
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from os import SEEK_END
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from executor.data.csv_lines import column_names, csv_line
 from executor.data.json_files import to_json
-from executor.data.writing import column_names, text_cell, write_results
+from executor.data.writing import write_results
 from executor.sequences.series.running import Rows
 from interchange.errors import FileError, InputError
 from interchange.files.arrays import widened
@@ -111,21 +111,15 @@ class Lines:
         elif self._path is not None:
             file = self._stack.enter_context(self._path.open("w", encoding="utf-8", newline=""))
         if self._format == "csv":
-            names = (c for name, x in results.items() for c in column_names(name, x.shape[1:]))
-            _write_row(file, [self._clock, *names])
+            file.write(csv_line([self._clock, *column_names(results)], "\n"))
         return file
 
     def _write(self, file: IO[str], time: float, values: Mapping[str, Any]) -> None:
         if self._format == "csv":
-            cells = (cell for value in values.values() for cell in np.ravel(value))
-            _write_row(file, [time, *(text_cell(c) if isinstance(c, str) else c for c in cells)])
+            file.write(csv_line([time, *values.values()], "\n"))
         else:
             line = {"version": LINES_VERSION, self._clock: time, "outputs": values}
             file.write(to_json(line) + "\n")
-
-
-def _write_row(file: IO[str], cells: Sequence[object]) -> None:
-    csv.writer(file, lineterminator="\n").writerow(map(str, cells))
 
 
 @contextmanager

@@ -1,10 +1,14 @@
+import errno
+import io
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
-from executor.cli import main
+from executor.cli import main, process
+from executor.data import folders
 from tests.support.nodes import assert_same
 from tests.support.sample_models import WIDTH, endless_loop, identity, linear, parse, weights
 
@@ -129,6 +133,20 @@ def test_no_result_replaces_a_file_of_another_kind(onnxloom, tmp_path, line):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_file_is_spared_under_any_of_its_names(onnxloom, tmp_path, monkeypatch):
+    (tmp_path / "link.npz").hardlink_to("m.onnx")
+    assert "would replace link.npz" in onnxloom("run m.onnx -i x.npy -o link.npz")[2]
+    monkeypatch.setattr(folders, "_IGNORES_CASE", True)
+    errors = onnxloom("train m.onnx -i d.npz -o t.onnx --checkpoint T.onnx")[2]
+    assert "would replace T.onnx" in errors
+
+
+def test_a_pipe_that_windows_calls_invalid_is_closed(monkeypatch):
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32"))
+    assert process.is_closed_pipe(OSError(errno.EINVAL, "Invalid argument"))
+    assert not process.is_closed_pipe(OSError(errno.EINVAL, "Invalid argument", "a?.npy"))
+
+
 @pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_timeout(onnxloom, backend):
     onnx.save(endless_loop(), "loop.onnx")
@@ -149,3 +167,14 @@ def test_names_stay_text(onnxloom):
         assert r"\x1b]0;title\x07[bold]x[/oops]:smile:\u202e\x9b" in text
         assert text.replace("\n", "").isprintable()
     assert onnxloom("inspect m.onnx --json")[1].strip().isprintable()
+
+
+def test_redirected_results_are_utf_8_in_any_code_page(monkeypatch):
+    streams = {name: io.TextIOWrapper(io.BytesIO(), "cp1252") for name in ("stdout", "stderr")}
+    monkeypatch.setattr(process, "sys", SimpleNamespace(**streams))
+    monkeypatch.setattr(process, "_watch_signals", lambda: None)
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    process.prepare()
+    for stream in streams.values():
+        print("\u8a9e", end="", file=stream, flush=True)
+    assert [s.buffer.getvalue() for s in streams.values()] == [b"\xe8\xaa\x9e", rb"\u8a9e"]

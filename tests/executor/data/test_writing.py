@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import zipfile
 
@@ -8,6 +9,7 @@ import onnx
 import pytest
 
 import interchange as ix
+from executor.data.csv_lines import csv_line
 from executor.data.reading import read_file
 from executor.data.writing import write_results
 from executor.signature import Port
@@ -88,3 +90,11 @@ def test_a_format_that_does_not_suit_is_refused(name, message, tmp_path):
     with pytest.raises(ix.Error, match=message):
         write_results({"a": Y, "b": Y[0]}, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_no_text_breaks_a_line_of_csv(end):
+    texts = ["a\rb", "a\nb", "a\r\nb", 'a,"b"', ""]
+    line = csv_line([np.array(texts, object), 0.5], end)
+    assert line.endswith(f",0.5{end}")
+    assert list(csv.reader(io.StringIO(line, newline=""))) == [[*texts, "0.5"]]

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +13,12 @@ import numpy as np
 import onnx
 import pytest
 
+import interchange as ix
 from executor.cli import main
-from executor.jobs import Job, run_job
-from tests.support.jobs import open_copier
+from executor.jobs import Job, run_job, shipping
+from executor.jobs.job import list_items
+from executor.jobs.processes import in_processes
+from tests.support.jobs import open_copier, open_without_threads
 from tests.support.sequences import accumulator, parsed
 
 SERIES = np.random.default_rng(0).normal(size=(4, 5, 2)).astype(np.float32)
@@ -43,7 +48,7 @@ def results():
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_one_bad_sample_is_reported_and_the_rest_finish(command, jobs):
     Path("in/bad.npy").write_bytes(b"\x93NUMPY broken")
-    out, err = command(f"stream sum.onnx -i x=in -o out --jobs {jobs}", status=2)
+    out, err = command(f"stream sum.onnx -i x=in -o out --jobs {jobs} --timeout inf", status=2)
     assert "4 of 5 samples done, 1 failed" in out
     assert err.startswith("bad.npy: ")
     np.testing.assert_allclose(results(), 2 * SERIES.cumsum(1), rtol=1e-5)
@@ -64,6 +69,30 @@ def test_a_second_run_does_only_what_is_missing_or_changed(command):
     assert [sample["resumed"] for sample in samples] == [False, False, True, True]
     assert np.load("out/b.npz")["y"][-1].tolist() == [18, 18]
     assert "4 by an earlier run" in command("stream sum.onnx -i in -o out").out
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("run", "93363f7686b18b4779f2a496269c8aeb367146833e979d6da70057bc656581f6"),
+        ("stream", "a08fcb818e9fcbe837cab6b7b4753ce624ec64e8d71d2b335aaddfb04aeb71c5"),
+        ("compare", "3a7beefd805cb9d77de5a268f4497446eb69719f8d615200d666c6bb56316805"),
+    ],
+)
+def test_a_job_that_release_0_1_began_resumes(command, name, key):
+    Path("one").mkdir()
+    Path("out").mkdir()
+    np.save("one/a.npy", np.ones((1, 2), np.float32))
+    Path("out/.onnxloom-job.jsonl").write_text(json.dumps({"version": 1, "job": key}))
+    command(f"{name} sum.onnx -i x=one -i total=[[0,0]] -o out")
+    assert len(list(Path("out").glob("a.*"))) == 1
+
+
+def test_what_file_managers_leave_is_no_sample(command):
+    Path("out").mkdir()
+    for name in ("in/Thumbs.db", "in/deep/desktop.ini", "in/._a.npy", "out/.DS_Store"):
+        Path(name).touch()
+    assert "4 of 4 samples done" in command("stream sum.onnx -i in -o out").out
 
 
 @pytest.mark.parametrize(
@@ -109,6 +138,28 @@ def test_a_sample_that_kills_its_process_costs_no_other(tmp_path):
     errors = {outcome.sample: outcome.error for outcome in run_job(job, processes=2)[1]}
     assert "status 9" in errors.pop("01.txt")
     assert copies(job) == list("acd")
+
+
+def test_a_worker_that_cannot_open_the_model_says_why(tmp_path):
+    job = replace(copying_job(tmp_path, "ab"), task=partial(open_without_threads))
+    with pytest.raises(ix.BackendError, match="takes no threads"):
+        list(in_processes(job, list_items(job), 1))
+
+
+def test_models_stay_open_while_a_cluster_drops_and_resends_them(tmp_path):
+    shipment = shipping.Shipment(copying_job(tmp_path, "a"))
+    key, sent = shipment.key, pickle.dumps(shipment)
+
+    def openings_after_a_sample():
+        arguments = "a", "a.txt", ".txt", {"a.txt": b"text"}, pickle.loads(sent)
+        assert shipping.attempt_shipped(*arguments)[1] == b"text"
+        return len((tmp_path / "opened").read_text().split())
+
+    assert openings_after_a_sample() == 1
+    shipping.close_if_idle(key)
+    assert openings_after_a_sample() == 1
+    shipping.close_if_idle(key), shipping.close_if_idle(key)
+    assert openings_after_a_sample() == 2
 
 
 @pytest.fixture(scope="module")

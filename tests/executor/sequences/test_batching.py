@@ -134,6 +134,10 @@ def test_the_command_takes_lines_or_a_folder(tmp_path, capsys, monkeypatch):
     assert main(["batch", "model.onnx", "in", "-o", "out"]) == 0
     assert [np.load(f"out/{name}.npz")["total"] for name in "abc"] == [3, 5, 4]
 
+    (tmp_path / "in" / "c.csv").rename("in/A.csv")  # A.npz is a.npz on Windows and macOS.
+    assert main(["batch", "model.onnx", "in", "-o", "twins"]) == 0
+    assert [np.load(f"twins/{name}.npz")["total"] for name in ("a.npy", "A.csv")] == [3, 4]
+
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["time first", "batch first"])
 def test_unnamed_axes_are_followed_through_a_reshape(order):

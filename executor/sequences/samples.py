@@ -1,0 +1,43 @@
+"""The sequences of `onnxloom batch`, from JSON lines or from a folder."""
+
+from pathlib import Path
+from typing import Any
+
+from executor.data.folders import visible_entries, would_collide
+from executor.data.json_files import parse_json
+from executor.data.reading import read_file
+from executor.sequences.recognition import data_input
+from executor.session import Session
+from executor.signature import Port
+from interchange.errors import FileError
+from interchange.files.arrays import read_arrays
+from interchange.files.content import read_text, unpacked
+
+
+def read_samples(path: Path, session: Session) -> dict[str, Any]:
+    """Each sample, under a name that suits its file of results."""
+    samples = _read_folder(path, session) if path.is_dir() else _read_lines(path)
+    if not samples:
+        raise FileError(f"{path} holds no samples.")
+    return samples
+
+
+def _read_lines(path: Path) -> dict[str, Any]:
+    with unpacked(path) as file:
+        lines = enumerate(read_text(file, path).split("\n"), 1)
+    samples = [parse_json(line, f"{path}, line {number}") for number, line in lines if line.strip()]
+    return {str(index): sample for index, sample in enumerate(samples)}
+
+
+def _read_folder(folder: Path, session: Session) -> dict[str, Any]:
+    main = next(port for port in session.inputs if port.name == data_input(session))
+    rank = len(main.shape or ())
+    unbatched = Port(main.name, main.dtype, (None,) * (rank - 1) if rank else None, main.type)
+
+    def read(path: Path) -> Any:
+        has_names = path.suffix.lower() in (".npz", ".safetensors")
+        return read_arrays(path) if has_names else read_file(path, unbatched)
+
+    paths = [path for path in visible_entries(folder) if path.is_file()]
+    has_twins = would_collide([path.stem for path in paths])
+    return {path.name if has_twins else path.stem: read(path) for path in paths}
