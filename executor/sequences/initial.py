@@ -1,34 +1,86 @@
-"""The shape of each state before the first step, and which of its axes holds the rows."""
+"""A stream's state before its first step, and the return of single rows to it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from executor.sequences.roles import free_axes, input_value, known_axes, likely_axes, role
+from executor.session import Session
 from executor.shell import quoted
 from executor.signature import Port
-from interchange.errors import InputError
+from interchange.errors import InputError, suggestion
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array, to_array
 
 _GROWING = re.compile(r"past|prev|cache|seq|total|time|len", re.IGNORECASE)
 
 
-def batch_size(graph: ir.Graph, data: Sequence[Port], feeds: Mapping[str, Array]) -> int:
-    """The number of rows in one step's feeds."""
-    fed = [port for port in data if port.shape and isinstance(feeds.get(port.name), np.ndarray)]
-    for port in sorted(fed, key=lambda port: role(graph, port) is not None)[:1]:
-        batch, time = likely_axes(graph, port)
-        if batch is not None:
-            return int(feeds[port.name].shape[batch])
-        if len(port.shape or ()) == 1 and time == 0 and known_axes(graph, port).time is None:
-            return len(feeds[port.name]) if port.dtype and port.dtype.kind in "iu" else 1
-    return 1
+class FirstState:
+    """The first value of each state: as `given`, or the model's default, or zeros."""
+
+    def __init__(
+        self, session: Session, pairs: Mapping[str, str], given: Mapping[str, Any]
+    ) -> None:
+        self._graph, self._convert = session.model.graph, session.check_feeds.convert
+        inputs = {port.name: port for port in session.inputs}
+        outputs = {port.name: port for port in session.outputs}
+        self.data = [port for port in session.inputs if port.name not in pairs]
+        """The inputs that are no state."""
+        self._layouts = {
+            name: _Layout(self._graph, inputs[name], outputs[output])
+            for name, output in pairs.items()
+        }
+        self._given = self.converted(given)
+
+    def converted(self, state: Mapping[str, Any]) -> dict[str, Array]:
+        """A checked copy of some states."""
+        for name in state:
+            if name not in self._layouts:
+                hint = suggestion(name, self._layouts)
+                raise InputError(f"The stream has no state {name!r}. {hint}")
+        return {n: np.array(self._convert(self._layouts[n].port, x)) for n, x in state.items()}
+
+    def count_rows(self, data: Mapping[str, Array]) -> int:
+        """The number of rows in one step's feeds."""
+        graph = self._graph
+        fed = [p for p in self.data if p.shape and isinstance(data.get(p.name), np.ndarray)]
+        for port in sorted(fed, key=lambda port: role(graph, port) is not None)[:1]:
+            batch, time = likely_axes(graph, port)
+            if batch is not None:
+                return int(data[port.name].shape[batch])
+            if len(port.shape or ()) == 1 and time == 0 and known_axes(graph, port).time is None:
+                return len(data[port.name]) if port.dtype and port.dtype.kind in "iu" else 1
+        return 1
+
+    def values(self, data: Mapping[str, Array], fed: Mapping[str, Array]) -> dict[str, Array]:
+        """The state that suits the first step's data. What that step feeds of it comes first."""
+        sizes = {
+            name: size
+            for port in self.data
+            if port.shape and port.dtype and port.name in data
+            for name, size in zip(port.shape, data[port.name].shape, strict=True)
+            if isinstance(name, str)
+        }
+        given, rows = {**self._given, **fed}, self.count_rows(data)
+        return {
+            name: given[name] if name in given else layout.first_value(sizes, rows)
+            for name, layout in self._layouts.items()
+        }
+
+    def restore_rows(self, state: Mapping[str, Array], chosen: Array, rows: int) -> None:
+        """Writes the first values over the `chosen` rows of a state that has `rows` of them."""
+        for name, value in state.items():
+            layout = self._layouts[name]
+            axis = layout.row_axis(value.shape, rows)
+            default = layout.first_value({}, 1) if layout.port.has_default else 0
+            first = np.broadcast_to(self._given.get(name, default), value.shape)
+            value.swapaxes(0, axis)[chosen] = first.swapaxes(0, axis)[chosen]
 
 
-class StateLayout:
+class _Layout:
     """What the graph tells about one state input."""
 
     def __init__(self, graph: ir.Graph, port: Port, output: Port) -> None:

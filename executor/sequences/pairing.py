@@ -12,7 +12,15 @@ from executor.session import Session
 from executor.shell import quoted
 from executor.signature import Port
 from interchange.errors import InputError, listing, suggestion
-from interchange.passes.state import REARRANGING, STATE_SLOTS, check_forward, is_cell, sources
+from interchange.graphs import all_nodes
+from interchange.passes.state import (
+    REARRANGING,
+    STATE_SLOTS,
+    check_forward,
+    expose_state,
+    is_cell,
+    sources,
+)
 
 _BEFORE = frozenset({"in", "init", "initial", "input", "old", "past", "prev", "previous"})
 _AFTER = frozenset({"final", "n", "new", "next", "out", "output", "present", "updated"})
@@ -26,6 +34,23 @@ class Pair(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.input} <- {self.output} ({self.reason})"
+
+
+def pair_state(
+    session: Session, state: Mapping[str, str | None] | None
+) -> tuple[Session, Conventions, list[Pair]]:
+    """The session to run, which may be of a rewritten model, and its pairs."""
+    conventions = Conventions(session)
+    if state is not None and not state:
+        return session, conventions, []
+    pairs = find_pairs(session, state or {}, conventions)
+    # A guess from shapes alone says nothing about what the cells do.
+    is_exposed = any(pair.reason != "by shape" for pair in pairs)
+    if is_exposed or not any(map(is_cell, all_nodes(session.model))):
+        return session, conventions, pairs
+    session = session.with_model(expose_state(session.model))
+    conventions = Conventions(session)
+    return session, conventions, find_pairs(session, state or {}, conventions)
 
 
 def find_pairs(

@@ -11,19 +11,16 @@ from executor.preflight import Preflight
 from executor.runtimes.base import DeviceRuntime, on_device
 from executor.sequences.causality import check_streamable
 from executor.sequences.context import FrameGuard
-from executor.sequences.initial import StateLayout, batch_size
-from executor.sequences.pairing import Pair, find_pairs
-from executor.sequences.recognition import Conventions
+from executor.sequences.initial import FirstState
+from executor.sequences.pairing import pair_state
 from executor.sequences.shortcut import Shortcut
 from executor.sequences.snapshots import Snapshot, read_snapshot, write_snapshot
 from executor.session import Session
 from interchange.arguments import check_type
-from interchange.errors import Error, InputError, suggestion
+from interchange.errors import Error, InputError
 from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike
-from interchange.graphs import all_nodes
 from interchange.limits import seconds_left
-from interchange.passes.state import expose_state, is_cell
 from interchange.tensors import Array
 
 
@@ -56,35 +53,29 @@ class Stream:
             raise InputError("`state` maps inputs to the outputs that feed them: {'h': 'hn'}.")
         check_type("initial", initial, Mapping[str, Any] | None)
         check_type("outputs", outputs, Sequence[str] | None)
-        self.session, self._conventions, self._pairs = _paired(session, state)
+        self.session, conventions, self._pairs = pair_state(session, state)
         self.pairs = {pair.input: pair.output for pair in self._pairs}
         """For each state input, the output that feeds it."""
-        graph = self.session.model.graph
-        inputs = {port.name: port for port in self.session.inputs}
-        returned = {port.name: port for port in self.session.outputs}
-        self._data = [port for name, port in inputs.items() if name not in self.pairs]
-        self._layouts = {
-            name: StateLayout(graph, inputs[name], returned[output])
-            for name, output in self.pairs.items()
-        }
-        self._initial = {name: self._as_state(name, x) for name, x in (initial or {}).items()}
-        results = [name for name in returned if name not in self.pairs.values()] or list(returned)
+        self._first = FirstState(self.session, self.pairs, initial or {})
+        returned = [port.name for port in self.session.outputs]
+        results = [name for name in returned if name not in self.pairs.values()] or returned
         self.outputs = tuple(
             dict.fromkeys([outputs] if isinstance(outputs, str) else outputs or results)
         )
         wanted = (*self.outputs, *self.pairs.values())
-        self._fetched = None if set(wanted) == returned.keys() else tuple(dict.fromkeys(wanted))
+        self._fetched = None if set(wanted) == set(returned) else tuple(dict.fromkeys(wanted))
         self._shown = [name for name, output in self.pairs.items() if output in self.outputs]
-        declared = self._conventions.declared
+        declared = conventions.declared
         is_framed = declared.input and (declared.context or declared.rate_input)
-        self._guard = FrameGuard(self.session, self._conventions) if is_framed else None
+        self._guard = FrameGuard(self.session, conventions) if is_framed else None
         self._unproven = declared.rewritten and bool(self.pairs)
         self._device = on_device(self.session.runtime)
         is_wide = self.session.describe().precision == "float64"
-        self._check_data = FeedChecker(self._data, widen=is_wide, match_dimensions=False)
+        self._check_data = FeedChecker(self._first.data, widen=is_wide, match_dimensions=False)
         self._rate_input = declared.rate_input
         self._shortcut = Shortcut(self.session, self.pairs, self.outputs)
-        self._may_cut_short = not (self._device or self._shown or Preflight(graph).is_needed)
+        is_watched = Preflight(self.session.model.graph).is_needed
+        self._may_cut_short = not (self._device or self._shown or is_watched)
         self._steady: list[Any] | None = None
         self._state: dict[str, Any] | None = None
         self._context: Array | None = None
@@ -141,9 +132,8 @@ class Stream:
     def _run_on(
         self, device: DeviceRuntime, state: Mapping[str, Any], feeds: Mapping[str, Any]
     ) -> dict[str, Any]:
-        fed = {name: self._as_state(name, x) for name, x in feeds.items() if name in self.pairs}
         names = self._fetched or tuple(port.name for port in self.session.outputs)
-        arguments = {**state, **fed, **self._data_of(feeds)}
+        arguments = {**state, **self._fed_state(feeds), **self._data_of(feeds)}
         return dict(
             zip(names, device.run_bound(arguments, names, self.pairs.values()), strict=True)
         )
@@ -151,23 +141,13 @@ class Stream:
     def _data_of(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return self._check_data({name: x for name, x in feeds.items() if name not in self.pairs})
 
+    def _fed_state(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        return self._first.converted({n: x for n, x in feeds.items() if n in self.pairs})
+
     def _start(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         data = self._data_of(feeds)
-        self._rows = batch_size(self.session.model.graph, self._data, data)
-        sizes = {
-            name: size
-            for port in self._data
-            if port.shape and port.dtype and port.name in data
-            for name, size in zip(port.shape, data[port.name].shape, strict=True)
-            if isinstance(name, str)
-        }
-        given = self._initial | {
-            n: self._as_state(n, x) for n, x in feeds.items() if n in self.pairs
-        }
-        state = {
-            name: given[name] if name in given else layout.first_value(sizes, self._rows)
-            for name, layout in self._layouts.items()
-        }
+        self._rows = self._first.count_rows(data)
+        state = self._first.values(data, self._fed_state(feeds))
         if self._unproven:
             check_streamable(self.session, self._pairs, data, state)
             self._unproven = False
@@ -175,17 +155,12 @@ class Stream:
 
     def _explain_rows(self, feeds: Mapping[str, Any], error: Error) -> None:
         if self._state:
-            rows = batch_size(self.session.model.graph, self._data, self._data_of(feeds))
+            rows = self._first.count_rows(self._data_of(feeds))
             if rows != self._rows:
                 raise InputError(
                     f"This step has {rows} rows, but the state has {self._rows}. Keep the number "
                     "of rows, or call reset() first."
                 ) from error
-
-    def _as_state(self, name: str, value: Any) -> Array:
-        if name not in self._layouts:
-            raise InputError(f"The stream has no state {name!r}. {suggestion(name, self._layouts)}")
-        return np.array(self.session.check_feeds.convert(self._layouts[name].port, value))
 
     def _on_host(self, value: Any) -> Array:
         if self._device is None or isinstance(value, np.ndarray):
@@ -202,26 +177,12 @@ class Stream:
         if rows is None:
             self._state, self._context, self.pending, self.steps = None, None, {}, 0
         elif self._state is not None:
-            chosen, state = self._chosen(rows), self.state
-            for name, value in state.items():
-                layout = self._layouts[name]
-                axis = layout.row_axis(value.shape, self._rows)
-                default = layout.first_value({}, 1) if layout.port.has_default else 0
-                first = np.broadcast_to(self._initial.get(name, default), value.shape)
-                value.swapaxes(0, axis)[chosen] = first.swapaxes(0, axis)[chosen]
+            chosen, state = _chosen_rows(rows, self._rows), self.state
+            self._first.restore_rows(state, chosen, self._rows)
             if self._context is not None and self._guard is not None:
                 self._context = self._context.copy()
                 self._context.swapaxes(0, self._guard.batch_axis or 0)[chosen] = 0
             self._state = state
-
-    def _chosen(self, rows: Any) -> Array:
-        indices = np.asarray(list(rows) if isinstance(rows, Iterable) else [rows])
-        try:
-            return np.arange(self._rows)[indices if indices.size else []]
-        except IndexError:
-            raise InputError(
-                f"The stream has {self._rows} rows, so {rows!r} are not indices or a mask of them."
-            ) from None
 
     def save(self, path: PathLike) -> None:
         """Writes the state to a file, from which any backend can go on."""
@@ -232,7 +193,7 @@ class Stream:
         """Goes on from what `save` wrote for this model."""
         saved = read_snapshot(path, self._model_id, list(self.pairs))
         self._steady = None
-        self._state = {name: self._as_state(name, x) for name, x in saved.state.items()} or None
+        self._state = self._first.converted(saved.state) or None
         self.pending = {name: x for name, x in saved.samples.items() if name}
         self._context, self._rows, self.steps = saved.samples.get(""), saved.rows, saved.steps
 
@@ -247,18 +208,11 @@ class Stream:
         return f"<Stream on {self.session.backend}: {self}>"
 
 
-def _paired(
-    session: Session, state: Mapping[str, str | None] | None
-) -> tuple[Session, Conventions, list[Pair]]:
-    """The session to run, which may be of a rewritten model, and its pairs."""
-    conventions = Conventions(session)
-    if state is not None and not state:
-        return session, conventions, []
-    pairs = find_pairs(session, state or {}, conventions)
-    # A guess from shapes alone says nothing about what the cells do.
-    is_exposed = any(pair.reason != "by shape" for pair in pairs)
-    if is_exposed or not any(map(is_cell, all_nodes(session.model))):
-        return session, conventions, pairs
-    session = session.with_model(expose_state(session.model))
-    conventions = Conventions(session)
-    return session, conventions, find_pairs(session, state or {}, conventions)
+def _chosen_rows(rows: Any, count: int) -> Array:
+    indices = np.asarray(list(rows) if isinstance(rows, Iterable) else [rows])
+    try:
+        return np.arange(count)[indices if indices.size else []]
+    except IndexError:
+        raise InputError(
+            f"The stream has {count} rows, so {rows!r} are not indices or a mask of them."
+        ) from None

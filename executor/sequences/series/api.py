@@ -8,7 +8,8 @@ from typing import Any
 from executor.data.folders import is_same_place
 from executor.data.plots import check_plot_path
 from executor.sequences.series.plotting import plot_results
-from executor.sequences.series.running import Rows, SeriesRun
+from executor.sequences.series.rows import Rows
+from executor.sequences.series.running import SeriesRun
 from executor.sequences.series.sinks import Lines, Spool, format_of
 from executor.sequences.stream import Stream
 from executor.session import Session
@@ -82,7 +83,7 @@ def deliver(
         sinks = [on_rows]
         if format and has_lines:
             sinks.append(Lines(target, format, run.rate, stack, is_live=is_live))
-        spool = Spool(run.no_rows(), stack, target.parent if target and not has_lines else None)
+        spool = Spool(run.no_rows, stack, target.parent if target and not has_lines else None)
         sinks += [spool] if picture or not has_lines else []
         samples = 0
 

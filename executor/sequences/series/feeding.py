@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from executor.data.conversion import as_array
 from executor.sequences.recognition import Conventions
@@ -47,13 +46,6 @@ class Feed:
     is_table: bool
     resamplers: Mapping[str, Resampler]
     """Its resampler, if any, by the name under which a stream keeps what that holds."""
-
-    def value(self, samples: Array, framing: Declaration) -> Array:
-        """The input's value for the samples of one step."""
-        if not framing.stacked:
-            return self.layout.shaped(samples)
-        window = framing.window or 1
-        return sliding_window_view(samples.ravel(), window + framing.context)[::window].copy()
 
 
 def open_feeds(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from interchange.tensors import Array
 
@@ -15,6 +16,11 @@ class Frames(NamedTuple):
     """The context, then the new samples of one or more frames."""
     fresh: int
     """How many of the new samples are real, not padding."""
+
+
+def stacked(samples: Array, window: int, context: int) -> Array:
+    """Several frames, one in each row, each with its own context."""
+    return sliding_window_view(samples.ravel(), window + context)[::window].copy()
 
 
 class Framer:

@@ -13,7 +13,7 @@ import numpy as np
 from executor.data.csv_lines import column_names, csv_line
 from executor.data.json_files import to_json
 from executor.data.writing import write_results
-from executor.sequences.series.running import Rows
+from executor.sequences.series.rows import Rows
 from interchange.errors import FileError, InputError
 from interchange.files.arrays import widened
 from interchange.files.storage import PathLike, atomic, check_writable

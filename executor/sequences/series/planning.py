@@ -1,0 +1,60 @@
+"""Settles the window and the context, from what is asked for and what the model says."""
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from executor.sequences.roles import arrivals, input_value, known_axes
+from executor.sequences.series.feeding import Feed
+from interchange.errors import InputError
+from interchange.streaming import Declaration
+
+
+class Plan(NamedTuple):
+    window: int | None
+    """None where nothing asks for one, and any will do."""
+    context: int
+    stacked: bool
+    """Whether the model takes several frames at a step, one in each row."""
+    can_vary: bool
+    """Whether the model may take a window of another size."""
+    is_free: bool
+    """Whether it does not matter where the frames are cut."""
+
+
+def plan_frames(
+    graph: ir.Graph, lead: Feed, declared: Declaration, window: int | None, context: int | None
+) -> Plan:
+    """The frames for the `lead` series, which any others follow."""
+    port, fixed = lead.port, lead.layout.width
+    if declared.input not in (None, port.name):
+        declared = Declaration(rewritten=declared.rewritten)
+    if context == 0 and declared.context and declared.input:
+        raise InputError(
+            f"The model needs {declared.context} samples of context, and gives poor results "
+            "without. Leave out --context."
+        )
+    is_framed = window or context or declared.window is not None
+    is_guess = known_axes(graph, port).time is None and not is_framed
+    if lead.is_table and is_guess and fixed and fixed > 1:
+        raise InputError(
+            f"A row of {lead.name} does not fill the input {port.name!r} ({port.describe()}). Add "
+            f"the missing columns, or if {fixed} rows make a frame, say so with --window {fixed}."
+        )
+    context = declared.context if context is None else context
+    window = window or declared.window or (fixed and fixed - context)
+    can_vary = not fixed and declared.window is None
+    # A cell treats samples one by one.
+    ways = arrivals(input_value(graph, port), len(port.shape or ()))
+    is_free = can_vary and (declared.rewritten or any(ways))
+    if window is None and not is_free:
+        raise InputError(
+            f"The model does not say how many samples of {port.name!r} ({port.describe()}) one "
+            "step takes. Give that with --window N."
+        )
+    if window is not None and (window < 1 or fixed not in (None, window + context)):
+        raise InputError(
+            f"The input {port.name!r} ({port.describe()}) takes {fixed} samples at a step, not a "
+            f"window of {window} and a context of {context}. Make them add up."
+        )
+    return Plan(window, context, declared.stacked, can_vary, is_free)
