@@ -112,6 +112,8 @@ class _Probe:
         analytic: float,
         tolerance: float,
     ) -> tuple[float, Verdict]:
+        if not any(np.isfinite(y).any() or not y.size for y in self.outputs):
+            return np.nan, "kink"
         finite = x[np.isfinite(x)]
         scale = float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
         noise = _ROUNDING * self._weighted([np.abs(y) for y in self.outputs], map(np.abs, weights))

@@ -5,6 +5,14 @@ from dataclasses import dataclass
 
 from executor.gradient_check.blame import GradientFault
 from executor.gradient_check.differences import Derivative
+from interchange.errors import listing
+
+_MEANINGS = {
+    "ok": "agree with float64 finite differences",
+    "wrong": "disagree with float64 finite differences",
+    "zero": "are zero on these inputs, which proves little",
+    "kink": "could not be judged, as the model has no derivative at these inputs",
+}
 
 
 @dataclass(frozen=True)
@@ -22,18 +30,11 @@ class GradientReport:
         return self.ok
 
     def __str__(self) -> str:
-        verdicts = [found.verdict for found in self.derivatives]
-        meanings = {
-            "ok": "agree with float64 finite differences",
-            "wrong": "disagree with float64 finite differences",
-            "zero": "are zero on these inputs, which proves little",
-            "kink": "could not be judged: the model has no derivative at these inputs",
-        }
-        lines = [
-            f"{verdicts.count(verdict)} of {len(verdicts)} gradients {meaning}."
-            for verdict, meaning in meanings.items()
-            if verdict in verdicts
-        ]
+        lines = []
+        for verdict, meaning in _MEANINGS.items():
+            if names := [found.tensor for found in self.derivatives if found.verdict == verdict]:
+                which = "" if verdict == "ok" else f": {listing(names, 4)}"
+                lines.append(f"{len(names)} of {len(self.derivatives)} gradients {meaning}{which}.")
         lines += [
             f"At fault: {fault.node!r} ({fault.op_type}), input {fault.input!r}: its rule gives "
             f"{fault.analytic:.6g} where the slope is {fault.numeric:.6g}."

@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
+from executor.session import Session
 from executor.validation.against_model.check import ModelCheck
 from executor.validation.against_model.twins import Twins
 from executor.validation.against_outputs import check_outputs
@@ -80,6 +81,8 @@ def compare(
     if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
         feeds = folder
     if callable(other) or _holds_outputs(other):
+        if expected is not None:
+            raise InputError("The second argument gives expected outputs. Leave out `expected`.")
         other, expected = None, other
     settings = Settings(None, precision, threads, None, options or {})
     names = dict.fromkeys([backends] if isinstance(backends, str) else backends)
@@ -97,6 +100,8 @@ def compare(
 def _holds_outputs(other: Any) -> bool:
     if isinstance(other, str | os.PathLike):
         return Path(other).suffix.lower() in _ARRAY_SUFFIXES
+    if isinstance(other, Session):
+        raise InputError("To judge a backend, name it in `backends`. Or give `session.run`.")
     return other is not None and not isinstance(other, onnx.ModelProto | ir.Model)
 
 
@@ -147,7 +152,8 @@ class _Comparison:
             is_saved = expected is not None and not callable(expected)
             if (is_saved or given.expected) and (missing := required - given.feeds.keys()):
                 raise InputError(
-                    f"Saved outputs need their feeds: give {listing(sorted(missing))}."
+                    f"Saved outputs need their feeds: give {listing(sorted(missing))} with -i "
+                    "(in Python: feeds=)."
                 )
             if is_saved and number:
                 raise InputError(

@@ -32,6 +32,8 @@ def read_expected(source: Any, outputs: Sequence[Port]) -> dict[str, Any]:
     names = [port.name for port in outputs]
     if isinstance(source, Mapping) and source and source.keys() <= set(names):
         return dict(source)
+    if source is None or (isinstance(source, Mapping) and not source):
+        raise InputError(f"The expected side gives no output. The model has {listing(names)}.")
     items = list(_leaves(source))
     if isinstance(source, Mapping) and (len(items) != len(names) or source.keys() & set(names)):
         if known := {name: source[name] for name in names if name in source}:
@@ -60,24 +62,44 @@ def call(function: Callable[..., Any], feeds: Mapping[str, Any]) -> Any:
     if torch is not None and isinstance(function, torch.nn.Module):
         tensors = {name: torch.from_numpy(np.array(feed)) for name, feed in feeds.items()}
         with torch.no_grad():
-            return _call(function, inspect.signature(function.forward), tensors)
+            return _call(function, function.forward, tensors)
+    return _call(function, function, {name: np.array(feed) for name, feed in feeds.items()})
+
+
+def _call(function: Callable[..., Any], declared: Callable[..., Any], feeds: dict[str, Any]) -> Any:
     try:
-        signature = inspect.signature(function)
-    except ValueError:  # NumPy's own functions have none.
+        signature = inspect.signature(declared)
+    except ValueError:  # NumPy's own functions have none, nor has a traced PyTorch module.
         return function(*feeds.values())
-    return _call(function, signature, {name: np.array(feed) for name, feed in feeds.items()})
-
-
-def _call(function: Callable[..., Any], signature: inspect.Signature, feeds: dict[str, Any]) -> Any:
     parameters = signature.parameters
     by_name = [name for name, p in parameters.items() if p.kind is not p.POSITIONAL_ONLY]
+    by_position = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     if feeds.keys() <= set(by_name) or (len(parameters) == 1 and "**" in str(signature)):
         return function(**feeds)
+    if by_position[:1] in (["feeds"], ["feed"]):
+        return function(feeds)
     if len(parameters) != 1 or "*" in str(signature):
-        return function(*feeds.values())
-    if len(feeds) != 1 or set(parameters) & {"feeds", "feed"}:
+        return _call_in_order(function, signature, feeds)
+    if len(feeds) != 1:
         return function(feeds)
     try:
         return function(*feeds.values())
     except (IndexError, KeyError, AttributeError):  # It looked the array up by name.
         return function(feeds)
+
+
+def _call_in_order(
+    function: Callable[..., Any], signature: inspect.Signature, feeds: dict[str, Any]
+) -> Any:
+    try:
+        return function(*feeds.values())
+    except TypeError:
+        # Asked only now, since a decorator may supply some of the parameters.
+        try:
+            signature.bind(*feeds.values())
+        except TypeError as error:
+            raise InputError(
+                f"The function cannot take the model's inputs, {listing(feeds)}: {error}. Wrap it "
+                "in one that does."
+            ) from None
+        raise

@@ -39,6 +39,13 @@ class Fault:
     attributes: tuple[str, ...] = ()
     example: "Callable[[], Example] | None" = field(default=None, repr=False, compare=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An example holds on to a running comparison, which cannot be pickled."""
+        return vars(self) | {"example": None}
+
+    def __deepcopy__(self, memo: object) -> "Fault":
+        return self
+
     def __str__(self) -> str:
         return f"{self.node} ({self.op_type}), {self.cause} fault of {self.backend}: {self.message}"
 

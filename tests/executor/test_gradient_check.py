@@ -42,6 +42,7 @@ def test_inputs_weights_and_intermediates_agree_and_an_untaken_branch_is_flagged
     report = ex.check_gradients(nested(), wrt=["x", "w", "v", "chosen"], feeds={"flag": True})
     assert report.ok
     assert verdicts(report) == {"x": "ok", "w": "ok", "v": "zero", "chosen": "ok"}
+    assert "proves little: 'v'" in str(report)
 
 
 @pytest.mark.parametrize(
@@ -61,9 +62,10 @@ def test_a_wrong_rule_is_traced_to_its_node(op_type, rule, node, monkeypatch):
     assert node in str(report)
 
 
-def test_a_kink_is_not_a_fault():
-    model = ix.build({"y": ix.input("x", "float32", [50]).relu()})
-    report = ex.check_gradients(model, wrt="x", feeds={"x": np.zeros(50)})
+@pytest.mark.parametrize(("function", "x"), [("relu", 0), ("log", -1)])
+def test_a_point_without_a_derivative_is_not_a_fault(function, x):
+    model = ix.build({"y": getattr(ix.input("x", "float32", [50]), function)()})
+    report = ex.check_gradients(model, wrt="x", feeds={"x": np.full(50, x)})
     assert report.ok
     assert verdicts(report) == {"x": "kink"}
 

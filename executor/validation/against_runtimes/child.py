@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Work = Callable[[], object]
 
+# pytest rewrites the first for every test, and threadpoolctl sets the second when it is imported.
+_IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST", "KMP_DUPLICATE_LIB_OK")
 _SERVE = "import sys; from executor.runtimes.worker import serve; serve(sys.argv[1])"
 
 
@@ -94,8 +96,7 @@ def describe_status(status: int) -> str:
 
 
 def _surroundings() -> tuple[Any, ...]:
-    # pytest rewrites one variable for every test.
-    environment = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+    environment = {k: v for k, v in os.environ.items() if k not in _IGNORED_VARIABLES}
     return os.getpid(), tuple(sys.path), environment
 
 

@@ -4,11 +4,13 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import ceil, floor
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from executor.data.conversion import as_array
 from executor.feeds import FeedChecker, unknown_input
 from executor.signature import Port
 from executor.validation.graphs.subject import Subject
@@ -46,8 +48,7 @@ class FeedMaker:
             if name not in ports:
                 raise unknown_input(name, ports)
         for name, bounds in ranges.items():
-            if np.shape(bounds) != (2,) or not -np.inf < bounds[0] <= bounds[1] < np.inf:
-                raise InputError(f"The range of {name!r} must be (low, high), not {bounds!r}.")
+            _check_range(ports[name], bounds)
         checker = FeedChecker(subject.inputs)
         self._given = {name: checker.convert(ports[name], feed) for name, feed in given.items()}
         wanted = [p for p in ports.values() if p.is_required or p.name in (*given, *ranges)]
@@ -119,3 +120,20 @@ class FeedMaker:
             steps = shapes[axes.name][axes.steps] if axes else 3
             return values.ragged(int(np.prod(shape)), steps).reshape(shape).astype(dtype)
         return values.draw(rng, role, dtype, shape, recipe.style)
+
+
+def _check_range(port: Port, bounds: tuple[float, float]) -> None:
+    subject = f"The range of {port.name!r}"
+    if np.shape(bounds) != (2,) or not 0 <= bounds[1] - bounds[0] < np.inf:
+        raise InputError(f"{subject} must be (low, high), not {bounds!r}.")
+    dtype = (port.element() if isinstance(port.type, ir.SequenceType) else port).dtype
+    if dtype is None:
+        return
+    if dtype.kind == "O":
+        raise InputError(f"{port.name!r} takes strings, which have no range. Feed it.")
+    if values.is_whole(dtype):
+        low, high = ceil(bounds[0]), floor(bounds[1])
+        if low > high:
+            raise InputError(f"{subject} holds no whole number, and the input is {dtype.name}.")
+        bounds = low, high
+    as_array(list(bounds), dtype, subject)  # It refuses what the type cannot hold.

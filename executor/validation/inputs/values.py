@@ -1,6 +1,7 @@
 """Draws the values of one input."""
 
 from enum import Enum, auto
+from math import ceil, floor
 from typing import Any
 
 import numpy as np
@@ -75,10 +76,15 @@ def between(
     rng: np.random.Generator, bounds: tuple[Any, Any], dtype: DType, shape: tuple[int, ...]
 ) -> Array:
     """Uniform values. For integers, both bounds can be drawn."""
-    if dtype.kind == "b" or "int" in dtype.name:
-        low, high = int(np.ceil(bounds[0])), int(np.floor(bounds[1]))
-        return np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(dtype)
+    if is_whole(dtype):
+        low, high = ceil(bounds[0]), floor(bounds[1])
+        wide = np.uint64 if high >= 2**63 else np.int64
+        return np.asarray(rng.integers(low, high, shape, wide, endpoint=True)).astype(dtype)
     return np.asarray(rng.uniform(*bounds, shape)).astype(dtype)
+
+
+def is_whole(dtype: DType) -> bool:
+    return dtype.kind == "b" or "int" in dtype.name
 
 
 def ragged(rows: int, steps: int) -> Array:

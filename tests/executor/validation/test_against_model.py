@@ -1,5 +1,9 @@
 """A model against a second model, saved outputs or a function."""
 
+import copy
+import pickle
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -146,8 +150,36 @@ def test_a_function_can_be_one_side():
     model = parse("g (float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }")
     for function in (lambda b, a: a - b, lambda p, q: (p - q,), lambda f: {"y": f["a"] - f["b"]}):
         assert_agree(model, function)
+    assert_agree(model, ex.Session(model).run)
     with pytest.raises(AssertionError, match=r"FAILED: 1 fault, at y \(Sub\)"):
         assert_agree(model, np.add)
+
+
+@pytest.mark.parametrize(
+    ("other", "options", "message"),
+    [
+        (lambda a, b: a, {}, "cannot take the model's inputs, 'x'"),
+        (lambda x: None, {}, "gives no output"),
+        (None, {"expected": {}}, "gives no output"),
+        (np.tanh, {"expected": {"y": 0}}, "Leave out `expected`"),
+    ],
+)
+def test_an_unusable_expected_side_is_an_error(other, options, message):
+    with pytest.raises(ix.InputError, match=message):
+        ex.compare(perceptron(), other, feeds=X, backends=[], **options)
+
+
+def test_a_session_is_not_taken_for_saved_outputs():
+    with pytest.raises(ix.InputError, match="name it in `backends`"):
+        ex.compare(perceptron(), ex.Session(perceptron()))
+
+
+def test_a_report_with_faults_can_be_sent_to_another_process(tmp_path):
+    other = perceptron()
+    change_operator(other)
+    report = ex.compare(perceptron(), other, backends=[])
+    assert pickle.loads(pickle.dumps(report)) == report
+    assert copy.deepcopy(report).write_repro(tmp_path / "repro") == report.faults[0]
 
 
 @pytest.mark.peers
@@ -159,3 +191,6 @@ def test_a_torch_module_can_be_one_side():
     assert not ex.compare(model, module).ok
     module.weight.data = torch.tensor(onnx.numpy_helper.to_array(model.graph.initializer[0]).T)
     assert ex.compare(model, module).ok
+    with warnings.catch_warnings(action="ignore"):  # Tracing is deprecated, but still in use.
+        traced = torch.jit.trace(module, torch.ones(1, 8))
+    assert ex.compare(model, traced).ok

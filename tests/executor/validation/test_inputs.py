@@ -112,3 +112,29 @@ def test_overrides_by_name_size_and_range():
 def test_what_cannot_work_says_what_to_give(keywords, message):
     with pytest.raises(ix.InputError, match=message):
         ex.generate_feeds(encoder(), **keywords)
+
+
+def identity(type_name):
+    return parse(f"g ({type_name}[n] x) => ({type_name}[n] y) {{ y = Identity(x) }}")
+
+
+@pytest.mark.parametrize(
+    ("type_name", "bounds", "message"),
+    [
+        ("int8", (0.2, 0.8), "no whole number"),
+        ("int8", (0, 300), "outside -128 to 127"),
+        ("bool", (2, 3), "outside 0 to 1"),
+        ("float16", (0, 1e6), "overflows"),
+        ("double", (-1e308, 1e308), "must be"),
+        ("string", (0, 1), "no range"),
+    ],
+)
+def test_a_range_must_suit_its_type(type_name, bounds, message):
+    with pytest.raises(ix.InputError, match=message):
+        ex.generate_feeds(identity(type_name), ranges={"x": bounds})
+
+
+@pytest.mark.parametrize(("type_name", "value"), [("int64", 2**63 - 1), ("uint64", 2**64 - 1)])
+def test_a_range_can_reach_the_end_of_its_type(type_name, value):
+    feeds = ex.generate_feeds(identity(type_name), ranges={"x": (value, value)})
+    assert set(feeds["x"].tolist()) == {value}

@@ -1,5 +1,6 @@
 """The process that a backend runs in."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -28,20 +29,24 @@ def test_a_runtime_that_hangs_is_ended():
             contender.run(model, feeds)
 
 
-def test_the_command_starts_its_backends_before_it_imports_onnx():
-    code = """if True:
-        import os, sys
-        from executor.cli import main
-        from executor.validation.against_runtimes import child
+WATCH_THE_START = """
+import sys
+from executor.cli import main
 
-        def started(backend):
-            print(backend, "onnx" in sys.modules, flush=True)
-            os._exit(0)
+def watch(event, arguments):
+    if event == "subprocess.Popen" and "serve" in str(arguments[1]):
+        print("started", "onnx" in sys.modules)
 
-        child.Child = started
-        main(["compare", "example:tagger"])"""
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == ["cpu", "False"]
+sys.addaudithook(watch)
+main(["compare", "example:tagger"])
+"""
+
+
+def test_the_command_starts_its_backend_once_and_before_it_imports_onnx():
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("KMP_")}
+    command = [sys.executable, "-c", WATCH_THE_START]
+    lines = subprocess.check_output(command, env=environment, text=True).splitlines()
+    assert [line for line in lines if line.startswith("started")] == ["started False"]
 
 
 def test_weights_that_cannot_be_deleted_while_mapped_are_not_left_behind(tmp_path, monkeypatch):
