@@ -38,7 +38,7 @@ def watch(event, arguments):
         print("started", "onnx" in sys.modules)
 
 sys.addaudithook(watch)
-main(["compare", "example:tagger"])
+main(["compare", "missing.onnx"])  # It gets as far as taking its backend.
 """
 
 
