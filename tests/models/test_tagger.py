@@ -14,7 +14,7 @@ def test_tags_say_where_else_a_symbol_occurs():
             before, after = row[step] in row[:step], row[step] in row[step + 1 : length]
             expected = [["only", "first"], ["last", "between"]][before][after]
             assert tagger.TAGS[given[step]] == expected
-        assert (given[length:] == -1).all()
+        assert (given[length:] == tagger.PADDING).all()
 
 
 def test_the_packaged_model_is_accurate_on_fresh_data():
@@ -34,5 +34,5 @@ def test_both_executors_agree_on_the_packaged_model():
 
 
 def test_the_script_learns():
-    assert tagger.accuracy(tagger.export(tagger.train(steps=1))) < 0.5
-    assert tagger.accuracy(tagger.export(tagger.train(steps=800))) > 0.9
+    assert tagger.accuracy(tagger.tagger(tagger.initial_weights(np.random.default_rng(0)))) < 0.5
+    assert tagger.accuracy(tagger.train(samples=6400, time=16)) > 0.9
