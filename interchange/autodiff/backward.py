@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
-from typing import Any
 
 from interchange import op
 from interchange.autodiff.activity import active_terms, as_float, gradient_type, needed_operands
@@ -24,7 +23,6 @@ from interchange.builder.lifting import NODE_FAULTS, explained
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError, listing
-from interchange.graphs import default_attributes
 from interchange.limits import check_deadline
 
 
@@ -114,8 +112,9 @@ def _differentiate(
     is_single = (schema.max_output if schema else len(outputs)) == 1
     g_and_y = (given[0], outputs[0]) if is_single else (given, outputs)
     unexpanded_g = None if given[0] is None else unexpanded(given[0], start)
-    keywords = _keywords(rule, call, needed=needed, unexpanded_g=unexpanded_g, **held._asdict())
-    entries = _as_sequence(rule.function(*g_and_y, *inputs, **keywords))
+    entries = rule.apply(
+        call, *g_and_y, *inputs, needed=needed, unexpanded_g=unexpanded_g, **held._asdict()
+    )
     results = []
     for x, is_needed, entry in zip(call.operands, needed, entries, strict=False):
         gradient = (entry() if callable(entry) else entry) if is_needed else None
@@ -144,10 +143,7 @@ def _through_simpler_operators(
         op.identity(x) if x is not None and is_needed and call.inputs.count(x.term) > 1 else x
         for x, is_needed in zip(inputs, needed, strict=False)
     ]
-    if rule is None:
-        outputs = expand(call, copies)
-    else:
-        outputs = list(_as_sequence(rule.function(*copies, **_keywords(rule, call))))
+    outputs = expand(call, copies) if rule is None else rule.apply(call, *copies)
     if outputs is None:
         raise MissingRulesError([_described(call)])
     seeds = [(y, g) for y, g in zip(outputs, given, strict=False) if g is not None]
@@ -158,23 +154,16 @@ def _through_simpler_operators(
     return [term and found.get(term) for term in terms]
 
 
-def _keywords(rule: Rule, call: Call, **offered: Any) -> dict[str, Any]:
-    schema = schema_of(call.op_type, call.domain, call.version)
-    defaults = default_attributes(schema) if schema else {}
-    return rule.keywords(call.attributes, {**defaults, "call": call, **offered})
-
-
-def _as_sequence(returned: Any) -> Sequence[Any]:
-    return returned if isinstance(returned, list | tuple) else [returned]
-
-
 def _described(call: Call) -> str:
     return f"{call.label} ({call.domain}{'.' * bool(call.domain)}{call.op_type})"
 
 
 def _checked(gradient: Value, of: Term) -> Value:
     if gradient.dtype != gradient_type(of) or not may_be_equal(gradient.type.shape, of.type.shape):
-        raise BuildError(f"its rule gave a gradient of {gradient.type} for an input of {of.type}.")
+        raise BuildError(
+            f"its rule gave a gradient of {gradient.type} for an input of {of.type}. They must "
+            "agree; where the operator broadcasts, register the rule with broadcasts=True."
+        )
     return gradient
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from interchange import op
 from interchange.autodiff.activity import active_terms
-from interchange.autodiff.cotangents import add_gradients, zeros_like
+from interchange.autodiff.cotangents import add_gradients, or_zeros, zeros_like
 from interchange.autodiff.pullback import noise_types, pull_back
 from interchange.builder.bodies import trace
 from interchange.builder.expression import Body, Call, Term
@@ -109,10 +109,6 @@ def placeholder(of: Type) -> Value:
     if of.container:
         return op.sequence_empty(dtype=of.dtype)
     return op.identity(constant(np.zeros((0,) * len(of.shape or ()), of.dtype)))
-
-
-def or_zeros(gradient: Value | None, like: Value) -> Value:
-    return zeros_like(like) if gradient is None else gradient
 
 
 def spread(items: Iterable[Item], flags: Iterable[bool]) -> list[Item | None]:

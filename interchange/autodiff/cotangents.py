@@ -15,6 +15,10 @@ def zeros_like(x: Value) -> Value:
     return filled(shape_of(x), 0, x.dtype)
 
 
+def or_zeros(gradient: Value | None, like: Value) -> Value:
+    return zeros_like(like) if gradient is None else gradient
+
+
 def add_gradients(a: Value, b: Value) -> Value:
     if a.type.container is not None:
         return op.sequence_map(a, b, body=op.add)[0]

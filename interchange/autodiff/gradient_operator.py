@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from interchange import op
 from interchange.autodiff.backward import backpropagate
-from interchange.autodiff.backward_step import or_zeros
+from interchange.autodiff.cotangents import or_zeros
 from interchange.builder.expression import ancestors, name_scope
 from interchange.builder.lifting import Lifter
 from interchange.builder.replay import replay_call

@@ -1,19 +1,27 @@
 """Which function differentiates which operator.
 
-A rule takes the gradient of the output `g`, the output `y`, and the inputs, with None for an
-omitted one. For an operator that can have several outputs, `g` and `y` are tuples, and an output
-without a gradient has None in `g`. Keyword-only parameters are attributes, as for kernels; a rule
-must take every attribute that the node sets, with `**_` for those that do not affect the gradient.
-It may also ask for `call`, the node itself, `needed`, a flag for each operand, and the fields of
-`masking.Hazards`.
+A rule takes the gradient of the output `g`, the output `y`, and the inputs. An omitted input is
+None, and is not passed at all if it comes last, so give it that default. For an operator that can
+have several outputs, `g` and `y` are tuples, and an output without a gradient has None in `g`.
+
+Keyword-only parameters are attributes, as for kernels. A rule must take every attribute that the
+node sets, with `**_` for those that do not affect the gradient. It may also ask, by keyword, for:
+
+- `call`: the node itself;
+- `needed`: for each operand, whether its gradient is wanted;
+- `masked` and `steep`: whether `g` may hold exact zeros or infinities; see `masking`;
+- `unexpanded_g`: `g`, or a smaller tensor that broadcasts to it.
 
 It returns the gradient of each input, then of each capture of its bodies; or one value, for the
-first input. None, or a missing entry at the end, says that no gradient flows there. An entry may be
-a function of no arguments, which is called only if that gradient is needed. An expression that
-nobody needs never reaches the graph.
+first input. Each has the shape and type of its input. None, or a missing entry at the end, says
+that no gradient flows there. An entry may be a function of no arguments, which is called only if
+that gradient is needed. An expression that nobody needs never reaches the graph.
 
 Rules see each operator in its newest version, and use only what opset 18 has unless the operator
 itself is newer. They are written with the builder, so their results can be differentiated again.
+Sizes and even ranks may be unknown: `axes` and `builder.sizes` have functions that work either way.
+`dtypes` widens half types, and `scattering` adds at indices that repeat. A rule raises a short
+`BuildError`, and the driver adds the node.
 """
 
 import inspect
@@ -28,8 +36,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from interchange.arguments import check_type
 from interchange.autodiff import rules
+from interchange.builder.calls import schema_of
+from interchange.builder.expression import Call
 from interchange.builder.value import Value
-from interchange.errors import GradientError
+from interchange.errors import BuildError, GradientError
+from interchange.graphs import default_attributes
 
 Gradient: TypeAlias = Value | Callable[[], Value | None] | None
 Gradients: TypeAlias = Gradient | Sequence[Gradient]
@@ -44,21 +55,39 @@ class Rule:
     decomposes: bool = False
 
     @cached_property
-    def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.function).parameters
-
-    def keywords(self, given: Mapping[str, Any], offered: Mapping[str, Any]) -> dict[str, Any]:
-        """All of `given`, and whichever other keywords the rule asks for."""
-        asked = {
-            name: offered.get(name, None if p.default is p.empty else p.default)
-            for name, p in self.parameters.items()
-            if p.kind is p.KEYWORD_ONLY
-        }
-        return asked | dict(given)
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
 
     def refuses(self, attributes: Mapping[str, Any]) -> list[str]:
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
-        return [] if takes_any else [name for name in attributes if name not in self.parameters]
+        parameters = self.signature.parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return [] if takes_any else [name for name in attributes if name not in parameters]
+
+    def apply(self, call: Call, *arguments: Any, **offered: Any) -> Sequence[Any]:
+        """Calls the function with a call's attributes, and whichever of `offered` it asks for."""
+        keywords = self._keywords(call, len(arguments), offered | {"call": call})
+        try:
+            self.signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise BuildError(
+                f"its rule cannot be called: {error}. It must take the output's gradient, the "
+                f"output and the node's inputs, {len(call.inputs)} here, then the attributes."
+            ) from None
+        returned = self.function(*arguments, **keywords)
+        return returned if isinstance(returned, list | tuple) else [returned]
+
+    def _keywords(self, call: Call, filled: int, offered: Mapping[str, Any]) -> dict[str, Any]:
+        schema = schema_of(call.op_type, call.domain, call.version)
+        defaults = default_attributes(schema) if schema else {}
+        asked = {}
+        for position, (name, p) in enumerate(self.signature.parameters.items()):
+            is_keyword = p.kind is p.KEYWORD_ONLY
+            is_left = p.kind is p.POSITIONAL_OR_KEYWORD and position >= filled
+            if name in defaults and (is_keyword or is_left):
+                asked[name] = defaults[name]
+            elif is_keyword and p.default is p.empty:
+                asked[name] = offered.get(name)
+        return asked | dict(call.attributes)
 
 
 DISCRETE = Rule(lambda *_, **__: None)
@@ -123,6 +152,8 @@ def register_gradient(
     attributes as keywords. It returns a value, or None, for each input. Where the operator has
     several outputs, its first two arguments are tuples. With `broadcasts`, it returns gradients
     in the output's shape, and each is summed back to the shape of its input.
+
+    Its arguments are lazy values, so it computes with `interchange` functions and not with NumPy.
     """
     if not isinstance(op_type, str):
         raise GradientError('Name the operator, as in @register_gradient("Relu").')
@@ -153,7 +184,6 @@ def is_straight_through() -> bool:
 
 
 def find_rule(domain: str, op_type: str) -> Rule | None:
-    check_type("domain", domain, str)
     _import_rules()
     key = (domain, op_type)
     return (is_straight_through() and _STRAIGHT_THROUGH_RULES.get(key)) or _RULES.get(key)

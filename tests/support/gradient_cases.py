@@ -36,7 +36,9 @@ class Case:
     ranked: tuple = ()
     """The positions of inputs whose rank stays declared."""
     onnxruntime: bool = True
+    """False where onnxruntime lacks the operator, so that only the reference runs it."""
     order: int = 2
+    """The highest derivative that is checked."""
 
     def model(self, knowledge):
         """Static models store their settings; the others are fed them."""
@@ -66,6 +68,7 @@ class Case:
 
 
 def case(op_type, *inputs, fixed=(), ranked=(), onnxruntime=True, order=2, **attributes):
+    """A row for one node. `outputs` and `opset` may be among the attributes; see `node_model`."""
     return Case(op_type, inputs, attributes, fixed, ranked, onnxruntime, order)
 
 

@@ -11,12 +11,12 @@ from interchange.autodiff.backward import MissingRulesError
 from interchange.autodiff.backward_step import (
     BackwardStep,
     Given,
-    or_zeros,
     placeholder,
     split_at,
     spread,
     take,
 )
+from interchange.autodiff.cotangents import or_zeros
 from interchange.autodiff.pullback import noise_types, pull_back, run_forward, supersede
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.tapes import Entry, Tape, tape_for

@@ -4,9 +4,11 @@ from interchange import op
 from interchange.autodiff.axes import count_up
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
-from interchange.autodiff.registry import Gradients, vjp
+from interchange.autodiff.registry import Gradients, discrete, vjp
 from interchange.builder.sizes import reshape_like, size_of
 from interchange.builder.value import Value
+
+discrete("EyeLike")
 
 
 @vjp("Range")

@@ -15,7 +15,7 @@ from interchange.builder.sizes import reshape_like
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 
-discrete("Bernoulli", "Multinomial")
+discrete("Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike")
 
 
 @vjp("Dropout")

@@ -53,7 +53,8 @@ def resize(
     crops = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if mode != "nearest" and any(needed[1 if crops else 2 : 3]):
         raise BuildError(
-            "its roi and scales are settings, with no gradient. Leave them out of wrt."
+            "its roi and scales are settings, with no gradient. Leave them out of wrt, with "
+            "whatever they are computed from."
         )
     target = scales if sizes is None or sizes.type.shape == (0,) else sizes
     assert target is not None

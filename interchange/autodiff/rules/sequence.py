@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import compress
 
 from interchange import op
-from interchange.autodiff.backward_step import Given, or_zeros, spread
-from interchange.autodiff.cotangents import zeros_like
+from interchange.autodiff.backward_step import Given, spread
+from interchange.autodiff.cotangents import or_zeros, zeros_like
 from interchange.autodiff.pullback import noise_types, pull_back
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder.expression import Body, Call

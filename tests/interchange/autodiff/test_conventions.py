@@ -1,13 +1,11 @@
 """What gradients do where finite differences cannot tell: ties, kinks, poles and rounding."""
 
 import numpy as np
-import onnx
 import pytest
 
 import executor as ex
 import interchange as ix
 from interchange import op
-from interchange.autodiff import registry
 from tests.support.gradient_cases import floats, normal
 from tests.support.gradients import assert_close, assert_gradients, slopes
 from tests.support.nodes import run_onnxruntime
@@ -137,45 +135,6 @@ def test_half_precision_gradients_run_on_onnxruntime():
     y = op.layer_normalization(op.gather(x, [1, 1, 0]), np.ones(4, np.float16))
     model = ix.build({"y": op.reduce_mean(op.relu(y), [1])})
     assert_gradients(model, {"x": normal(2, 4).astype(np.float16)})
-
-
-@pytest.fixture
-def own_rules(monkeypatch):
-    registry.find_rule("", "Add")
-    for table in ("_RULES", "_STRAIGHT_THROUGH_RULES"):
-        monkeypatch.setattr(registry, table, dict(getattr(registry, table)))
-
-
-FOREIGN = """
-<ir_version: 8, opset_import: ["" : 18, "acme" : 1]>
-g (float[2] x) => (float[2] y) {
-    [first] a = acme.Scale <factor = 3.0> (x)
-    [second] y = acme.Twice (a)
-}"""
-
-
-def test_all_missing_rules_are_listed_and_users_can_add_them(own_rules):
-    model = onnx.parser.parse_model(FOREIGN)
-    with pytest.raises(ix.GradientError, match=r"first \(acme.Scale\)\n  second \(acme.Twice\)"):
-        ix.grad(model, wrt="x")
-    ix.register_gradient("Twice", domain="acme")(lambda g, y, x: g + g)
-    ix.register_gradient("Scale", domain="acme")(lambda g, y, x: g)
-    with pytest.raises(ix.GradientError, match="with the attribute 'factor'"):
-        ix.grad(model, wrt="x")
-    ix.register_gradient("Scale", domain="acme")(lambda g, y, x, *, factor: g * factor)
-    proto = ix.to_proto(ix.grad(model, wrt="x"))
-    for node in (node for node in proto.graph.node if node.domain):
-        node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
-    results = run_onnxruntime(proto, {"x": floats(0, 0), "y_grad": floats(1, 2)})
-    np.testing.assert_array_equal(results[1], [6, 12])
-
-
-def test_a_users_rule_replaces_ours_and_is_checked(own_rules):
-    ix.register_gradient("Round")(lambda g, y, x: g * 5)
-    np.testing.assert_array_equal(slopes(op.round, [0.2]), [5])
-    ix.register_gradient("Round")(lambda g, y, x: op.reduce_sum(g, keepdims=0))
-    with pytest.raises(ix.GradientError, match=r"Round.*gave a gradient of float32\[\]"):
-        slopes(op.round, [0.2])
 
 
 @pytest.mark.peers

@@ -146,6 +146,12 @@ def test_without_steps_everything_is_zero(omit):
         assert not result.any(), name
 
 
+def test_without_steps_onnxruntime_asks_for_one():
+    backward, feeds = gradient_case(*case("lstm", steps=0))
+    with pytest.raises(ix.ExecutionError, match=r"no steps\. Feed at least one"):
+        ex.Session(backward, "cpu").run(feeds)
+
+
 def test_a_batch_of_empty_rows_has_zero_gradients():
     backward, feeds = gradient_case(*case("lstm", direction="bidirectional"))
     feeds["sequence_lens"][:] = 0
