@@ -108,6 +108,10 @@ class Report:
     def ok(self) -> bool:
         return not self.faults
 
+    def __bool__(self) -> bool:
+        """Or else `assert compare(...)` could never fail."""
+        return self.ok
+
     def ranking(self) -> list[Measurement]:
         """The layers of a second model that add error, the worst first."""
         layers = (row for row in self.nodes if row.backend == "other" and row.excess > 1)

@@ -36,6 +36,11 @@ def test_the_verdict_names_versions_inputs_and_seed(model, capsys):
     )
 
 
+def test_a_report_is_true_only_without_faults(model):
+    assert ex.compare(model, backends=[])
+    assert not ex.compare(model, backends=["faulty"], options={"op": "Tanh", "fault": "scale"})
+
+
 def test_names_stay_text_in_the_terminal(model, capsys):
     assert main(["compare", model, *FAULTY]) == 1
     printed = capsys.readouterr().out
