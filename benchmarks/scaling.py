@@ -20,6 +20,7 @@ from tests.support.published import model_path, silero_feeds
 # Four nodes and two weights to a layer: the usual size has about as many nodes as MiniLM.
 USUAL_LAYERS = 160
 WIDTH = 32
+PEER = "open and run, onnxruntime alone"
 
 
 def build(layers: int) -> ir.Model:
@@ -42,6 +43,7 @@ def jobs(layers: int, folder: Path, threads: int) -> dict[str, Callable[[], obje
         "grad": lambda: ix.grad(model),
         "open and run, reference": lambda: ex.Session(model, "reference").run(feeds),
         "open and run, cpu": lambda: ex.Session(model, "cpu", threads=threads).run(feeds),
+        PEER: lambda: plain_session(path, threads).run(None, feeds),
         "compare": lambda: ex.compare(model, feeds=feeds),
     }
 
@@ -52,7 +54,8 @@ def measure(threads: int) -> Iterator[Figure]:
         for name in usual:
             small_time, large_time = race_uncollected(usual[name], large[name])
             title = f"{name}, {40 * USUAL_LAYERS:,} nodes"
-            yield Figure(title, large_time, "10 x a tenth of the size", 10 * small_time, target=1.5)
+            target = None if name == PEER else 1.5
+            yield Figure(title, large_time, "10 x a tenth of the size", 10 * small_time, target)
     yield session_overhead(threads)
 
 
