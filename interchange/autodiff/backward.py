@@ -1,5 +1,6 @@
 """Reverse-mode differentiation of an expression: prunes, applies rules, unbroadcasts and adds."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
@@ -24,6 +25,7 @@ from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError, listing
 from interchange.limits import check_deadline
+from interchange.plain_text import inert
 
 
 class MissingRulesError(GradientError):
@@ -115,6 +117,13 @@ def _differentiate(
     entries = rule.apply(
         call, *g_and_y, *inputs, needed=needed, unexpanded_g=unexpanded_g, **held._asdict()
     )
+    if rule.is_users and any(needed[len(entries) :]):
+        position = needed.index(True, len(entries))
+        warnings.warn(
+            f"The rule for {inert(_described(call))} returns nothing for input {position}, "
+            "whose gradient is then zero. Return its gradient, or None if zero is meant.",
+            stacklevel=1,
+        )
     results = []
     for x, is_needed, entry in zip(call.operands, needed, entries, strict=False):
         gradient = (entry() if callable(entry) else entry) if is_needed else None

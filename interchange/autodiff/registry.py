@@ -53,6 +53,7 @@ class Rule:
     broadcasts: bool = False
     pointwise: bool = False
     decomposes: bool = False
+    is_users: bool = False
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -163,7 +164,7 @@ def register_gradient(
 
     def register(function: Function) -> Function:
         _STRAIGHT_THROUGH_RULES.pop(key, None)
-        _RULES[key] = Rule(function, broadcasts)
+        _RULES[key] = Rule(function, broadcasts, is_users=True)
         return function
 
     return register

@@ -77,3 +77,15 @@ def test_a_rule_with_the_wrong_parameters_is_told_the_right_ones(own_rules, rule
     ix.register_gradient("Round")(rule)
     with pytest.raises(ix.GradientError, match=r"Round.*the output and the node's inputs, 1 here"):
         slopes(op.round, [0.2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wanted_gradient_that_a_users_rule_leaves_out_is_reported(own_rules):
+    a, b = (ix.input(name, "float32", [2]) for name in "ab")
+    model = ix.build({"y": a * b})
+    ix.register_gradient("Mul")(lambda g, y, a, b: g * b)
+    ix.grad(model, wrt="a")
+    with pytest.warns(UserWarning, match=r"\(Mul\) returns nothing for input 1"):
+        ix.grad(model, wrt=["a", "b"])
+    ix.register_gradient("Mul")(lambda g, y, a, b: (g * b, None))
+    ix.grad(model, wrt=["a", "b"])
