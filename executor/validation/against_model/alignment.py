@@ -92,7 +92,8 @@ class Alignment:
 
         theirs = named(self.first)
         for key, value in named(self.second).items():
-            self._pair(value, theirs.get(key))
+            twin = theirs.get(key)
+            self._pair(value, twin and _before_dropped_clamp(value, twin))
 
     def _by_weights(self) -> None:
         def readers(subject: Subject, done: Iterable[ir.Value]) -> dict[object, list[ir.Node]]:
@@ -123,6 +124,7 @@ class Alignment:
                 if user.op_type == node.op_type
                 and user.outputs[0] not in self._taken
                 and arrange(variables(user)) == arrange(read)
+                and not _looks_up_codes(node, user)
             ]
             if candidates:
                 twin = max(candidates, key=lambda user: self._likeness(node, user))
@@ -156,6 +158,23 @@ def _match_ports(
         return pairs
     first, second = (listing(value.name or "" for value in side) for side in (theirs, mine))
     raise InputError(f"The models' {noun} do not match: one has {first}, and the other {second}.")
+
+
+def _before_dropped_clamp(mine: ir.Value, theirs: ir.Value) -> ir.Value | None:
+    """A quantiser lets QuantizeLinear do a clamp's work, and gives its name to the node before."""
+    node, clamp = mine.producer(), theirs.producer()
+    source = clamp.inputs[0] if clamp and clamp.op_type in ("Relu", "Clip") else None
+    earlier = source.producer() if source else None
+    is_quantized = {use.node.op_type for use in mine.uses()} == {"QuantizeLinear"}
+    is_dropped = is_quantized and node and earlier and node.op_type == earlier.op_type
+    return source if is_dropped else theirs
+
+
+def _looks_up_codes(mine: ir.Node, theirs: ir.Node) -> bool:
+    """Rows of a quantised table stand for the float ones only once they are dequantised."""
+    tables = (node.inputs[0] for node in (mine, theirs) if node.op_type == "Gather")
+    types = [table.dtype for table in tables if table and table.dtype]
+    return [dtype.is_integer() for dtype in types] == [True, False]
 
 
 def _working(subject: Subject) -> Iterable[ir.Node]:

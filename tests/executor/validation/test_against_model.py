@@ -102,6 +102,23 @@ def test_an_optimised_copy_agrees_and_a_quantised_one_is_ranked(tmp_path):
     assert ex.compare(source, tmp_path / "quantized.onnx", backends=[], rtol=0.5, atol=1).ok
 
 
+@pytest.mark.parametrize("layout", ["QOperator", "QDQ"])
+def test_no_layer_of_a_quantised_copy_is_measured_against_the_wrong_tensor(layout, tmp_path):
+    text = """g (int64[n] ids) => (float[8,4] y) {
+        rows = Gather(table, ids)
+        columns = Transpose(rows)
+        product = MatMul(columns, w)
+        active = Relu(product)
+        y = MatMul(active, v)
+    }"""
+    model = with_weights(parse(text), table=(6, 8), w=(6, 8), v=(8, 4))
+    onnx.save(model, source := tmp_path / "model.onnx")
+    feeds = {"ids": np.arange(6)}
+    rewritten.statically_quantized(source, tmp_path / "quantized.onnx", feeds, layout)
+    report = ex.compare(source, tmp_path / "quantized.onnx", feeds=feeds, backends=[])
+    assert report.ranking()[0].snr_db > 30  # Eight bits give about 40 dB.
+
+
 def test_signal_to_noise_ratio_and_cosine():
     text = "g (float[2] x) => (float[2] y) <float[2] w = {W}> { y = Mul(x, w) }"
     models = [parse(text.replace("W", weights)) for weights in ("3, 4", "3, 4.5")]
