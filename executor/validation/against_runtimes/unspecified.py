@@ -44,6 +44,11 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
     x, second = padded[:2]
     if op_type in RECURRENT:
         yield from _recurrent(case, index, attributes)
+    elif op_type == "DynamicQuantizeLSTM" and x.shape[1] > 1:
+        # In onnxruntime that depends on the threads, and on which rows have ended.
+        few_levels = 4 * np.abs(expected).max(initial=0) / 127
+        is_near = difference(actual, expected) <= few_levels
+        yield "which rows share the range of the quantised state", is_near
     elif op_type in ORDERING and any(is_float(v) and np.isnan(v).any() for v in case.inputs):
         floats = is_float(expected) and op_type not in ("Hardmax", "TopK")
         yield "what NaN does here", np.isnan(expected) if floats else True

@@ -145,6 +145,20 @@ def test_what_the_specification_leaves_open_is_no_fault(model, feeds):
     assert (report.faults, noted(report, "unspecified")) == ([], ["node"])
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_quantised_lstm_may_group_its_rows_as_it_likes(threads):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(7, 3, 5)).astype(np.float32)
+    weights = (rng.integers(-63, 63, (1, size, 32), np.int8) for size in (5, 8))
+    ranges = [np.float32([0.01]), np.int8([0])] * 2
+    inputs = x, *weights, None, np.int32([7, 5, 2]), None, None, None, *ranges
+    model, feeds = node_model(
+        "DynamicQuantizeLSTM", *inputs, domain="com.microsoft", opset=1, hidden_size=8
+    )
+    report = ex.compare(model, feeds=feeds, threads=threads)
+    assert (report.faults, noted(report, "unspecified")) == ([], ["node"])
+
+
 def test_nan_is_traced_to_where_it_first_appears():
     model = parse("g (float[2] x) => (float[2] y) { a = Neg(x) [root] b = Sqrt(a) y = Tanh(b) }")
     report = ex.compare(model, feeds={"x": [1, -4]})
