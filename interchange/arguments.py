@@ -41,7 +41,11 @@ def typechecked(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
 
     @wraps(function)
     def checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
-        for name, value in signature.bind(*args, **kwargs).arguments.items():
+        try:
+            arguments = signature.bind(*args, **kwargs).arguments
+        except TypeError:
+            arguments = {}  # The call fails too, and its message names the function.
+        for name, value in arguments.items():
             if (hint := hints().get(name, Any)) != ModelLike:
                 check_type(name, value, hint)
         return function(*args, **kwargs)

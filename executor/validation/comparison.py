@@ -94,6 +94,7 @@ def compare(
         comparison = _Comparison(first, second, contenders, tolerance, seed, progress)
         for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
             comparison.check(sample)
+        comparison.note_training_mode(expected)
         return comparison.finish()
 
 
@@ -227,6 +228,12 @@ class _Comparison:
                 ) from None
             outputs = twins.as_first(results)
             check_outputs(self._context, self._first, expectation, outputs, "other", are_typed=True)
+
+    def note_training_mode(self, expected: Any) -> None:
+        """The usual reason why a PyTorch module differs from its export."""
+        if getattr(expected, "training", False) and self._findings.blames("expected"):
+            message = "The module is in training mode, where dropout and batch statistics act"
+            self._findings.note("random", f"{message}. Call its eval() first", "", "expected")
 
     def finish(self) -> Report:
         if not self._report.samples:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -75,11 +75,11 @@ def _call(function: Callable[..., Any], declared: Callable[..., Any], feeds: dic
     by_name = [name for name, p in parameters.items() if p.kind is not p.POSITIONAL_ONLY]
     by_position = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     if feeds.keys() <= set(by_name) or (len(parameters) == 1 and "**" in str(signature)):
-        return function(**feeds)
+        return _call_with(function, signature, feeds, (), feeds)
     if by_position[:1] in (["feeds"], ["feed"]):
         return function(feeds)
     if len(parameters) != 1 or "*" in str(signature):
-        return _call_in_order(function, signature, feeds)
+        return _call_with(function, signature, feeds, tuple(feeds.values()), {})
     if len(feeds) != 1:
         return function(feeds)
     try:
@@ -88,18 +88,22 @@ def _call(function: Callable[..., Any], declared: Callable[..., Any], feeds: dic
         return function(feeds)
 
 
-def _call_in_order(
-    function: Callable[..., Any], signature: inspect.Signature, feeds: dict[str, Any]
+def _call_with(
+    function: Callable[..., Any],
+    signature: inspect.Signature,
+    names: Iterable[str],
+    in_order: Sequence[Any],
+    by_name: Mapping[str, Any],
 ) -> Any:
     try:
-        return function(*feeds.values())
+        return function(*in_order, **by_name)
     except TypeError:
         # Asked only now, since a decorator may supply some of the parameters.
         try:
-            signature.bind(*feeds.values())
+            signature.bind(*in_order, **by_name)
         except TypeError as error:
             raise InputError(
-                f"The function cannot take the model's inputs, {listing(feeds)}: {error}. Wrap it "
+                f"The function cannot take the model's inputs, {listing(names)}: {error}. Wrap it "
                 "in one that does."
             ) from None
         raise

@@ -60,6 +60,9 @@ class Findings:
         for key, late in sorted(holders, key=lambda item: item[1].position)[_EXAMPLES_KEPT:]:
             self._faults[key] = replace(late, example=None)
 
+    def blames(self, backend: str) -> bool:
+        return any(fault.backend == backend for fault in self._faults.values())
+
     def withdraw(self, subject: Subject, output: ir.Value, backend: str, cause: str) -> None:
         if node := output.producer():
             self._faults.pop((backend, cause, subject.positions[node]), None)

@@ -54,9 +54,8 @@ class LiftedModel:
                     f"{name!r} is computed inside a branch or loop body, so it has no single "
                     "value. Choose a tensor of the main graph, or a weight."
                 )
-            raise GradientError(
-                f"The model has no tensor {name!r}. {suggestion(name, self.tensors)}"
-            )
+            known = self.outputs | self.tensors  # The outputs first, since the list is cut short.
+            raise GradientError(f"The model has no tensor {name!r}. {suggestion(name, known)}")
         return [self.tensors[name] for name in chosen]
 
     def select_of(self, of: Selection) -> list[Value]:

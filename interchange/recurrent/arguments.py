@@ -120,8 +120,9 @@ def named_weights(function: str, weights: Any) -> Mapping[str, Any]:
     if isinstance(weights, str | PathLike):
         return read_arrays(weights)
     if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):
+        remedy = " Pass its state_dict()." if hasattr(weights, "state_dict") else ""
         raise BuildError(
             f"{function}: the weights must be arrays by name, or the path of a .safetensors or "
-            f".npz file, not a {type(weights).__name__}."
+            f".npz file, not {type(weights).__name__}.{remedy}"
         )
     return weights

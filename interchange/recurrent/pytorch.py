@@ -57,7 +57,8 @@ def torch_rnn(
             `state_dict` holds several recurrent modules.
     """
     weights = named_weights("torch_rnn", state_dict)
-    is_single = _rank(x) == 2
+    # A batch of token ids has two axes too, and its error should quote the shape that it has.
+    is_single = _rank(x) == 2 and (not isinstance(x, Value) or x.type.is_float)
     x = _with_batch(x, 0 if batch_first else 1) if is_single else x
     check = Arguments("torch_rnn", "x", x, *weights.values(), batch_first=batch_first)
     module = _Module.of(check, weights, prefix)

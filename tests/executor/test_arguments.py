@@ -88,6 +88,11 @@ def test_a_path_that_no_file_can_have(name, key, path):
         CALLS[name]()(**{key: path})
 
 
+def test_an_unknown_keyword_is_reported_with_the_name_of_the_function():
+    with pytest.raises(TypeError, match=r"compare\(\) got an unexpected keyword argument"):
+        ex.compare(scaled_sum(), backend="cpu")
+
+
 def test_a_folder_without_outputs_is_not_an_expectation(tmp_path):
     with pytest.raises(ix.FileError, match="without output_0"):
         ex.compare(scaled_sum(), feeds=FEEDS, backends=[], expected=tmp_path)

@@ -176,6 +176,7 @@ def test_a_function_can_be_one_side():
     ("other", "options", "message"),
     [
         (lambda a, b: a, {}, "cannot take the model's inputs, 'x'"),
+        (lambda x, lengths: x, {}, "missing a required argument: 'lengths'"),
         (lambda x: None, {}, "gives no output"),
         (None, {"expected": {}}, "gives no output"),
         (np.tanh, {"expected": {"y": 0}}, "Leave out `expected`"),
@@ -207,7 +208,10 @@ def test_a_torch_module_can_be_one_side():
     module = torch.nn.Linear(8, 4, bias=False)
     assert not ex.compare(model, module).ok
     module.weight.data = torch.tensor(onnx.numpy_helper.to_array(model.graph.initializer[0]).T)
-    assert ex.compare(model, module).ok
+    report = ex.compare(model, module)
+    assert (report.ok, report.notes) == (True, [])
+    dropping = torch.nn.Sequential(module, torch.nn.Dropout())
+    assert "training mode" in str(ex.compare(model, dropping))
     with warnings.catch_warnings(action="ignore"):  # Tracing is deprecated, but still in use.
         traced = torch.jit.trace(module, torch.ones(1, 8))
     assert ex.compare(model, traced).ok

@@ -66,6 +66,7 @@ def test_an_intermediate_can_be_wrt_and_a_taken_name_gets_a_number():
     [
         ({}, "2 float outputs .*'y', 'loss'"),
         ({"of": "los"}, "Did you mean 'loss'"),
+        ({"of": "prediction"}, "The choices are: 'y', 'loss', "),
         ({"of": "loss", "wrt": []}, "empty list"),
         ({"of": "y", "wrt": "loss"}, "'y' does not depend on 'loss'"),
         ({"of": "x"}, "depends on no weights"),

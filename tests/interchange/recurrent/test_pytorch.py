@@ -158,3 +158,16 @@ def test_values_are_used_as_they_are_and_a_projection_has_gradients():
 def test_mistakes_say_what_was_expected_and_given(changes, keywords, message):
     with pytest.raises(ix.BuildError, match=message):
         ix.torch_rnn(X, lstm_weights(**changes), **keywords)
+
+
+def test_token_ids_in_place_of_embeddings_are_quoted_as_given():
+    with pytest.raises(ix.BuildError, match=r"but is int64\[batch,time\]"):
+        ix.torch_rnn(ix.input("tokens", "int64", ["batch", "time"]), lstm_weights())
+
+
+@pytest.mark.peers
+def test_a_module_in_place_of_its_weights_gets_the_remedy():
+    import torch
+
+    with pytest.raises(ix.BuildError, match=r"not GRU\. Pass its state_dict"):
+        ix.torch_rnn(X, torch.nn.GRU(3, 4))
