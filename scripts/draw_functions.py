@@ -1,4 +1,4 @@
-"""Draws docs/functions.png: each elementwise function, with the derivative that we compute."""
+"""Draws docs/images/functions.png: each elementwise function, with our derivative of it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ import executor as ex
 import interchange as ix
 from interchange.tensors import Array
 
-TARGET = Path(__file__).parent.parent / "docs" / "functions.png"
+TARGET = Path(__file__).parent.parent / "docs" / "images" / "functions.png"
 COLUMNS, REACH = 8, 4.0
 BLUE, ORANGE = "#1f5fa8", "#e07b00"
 
