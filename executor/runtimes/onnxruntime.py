@@ -1,7 +1,7 @@
 """Runs models on onnxruntime, with any of its execution providers."""
 
 import ctypes
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,6 @@ _NARROW_MARKS = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 
 class _Opened(NamedTuple):
     session: Any
-    run: Callable[..., Sequence[Any]]
     has_narrow_types: bool
 
 
@@ -62,22 +61,19 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         except Exception as error:
             raise self._explained(error) from None
         ports = (*session.get_inputs(), *session.get_outputs())
-        has_narrow_types = any(mark in port.type for port in ports for mark in _NARROW_MARKS)
-        # On the CPU, the Python wrapper only checks the feeds again, which a small step shows.
-        native = getattr(session, "_sess", session) if self._provider.name == CPU else session
-        return _Opened(session, native.run, has_narrow_types)
+        return _Opened(session, any(mark in port.type for port in ports for mark in _NARROW_MARKS))
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
         if not outputs:  # To onnxruntime, none means all.
             return ()
-        session, run, has_narrow_types = self._compiled_for(feeds, outputs)
+        session, has_narrow_types = self._compiled_for(feeds, outputs)
         try:
             if not has_narrow_types and seconds_left() is None:
-                return run(outputs, feeds, None)
+                return session.run(outputs, feeds)  # type: ignore[no-any-return]
             options = onnxruntime.RunOptions()
             with stopping(lambda: setattr(options, "terminate", True)):
                 if not has_narrow_types:
-                    return run(outputs, feeds, options)
+                    return list(session.run(outputs, feeds, options))
                 values = {name: _to_value(feed) for name, feed in feeds.items()}
                 return list(
                     map(self.to_host, session.run_with_ort_values(outputs, values, options))
