@@ -14,6 +14,7 @@ from executor.runtimes.base import Runtime, Settings, describe_runtime
 from executor.runtimes.registry import find_backend
 from interchange.errors import Error, ExecutionError
 from interchange.files import as_model
+from interchange.files.conversion import collector_paused
 from interchange.limits import set_limits
 
 
@@ -73,9 +74,11 @@ def _answer(request: Request, kept: list[tuple[Runtime, tuple[str, ...]]]) -> An
         runtime, outputs = kept[0]
     else:
         source = request.source
-        model = as_model(source if isinstance(source, str) else onnx.ModelProto.FromString(source))
+        readable = source if isinstance(source, str) else onnx.ModelProto.FromString(source)
+        with collector_paused():
+            model = as_model(readable)
+            runtime = find_backend(name)(model, request.settings)
         outputs = tuple(value.name or "" for value in model.graph.outputs)
-        runtime = find_backend(name)(model, request.settings)
         if request.keep:
             kept[:] = [(runtime, outputs)]
     results = runtime.run(request.feeds, outputs)

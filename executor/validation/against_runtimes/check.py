@@ -1,8 +1,8 @@
 """Judges backends on one model: node by node, and then as a whole."""
 
 import time
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -73,14 +73,19 @@ class RuntimeCheck:
 
         native = subject.reference.native(feeds, hook)
         replay.flush()
-        start = time.monotonic()
-        expectation = Expectation(subject.reference, feeds, native)
-        patience = PATIENCE_SECONDS + 50 * (time.monotonic() - start)
+
+        @cache
+        def expect() -> Expectation:
+            start = time.monotonic()
+            expectation = Expectation(subject.reference, feeds, native)
+            for contender in self._contenders:
+                contender.patience = PATIENCE_SECONDS + 50 * (time.monotonic() - start)
+            return expectation
+
         for contender in self._contenders:
-            contender.patience = patience
-            self._check_whole(contender, expectation, replay.outcomes.get(contender))
+            self._check_whole(contender, feeds, expect, replay.outcomes.get(contender))
         self._observer.close_sample(feeds, native, self._findings)
-        return expectation
+        return expect()
 
     def conclude(self) -> None:
         self._observer.conclude(self._findings)
@@ -96,24 +101,29 @@ class RuntimeCheck:
         return replay.outcomes[contender]
 
     def _check_whole(
-        self, contender: Contender, expectation: Expectation, outcome: Outcome | None
+        self,
+        contender: Contender,
+        feeds: Feeds,
+        expect: Callable[[], Expectation],
+        outcome: Outcome | None,
     ) -> None:
         """`outcome` is what replaying the nodes showed, if that has been done."""
-        subject, feeds = self._subject, expectation.feeds
+        subject = self._subject
         try:
-            results = contender.run(subject.untouched, feeds, whole=True)
+            results = contender.run(subject.untouched, feeds, whole=True, meanwhile=expect)
         except RuntimeFailure as failure:
             outcome = outcome or self._replayed(contender, feeds)
             for case, own in outcome.failures:
                 self._blame_failure(contender, case, own)
             # A node that gives the wrong shape makes a later one fail, through no fault of its own.
             if not outcome.failures and not outcome.misshapen:
-                whole, last = Example.of(expectation), subject.reference.outputs[-1]
+                whole, last = Example.of(expect()), subject.reference.outputs[-1]
                 self._narrow(contender, Symptom(whole, last, str(failure), failure.cause))
             return
         for case, own in outcome.failures if outcome else ():
             message = f"checked only as part of the model, since it fails alone: {own}"
             self._findings.note("unchecked", message, case.node, contender.name)
+        expectation = expect()
         if not (wrong := self._wrong_outputs(contender, results, expectation)):
             return
         graph = subject.model.graph

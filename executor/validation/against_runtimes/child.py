@@ -8,16 +8,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from interchange.limits import check_deadline, seconds_left
 
 if TYPE_CHECKING:
     from executor.runtimes.worker import Request
-
-Work = Callable[[], object]
 
 # pytest rewrites the first for every test, and threadpoolctl sets the second when it is imported.
 _IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST", "KMP_DUPLICATE_LIB_OK")
@@ -48,9 +46,20 @@ class Child:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: "Request", patience: float, meanwhile: Work | None = None) -> Any:
-        requests, answers = self._process.stdin, self._process.stdout
-        assert requests is not None and answers is not None  # noqa: PT018
+    def send(self, request: "Request", patience: float) -> None:
+        assert self._process.stdin is not None
+        with self._watched(patience):
+            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+
+    def receive(self, patience: float) -> Any:
+        assert self._process.stdout is not None
+        with self._watched(patience):
+            return pickle.load(self._process.stdout)  # Only our own child writes to this pipe.
+
+    @contextmanager
+    def _watched(self, patience: float) -> Iterator[None]:
+        """Turns the death of the process, or too long a wait for it, into a `RuntimeFailure`."""
         left = seconds_left()
         timer = threading.Timer(
             patience if left is None else min(left, patience), self._process.kill
@@ -58,11 +67,7 @@ class Child:
         timer.daemon = True
         timer.start()
         try:
-            pickle.dump(request, requests, pickle.HIGHEST_PROTOCOL)
-            requests.flush()
-            if meanwhile is not None:
-                meanwhile()
-            return pickle.load(answers)  # Only our own child writes to this pipe.
+            yield
         except (EOFError, OSError, pickle.UnpicklingError):
             hung = timer.finished.wait(0.05)
             ending = f"gave no answer within {patience:.0f} s" if hung else self._ending()

@@ -1,6 +1,7 @@
 """Runs a backend in a child process, so that a crash or a hang is a finding like any other."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,7 +16,6 @@ from executor.runtimes.worker import Request
 from executor.validation.against_runtimes.child import (
     Child,
     RuntimeFailure,
-    Work,
     borrow,
     give_back,
 )
@@ -23,7 +23,7 @@ from executor.validation.judging.reference import Feeds
 from executor.validation.judging.tolerance import Tolerance
 from interchange.errors import BackendError, Error, LimitError
 from interchange.files import to_proto
-from interchange.files.conversion import serialize
+from interchange.files.conversion import collector_paused, serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DataWriter
 from interchange.files.handover import Parcel
@@ -62,7 +62,7 @@ class Contender:
     def __exit__(self, *exception: object) -> None:
         if self._child.is_alive() and self._kept is not None:
             with suppress(RuntimeFailure, Error):
-                self._child.ask(Request(None, False, "", Settings(), {}, None), self.patience)
+                self._ask(Request(None, False, "", Settings(), {}, None))
         self._files.close()
         # Windows cannot delete a file that is still mapped, which ends for sure with the process.
         if left := [folder for folder in self._folders if folder.exists()]:
@@ -82,7 +82,7 @@ class Contender:
         *,
         optimize: bool = True,
         whole: bool = False,
-        meanwhile: Work | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> dict[str, Any]:
         """A model's outputs. A `whole` model stays open, and the description is taken from it.
 
@@ -98,10 +98,11 @@ class Contender:
             source: bytes | str | None = None
             if not (whole and model is self._kept):
                 # The weights of a model that stays open stay mapped, and so must stay on disk.
-                source = self._packed(model, self._files if whole else stack)
+                with collector_paused():
+                    source = self._packed(model, self._files if whole else stack)
             limits = asdict(current_limits())
             request = Request(source, whole, self.name, settings, limits, dict(feeds))
-            answer = self._child.ask(request, self.patience, meanwhile)
+            answer = self._ask(request, meanwhile)
         if whole:
             self._kept = None if isinstance(answer, Error) else model
         if isinstance(answer, BackendError | LimitError):
@@ -112,6 +113,16 @@ class Contender:
         if whole:
             self.description = description
         return dict(outputs)
+
+    def _ask(self, request: Request, meanwhile: Callable[[], object] | None = None) -> Any:
+        self._child.send(request, self.patience)
+        try:
+            if meanwhile is not None:
+                meanwhile()
+        except BaseException:
+            self._child.close()  # Its answer would be taken for that of the next request.
+            raise
+        return self._child.receive(self.patience)
 
     def _packed(self, model: ir.Model | str, files: ExitStack) -> bytes | str:
         """A model as bytes or a path. Large weights go to a file, to be mapped and not copied."""

@@ -21,6 +21,7 @@ from executor.validation.judging.families import APPROXIMATED, EXACT
 from executor.validation.judging.reference import Reference
 from executor.validation.judging.tolerance import Tolerance, is_float
 from interchange.errors import ExecutionError
+from interchange.files.conversion import collector_paused
 from interchange.graphs import declared_shape
 
 # Opening a model costs far more than running a node, so nodes are replayed in batches. These
@@ -83,9 +84,12 @@ class Replay:
 
     def flush(self) -> None:
         cases, self._batch, self._bytes = self._batch, [], 0
-        if not cases or not self.outcomes:
-            return
+        if cases and self.outcomes:
+            # A batch's graphs are cycles. Left alone until they are dead, one pass frees them.
+            with collector_paused():
+                self._replay(cases)
 
+    def _replay(self, cases: Sequence[Case]) -> None:
         @cache
         def exact() -> dict[Case, list[Any]]:
             rounding = self._in_float64([case for case in cases if _rounds(case)])
