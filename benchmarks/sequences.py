@@ -44,7 +44,9 @@ def silero_step(threads: int) -> Figure:
 
 
 def decoding(threads: int, count: int = 32) -> Figure:
-    session, plain = sessions("distilgpt2", threads)
+    # Two copies of these weights differ in speed by more than the loops do, so both use one.
+    session = ex.Session(model_path("distilgpt2"), threads=threads)
+    plain = session.runtime._whole.session
     prompt = [464, 300, 4207, 373, 15646, 284]
     empty = model_feeds("distilgpt2", batch=1, past=0)
     names = [name for name in empty if name.startswith("past")]
@@ -63,7 +65,7 @@ def decoding(threads: int, count: int = 32) -> Figure:
         return tokens[len(prompt) :]
 
     assert ex.generate(session, prompt, max_tokens=count) == by_hand()
-    ours, theirs = race(lambda: ex.generate(session, prompt, max_tokens=count), by_hand)
+    ours, theirs = race(lambda: ex.generate(session, prompt, max_tokens=count), by_hand, rounds=21)
     return Figure("DistilGPT2, one token", ours / count, HAND, theirs / count, 1.05)
 
 

@@ -29,7 +29,7 @@ def node_by_node(threads: int) -> Figure:
         reference.run(feeds)
         plain_session(str(path), threads)
 
-    times = race(ours, theirs, rounds=5)
+    times = race(ours, theirs, rounds=9)
     peer = "a float64 run + opening in onnxruntime"
     return Figure("compare: MiniLM, 2 x 32 tokens, node by node", times[0], peer, times[1], 10)
 

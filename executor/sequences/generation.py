@@ -130,7 +130,9 @@ class _Decoder:
         if not results:
             raise InputError("The model has no float output, so no logits to choose a token by.")
         self._logits = next((name for name in results if "logit" in name.lower()), results[0])
-        self._stream = Stream(stream.session, state if stream.pairs else {}, outputs=self._logits)
+        if stream.outputs != (self._logits,):
+            stream = Stream(stream.session, state if stream.pairs else {}, outputs=self._logits)
+        self._stream = stream
 
         given = (*feeds, *stream.pairs)
         ports = [port for port in session.inputs if port.is_required and port.name not in given]
