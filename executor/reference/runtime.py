@@ -19,7 +19,7 @@ from interchange.tensors import Array
 
 
 class ReferenceRuntime:
-    def __init__(self, model: ir.Model, settings: Settings) -> None:
+    def __init__(self, model: ir.Model, settings: Settings, *, lazy: bool = False) -> None:
         if settings.precision not in (None, "float64"):
             raise BackendError(
                 f"The reference backend has no precision {settings.precision!r}. It computes in "
@@ -35,10 +35,10 @@ class ReferenceRuntime:
         self._values = named_values(model.graph)
         self._planner = Planner(model, float64=settings.precision == "float64")
         self._program = lru_cache(maxsize=8)(self._plan)
-        # Planning now reports an unknown operator when the model is opened, not when it is run.
-        required = [v.name for v in model.graph.inputs if v.name and not v.is_initializer()]
-        declared = [value.name for value in model.graph.outputs]
-        self._program(tuple(sorted(required)), tuple(declared), True)
+        if not lazy:  # Planning now reports an unknown operator before the first run.
+            required = [v.name for v in model.graph.inputs if v.name and not v.is_initializer()]
+            declared = [value.name for value in model.graph.outputs]
+            self._program(tuple(sorted(required)), tuple(declared), True)
 
     def _plan(self, inputs: tuple[str, ...], outputs: tuple[str, ...], optimize: bool) -> Program:
         with self._threads, np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -43,6 +43,15 @@ class Outcome:
     """Nodes that gave no result. That may be down to being run alone."""
 
 
+class _Answer(NamedTuple):
+    """What a backend gave for the outputs of one node, and what float64 gives."""
+
+    contender: Contender
+    case: Case
+    actual: list[Any]
+    exact: list[Any]
+
+
 class Replay:
     """A hook for a run of the reference. Call `flush` after the run."""
 
@@ -56,6 +65,8 @@ class Replay:
         self._visits: Counter[ir.Node] = Counter()
         self._batch: list[Case] = []
         self._bytes = 0
+        self._answers: list[_Answer] = []
+        self._suspects: list[_Answer] = []
         self.outcomes = {contender: Outcome() for contender in contenders}
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
@@ -80,9 +91,15 @@ class Replay:
         self._batch.append(Case(node, inputs, list(outputs), dynamic))
         self._bytes += sum(array.nbytes for array in arrays)
         if len(self._batch) >= _BATCH_NODES or self._bytes >= _BATCH_BYTES:
-            self.flush()
+            self._run_batch()
+            self._examine_suspects()
 
     def flush(self) -> None:
+        self._run_batch()
+        self._screen_answers()
+        self._examine_suspects()
+
+    def _run_batch(self) -> None:
         cases, self._batch, self._bytes = self._batch, [], 0
         if cases and self.outcomes:
             # A batch's graphs are cycles. Left alone until they are dead, one pass frees them.
@@ -97,7 +114,7 @@ class Replay:
 
         assembled = self._assemble(cases)
         for contender in self.outcomes:
-            self._screen(contender, cases, exact, assembled)
+            self._ask(contender, cases, exact, assembled)
 
     def _in_float64(self, cases: Sequence[Case]) -> dict[Case, list[Any]]:
         example, names = self._assemble(cases)
@@ -110,38 +127,50 @@ class Replay:
     def _assemble(self, cases: Sequence[Case]) -> tuple[Example, list[list[str]]]:
         return side_by_side(self._subject.model, cases, self._subject.constants)
 
-    def _screen(
+    def _ask(
         self,
         contender: Contender,
         cases: Sequence[Case],
         exact: Callable[[], dict[Case, list[Any]]],
         assembled: tuple[Example, list[list[str]]] | None = None,
     ) -> None:
-        """Passes the nodes that plainly agree. A batch that fails is halved, to find the cause."""
+        """Gets a backend's answers. A batch that fails is halved, to find the cause."""
+
+        def meanwhile() -> None:
+            self._screen_answers()  # Those of the batch before.
+            exact()
+
         example, names = assembled or self._assemble(cases)
         try:
-            results = contender.run(example.model, example.feeds, optimize=False, meanwhile=exact)
+            given = contender.run(example.model, example.feeds, optimize=False, meanwhile=meanwhile)
         except RuntimeFailure as failure:
             if len(cases) == 1:
                 self.outcomes[contender].failures.append((cases[0], failure))
             else:
-                self._screen(contender, cases[: len(cases) // 2], exact)
-                self._screen(contender, cases[len(cases) // 2 :], exact)
+                self._ask(contender, cases[: len(cases) // 2], exact)
+                self._ask(contender, cases[len(cases) // 2 :], exact)
             return
         for case, own in zip(cases, names, strict=True):
+            self._answers.append(_Answer(contender, case, list(map(given.get, own)), exact()[case]))
+
+    def _screen_answers(self) -> None:
+        """Passes the nodes that plainly agree."""
+        answers, self._answers = self._answers, []
+        for answer in answers:
+            contender, case, actual, exact = answer
             compare = partial(measure, tolerance=self._bounds(contender, case), floor=_floor(case))
-            deviations = {
-                value: compare(results[name], *expected)
-                for value, name, *expected in zip(
-                    case.node.outputs, own, exact()[case], case.outputs, strict=False
-                )
-                if is_used(value)
-            }
+            outputs = zip(case.node.outputs, actual, exact, case.outputs, strict=False)
+            deviations = {value: compare(*sides) for value, *sides in outputs if is_used(value)}
             if all(deviation.agrees for deviation in deviations.values()):
                 for value, deviation in deviations.items():
                     self._findings.measured(self._subject, value, contender.name, deviation)
             else:
-                self._examine(contender, case)
+                self._suspects.append(answer)
+
+    def _examine_suspects(self) -> None:
+        suspects, self._suspects = self._suspects, []
+        for suspect in suspects:
+            self._examine(suspect.contender, suspect.case)
 
     def _bounds(self, contender: Contender, case: Case) -> Tolerance:
         tolerance = contender.allowed(self._context.tolerance)

@@ -31,7 +31,8 @@ class Reference:
 
     @cached_property
     def _native(self) -> ReferenceRuntime:
-        return ReferenceRuntime(self.model, Settings(seed=0))
+        # Most runs have a hook, and so need another plan than the usual one.
+        return ReferenceRuntime(self.model, Settings(seed=0), lazy=True)
 
     @cached_property
     def _exact(self) -> ReferenceRuntime:
