@@ -14,6 +14,8 @@ from typing import Any
 
 import onnxruntime
 
+_SHORT_SECONDS = 0.1
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -37,14 +39,17 @@ def race(*contenders: Callable[[], object], rounds: int = 7, calls: int = 1) -> 
     They take turns, so that a slow moment of the machine hits all of them.
     """
     times: list[list[float]] = [[] for _ in contenders]
+    has_rested = False
     for _ in range(rounds + 1):
         for contender, record in zip(contenders, times, strict=True):
+            if has_rested and record and record[-1] < _SHORT_SECONDS:
+                wake_threads(contender)
             start, processor_start = time.perf_counter(), time.process_time()
             for _ in range(calls):
                 contender()
             seconds = time.perf_counter() - start
             record.append(seconds / calls)
-            if time.process_time() - processor_start > 1.1 * seconds:
+            if has_rested := time.process_time() - processor_start > 1.1 * seconds:
                 wait_for_idle_threads()
     return [median(record[1:]) for record in times]
 
@@ -56,6 +61,13 @@ def wait_for_idle_threads(nap: float = 0.02) -> None:
         time.sleep(nap)
         if time.process_time() - start < nap / 10:
             return
+
+
+def wake_threads(contender: Callable[[], object]) -> None:
+    """Threads that have slept take a while to spread over the cores, which a short call shows."""
+    end = time.perf_counter() + _SHORT_SECONDS
+    while time.perf_counter() < end:
+        contender()
 
 
 def plain_session(
