@@ -14,7 +14,7 @@ from executor.signature import Port
 from interchange.errors import InputError, listing, suggestion
 from interchange.graphs import all_nodes
 from interchange.passes.state import (
-    REARRANGING,
+    MOVING,
     STATE_SLOTS,
     check_forward,
     expose_state,
@@ -116,8 +116,7 @@ class _Matcher:
         self._has_data = False
         self.pairs: list[Pair] = []
         self._values = {value.name: value for value in (*self._graph.inputs, *self._graph.outputs)}
-        moving = REARRANGING | {"Concat"}
-        self._parts = cache(lambda value: set(sources(value, through=moving)))
+        self._parts = cache(lambda value: set(sources(value, through=MOVING)))
         self._ancestors = cache(lambda value: set(sources(value)))
         self._ends = list(self._state_ends())
 

@@ -30,7 +30,7 @@ def _read_lines(path: Path) -> dict[str, Any]:
 
 
 def _read_folder(folder: Path, session: Session) -> dict[str, Any]:
-    main = next(port for port in session.inputs if port.name == data_input(session))
+    main = {port.name: port for port in session.inputs}[data_input(session)]
     rank = len(main.shape or ())
     unbatched = Port(main.name, main.dtype, (None,) * (rank - 1) if rank else None, main.type)
 

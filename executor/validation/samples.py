@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from executor.data.folders import is_test_data, visible_entries
 from executor.data.reading import read_bundle, read_file
 from executor.signature import Port
 from interchange.errors import FileError, InputError
@@ -46,11 +47,9 @@ def ports_of(model: ir.Model) -> tuple[list[Port], list[Port]]:
 def sample_paths(path: Path) -> list[Path]:
     """The samples that a path stands for: itself, or what a folder of samples holds."""
     with read_errors(path):
-        if not path.is_dir() or (path / "input_0.pb").exists() or (path / "output_0.pb").exists():
+        if not path.is_dir() or is_test_data(path) or (path / "output_0.pb").exists():
             return [path]
-        # macOS puts a hidden `._name` beside each file that it copies to another file system.
-        visible = (entry for entry in path.iterdir() if not entry.name.startswith("."))
-        entries = sorted(visible, key=lambda entry: _natural(entry.name))
+        entries = sorted(visible_entries(path), key=lambda entry: _natural(entry.name))
         found = [entry for entry in entries if entry.is_dir() and any(entry.glob("*put_0.pb"))]
     found = found or [entry for entry in entries if entry.suffix.lower() in _SAMPLE_SUFFIXES]
     if not found:

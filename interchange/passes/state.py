@@ -25,7 +25,7 @@ REARRANGING = frozenset(
     {"Cast", "Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
     | {"Transpose", "Unsqueeze"}
 )
-_MOVING = REARRANGING | {"Concat"}
+MOVING = REARRANGING | {"Concat"}
 
 
 def is_cell(node: ir.Node) -> bool:
@@ -104,7 +104,7 @@ def _is_zero(value: ir.Value) -> bool:
         tensor = ir.convenience.get_const_tensor(source)
         return tensor is not None and not tensor.numpy().any()
 
-    return all(map(holds_zeros, sources(value, through=_MOVING)))
+    return all(map(holds_zeros, sources(value, through=MOVING)))
 
 
 class _Exposer:
@@ -134,9 +134,9 @@ class _Exposer:
 
     def _return_fed_state(self, cell: ir.Node, initial: ir.Value, final: ir.Value) -> None:
         """The model already takes this state. It may or may not give it back."""
-        if not all(map(_is_fed, sources(initial, through=_MOVING))):
+        if not all(map(_is_fed, sources(initial, through=MOVING))):
             raise _refusal(cell, "computes its first state from the inputs, at every run")
-        if any(final in sources(output, through=_MOVING) for output in self._graph.outputs):
+        if any(final in sources(output, through=MOVING) for output in self._graph.outputs):
             return
         if not initial.is_graph_input():
             raise _refusal(cell, "takes its state as part of an input, but does not return it")
@@ -172,7 +172,7 @@ def _is_fed(value: ir.Value) -> bool:
 def _element_type(cell: ir.Node) -> ir.DataType:
     """That of the cell's weights, which may be rearranged or cast on their way to it."""
     assert cell.inputs[1] is not None
-    uncast = _MOVING - {"Cast"}
+    uncast = MOVING - {"Cast"}
     for value in (cell.inputs[0], cell.inputs[1], *sources(cell.inputs[1], through=uncast)):
         if value is None:
             continue
