@@ -11,8 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.files.weights import SMALL_BYTES, byte_size
-from interchange.graphs import attribute_value, constant_array, subgraphs
+from interchange.graph.queries import subgraphs
 from interchange.limits import check_tensor_size, check_trips, current_limits
+from interchange.operators.schemas import attribute_value, constant_array
 from interchange.tensors import Array, DType, to_array
 
 Feeds: TypeAlias = Mapping[str, Any]

@@ -7,17 +7,17 @@ from typing import Any
 import onnx_ir as ir
 
 from executor.feeds import FeedChecker
+from executor.ports import Port
 from executor.preflight import Preflight
 from executor.reference.program import Hook
 from executor.reference.runtime import ReferenceRuntime
 from executor.runtimes.base import Description, Settings, describe_runtime
 from executor.runtimes.registry import find_backend
-from executor.signature import Port
 from executor.timeouts import within_deadline
 from interchange.arguments import check_type, typechecked
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.graphs import all_graphs, named_values
+from interchange.graph.queries import all_graphs, named_values
 from interchange.limits import seconds_left, time_limit
 
 

@@ -7,12 +7,13 @@ from math import prod
 
 import onnx_ir as ir
 
-from executor.signature import Port
+from executor.ports import Port
 from interchange.files.checks import unknown_operators
 from interchange.files.external import MappedTensor
 from interchange.files.weights import byte_size, stored_tensors
-from interchange.graphs import RANDOM_OPERATORS, Dim, all_graphs, node_label
-from interchange.tensors import describe_tensor
+from interchange.graph.queries import all_graphs, all_nodes, node_label
+from interchange.operators import traits
+from interchange.tensors import Dim, describe_tensor
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _notes(model: ir.Model, operators: Mapping[str, int]) -> Iterator[str]:
             )
     if any(name.startswith("com.microsoft.") for name in operators):
         yield "It uses onnxruntime's own com.microsoft operators, which other runtimes may lack."
-    if random := sorted(RANDOM_OPERATORS.intersection(operators)):
+    if random := sorted({node.op_type for node in all_nodes(model) if traits(node).random}):
         yield f"It draws random numbers ({', '.join(random)}), so runs differ without --seed."
     for value in model.graph.inputs:
         if not value.uses() and not value.is_graph_output() and not value.is_initializer():

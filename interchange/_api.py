@@ -23,7 +23,6 @@ from interchange.examples import example_path
 from interchange.files import load, save, to_proto
 from interchange.limits import set_limits, time_limit
 from interchange.ops import *  # noqa: F403  (the tensor functions)
-from interchange.passes.state import expose_state
 from interchange.recurrent import (
     cudnn_pack_params,
     cudnn_params_size,
@@ -38,7 +37,13 @@ from interchange.recurrent import (
     torch_rnn,
 )
 from interchange.streaming import streaming_metadata
-from interchange.training import initial_state, trained_weights, training_step, with_weights
+from interchange.transforms.state import expose_state
+from interchange.transforms.training import (
+    initial_state,
+    trained_weights,
+    training_step,
+    with_weights,
+)
 
 __all__ = [
     "BackendError",

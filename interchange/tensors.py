@@ -12,6 +12,7 @@ from interchange.plain_text import inert
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+Dim: TypeAlias = int | str | None
 
 HALF_TYPES: frozenset[DType] = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
 # The types that carry arithmetic and gradients. Narrower floats are only storage.
@@ -47,7 +48,7 @@ def to_tensor(array: Array, name: str | None = None) -> ir.TensorProtocol:
     return ir.Tensor(array, name=name)
 
 
-def describe_tensor(dtype: DType | None, shape: Sequence[int | str | None] | None) -> str:
+def describe_tensor(dtype: DType | None, shape: Sequence[Dim] | None) -> str:
     """A type and shape as messages write them: `float32[batch,?,8]`."""
     element = "?" if dtype is None else "string" if dtype.kind == "O" else dtype.name
     if shape is None:

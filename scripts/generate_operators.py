@@ -1,4 +1,4 @@
-"""Writes interchange/op.py from the schemas of the installed onnx. With --check, only compares."""
+"""Writes interchange/builder/op.py from the installed onnx's schemas. --check only compares."""
 
 import subprocess
 import sys
@@ -11,10 +11,10 @@ from onnx.defs import OpSchema
 
 from interchange.builder.attributes import ELEMENT_TYPE_ATTRIBUTES
 from interchange.builder.downgrades import HAMMING_BEFORE_29
-from interchange.builder.naming import function_name
-from interchange.graphs import default_attributes
+from interchange.graph.naming import function_name
+from interchange.operators.schemas import default_attributes
 
-TARGET = Path(__file__).parent.parent / "interchange" / "op.py"
+TARGET = Path(__file__).parent.parent / "interchange" / "builder" / "op.py"
 Option = OpSchema.FormalParameterOption
 
 HEADER = '''"""One function for each ONNX operator, with its attributes as keywords.

@@ -57,7 +57,7 @@ def shared_feeds(model: str, samples: Samples) -> dict[str, Any]:
     """What the other `-i` arguments give. It is read here, since workers may lack the files."""
     from executor.data.reading import read_feeds
     from executor.feeds import unknown_input
-    from executor.signature import Port
+    from executor.ports import Port
     from interchange.files import load
 
     ports = list(map(Port.of, load(model).graph.inputs))

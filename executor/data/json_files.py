@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.signature import Port
+from executor.ports import Port
 from interchange.errors import FileError
 from interchange.files.arrays import widened
 from interchange.tensors import Array

@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from executor.signature import Port
+from executor.ports import Port
 from interchange.errors import FileError, ModelError
 from interchange.files.weights import check_tensor
 from interchange.tensors import Array, to_array

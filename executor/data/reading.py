@@ -18,8 +18,8 @@ from executor.data.messages import FORMATS, read_message
 from executor.data.numerals import parse_number
 from executor.data.table_feeds import fitted, table_feeds
 from executor.feeds import describe_ports, unknown_input
+from executor.ports import Port
 from executor.shell import quoted
-from executor.signature import Port
 from interchange.errors import FileError, InputError, listing
 from interchange.files.arrays import ZIP, is_safetensors, read_npy, read_npz, read_safetensors
 from interchange.files.content import is_text, peek, read_text, unpacked

@@ -7,7 +7,7 @@ import numpy as np
 
 from executor.data.tables import Row, Table
 from executor.feeds import fits
-from executor.signature import Port
+from executor.ports import Port
 from interchange.errors import FileError
 from interchange.tensors import Array
 

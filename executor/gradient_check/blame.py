@@ -13,7 +13,7 @@ from executor.validation.judging.tolerance import is_float
 from interchange.autodiff.lifted import LiftedModel
 from interchange.errors import GradientError
 from interchange.files import as_model
-from interchange.graphs import dependencies, named_values, node_label, subgraphs
+from interchange.graph.queries import dependencies, named_values, node_label, subgraphs
 from interchange.tensors import Array, onnx_type, to_array, to_tensor
 
 

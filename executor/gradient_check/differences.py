@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from executor.session import Session
 from interchange.autodiff import grad
-from interchange.builder.naming import Names
 from interchange.files import as_model
-from interchange.graphs import named_values
+from interchange.graph.naming import Names
+from interchange.graph.queries import named_values
 from interchange.tensors import Array
 
 Verdict = Literal["ok", "zero", "kink", "wrong"]

@@ -7,8 +7,8 @@ from typing import Any
 from executor.data.reading import read_bundle, read_feeds
 from executor.data.writing import write_results
 from executor.jobs.job import Worker
+from executor.ports import Port
 from executor.session import Session
-from executor.signature import Port
 
 
 def sample_feeds(

@@ -9,7 +9,7 @@ import numpy as np
 from executor.reference.checks import BROADCASTING
 from executor.reference.steps import Step
 from interchange.errors import Error, ExecutionError, LimitError
-from interchange.graphs import node_label
+from interchange.graph.queries import node_label
 from interchange.tensors import describe_tensor
 
 

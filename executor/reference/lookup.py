@@ -4,7 +4,8 @@ import onnx
 import onnx_ir as ir
 
 from executor.reference.registry import Kernel, find_kernel
-from interchange.graphs import find_schema, node_label
+from interchange.graph.queries import node_label
+from interchange.operators.schemas import find_schema
 
 _OLDEST_OPSET = 7
 # Older models run as long as their operators mean what they mean in that opset.

@@ -18,16 +18,14 @@ from executor.reference.registry import Kernel
 from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.errors import Error, ModelError
 from interchange.files.conversion import collector_paused
-from interchange.graphs import (
+from interchange.graph.queries import captured_values, dependencies, node_label
+from interchange.limits import check_deadline
+from interchange.operators.schemas import (
     attribute_value,
-    captured_values,
     constant_array,
     default_attributes,
-    dependencies,
     find_schema,
-    node_label,
 )
-from interchange.limits import check_deadline
 from interchange.tensors import Array, to_array
 
 

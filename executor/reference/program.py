@@ -14,7 +14,7 @@ import onnx_ir as ir
 from executor.reference.checks import check_types
 from executor.reference.failures import failure
 from executor.reference.steps import ABSENT, STATE, Step
-from interchange.graphs import node_label
+from interchange.graph.queries import node_label
 from interchange.limits import check_deadline
 
 # Called after a node with its inputs and outputs. Assigning to the list replaces an output.

@@ -13,7 +13,7 @@ from executor.reference.process import BlasThreads, keep_freed_memory
 from executor.reference.program import Hook, Program, RunState, Stopwatch
 from executor.runtimes.base import Settings
 from interchange.errors import BackendError, listing
-from interchange.graphs import named_values
+from interchange.graph.queries import named_values
 from interchange.limits import seconds_left
 from interchange.tensors import Array
 

@@ -13,8 +13,8 @@ from interchange.errors import BackendError
 from interchange.files.conversion import collector_paused
 from interchange.files.copying import copy_model
 from interchange.files.handover import Parcel
-from interchange.graphs import RANDOM_OPERATORS, all_nodes, node_label
-from interchange.passes.exposure import expose
+from interchange.graph.exposure import expose
+from interchange.graph.queries import all_nodes, is_random, node_label
 
 Compiled = TypeVar("Compiled")
 _NOTHING: frozenset[str] = frozenset()
@@ -62,16 +62,6 @@ class CompilingRuntime(ABC, Generic[Compiled]):
             if self._seed is not None:
                 _seed_nodes(model, self._seed)
         return self._compile(model)
-
-
-def is_random(node: ir.Node) -> bool:
-    """Whether a node may draw random numbers. A Dropout does if its training mode is on."""
-    if node.op_type != "Dropout":
-        return node.op_type in RANDOM_OPERATORS
-    if len(node.inputs) < 3 or node.inputs[2] is None:
-        return False
-    mode = ir.convenience.get_const_tensor(node.inputs[2])
-    return mode is None or bool(mode.numpy().any())
 
 
 def parcel_source(parcel: Parcel) -> bytes | str:

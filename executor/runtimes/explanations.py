@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from interchange.errors import BackendError, Error, ExecutionError, ModelError
-from interchange.graphs import all_nodes, find_schema, node_label
+from interchange.graph.queries import all_nodes, node_label
+from interchange.operators.schemas import find_schema
 
 NOT_EMPTY = "must not be empty"
 """Ends the name of a node that is there to fail on an empty input."""

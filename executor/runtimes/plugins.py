@@ -12,7 +12,7 @@ import onnx_ir as ir
 from executor.runtimes.base import Backend, Description, Runtime, Settings, describe_runtime
 from interchange.errors import BackendError, Error, ExecutionError, listing
 from interchange.files.copying import copy_model
-from interchange.passes.exposure import expose
+from interchange.graph.exposure import expose
 
 _GROUP = "onnxloom.backends"
 

@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from executor.runtimes.explanations import NOT_EMPTY, empty_input
 from interchange.errors import ExecutionError, InputError
-from interchange.graphs import all_nodes, declared_shape, node_label
-from interchange.passes.insertion import Inserter
+from interchange.graph.insertion import Inserter
+from interchange.graph.queries import all_nodes, declared_shape, node_label
 from interchange.tensors import Array
 
 RECURRENT = ("LSTM", "GRU", "RNN")

@@ -9,9 +9,9 @@ from executor.sequences.pairing import Pair
 from executor.sequences.roles import free_axes, role
 from executor.session import Session
 from interchange.errors import Error, ModelError
-from interchange.graphs import node_label
-from interchange.passes.state import is_cell
+from interchange.graph.queries import node_label
 from interchange.tensors import Array
+from interchange.transforms.state import is_cell
 
 Feeds = Mapping[str, Any]
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from executor.feeds import describe_ports
+from executor.ports import Port
 from executor.sequences.roles import filled, known_axes, likely_axes, role
 from executor.sequences.sampling import Sampler
 from executor.sequences.stream import Stream
 from executor.sequences.text import Transcript, find_codec
 from executor.session import Session
-from executor.signature import Port
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, ModelError
 from interchange.limits import check_deadline

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.ports import Port
 from executor.sequences.roles import free_axes, input_value, known_axes, likely_axes, role
 from executor.session import Session
 from executor.shell import quoted
-from executor.signature import Port
 from interchange.errors import InputError, suggestion
 from interchange.limits import check_tensor_size
 from interchange.tensors import Array, to_array

@@ -7,9 +7,9 @@ import numpy as np
 
 from executor.data.conversion import as_array
 from executor.feeds import unknown_input
+from executor.ports import Port
 from executor.sequences.roles import filled, likely_axes, role
 from executor.session import Session
-from executor.signature import Port
 from interchange.errors import InputError, listing
 from interchange.tensors import Array, describe_tensor
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from executor.ports import Port
 from executor.sequences.recognition import Conventions
 from executor.session import Session
 from executor.shell import quoted
-from executor.signature import Port
 from interchange.errors import InputError, listing, suggestion
-from interchange.graphs import all_nodes
-from interchange.passes.state import (
+from interchange.graph.queries import all_nodes
+from interchange.transforms.state import (
     MOVING,
     STATE_SLOTS,
     check_forward,

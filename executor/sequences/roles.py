@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from executor.signature import Port
+from executor.ports import Port
 from interchange.builder.lifting import Lifter, lift_input
 from interchange.errors import ModelError
-from interchange.passes.state import is_cell
 from interchange.tensors import Array
+from interchange.transforms.state import is_cell
 
 Role: TypeAlias = Literal["lengths", "mask", "padding", "positions", "segments"]
 

@@ -6,9 +6,9 @@ from typing import Any
 from executor.data.folders import visible_entries, would_collide
 from executor.data.json_files import parse_json
 from executor.data.reading import read_file
+from executor.ports import Port
 from executor.sequences.recognition import data_input
 from executor.session import Session
-from executor.signature import Port
 from interchange.errors import FileError
 from interchange.files.arrays import read_arrays
 from interchange.files.content import read_text, unpacked

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from executor.data.conversion import as_array
-from executor.signature import Port
+from executor.ports import Port
 from interchange.errors import InputError, listing, suggestion
 from interchange.tensors import Array
 

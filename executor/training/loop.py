@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from executor.data.plots import new_figure, save_figure
 from executor.data.reading import UnnamedValueError, read_bundle
+from executor.ports import Port
 from executor.session import Session
-from executor.signature import Port
 from executor.training.batches import Batches
 from executor.training.checkpoints import Checkpoint, digest
 from interchange.arguments import check_integers, typechecked
@@ -21,8 +21,8 @@ from interchange.builder.value import Value
 from interchange.errors import ExecutionError, InputError, listing
 from interchange.files import ModelLike, as_model
 from interchange.files.storage import PathLike, check_writable
-from interchange.training import initial_state, training_step, with_weights
-from interchange.training.layout import Layout
+from interchange.transforms.training import initial_state, training_step, with_weights
+from interchange.transforms.training.layout import Layout
 
 _REMEDY = "Lower the learning rate, or look for NaN in the data."
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from executor.data.reading import read_file
-from executor.signature import Port
+from executor.ports import Port
 from executor.validation.samples import saved_outputs
 from interchange.errors import FileError, InputError, listing, suggestion
 from interchange.files.arrays import read_arrays

@@ -12,7 +12,7 @@ from executor.validation.graphs.pieces import Example
 from executor.validation.graphs.subject import Subject
 from executor.validation.judging.deviation import Deviation
 from executor.validation.report import Fault, Measurement, Note, Report
-from interchange.graphs import node_label
+from interchange.graph.queries import node_label
 from interchange.tensors import describe_tensor
 
 # An example holds its tensors, so only the first few faults keep theirs.

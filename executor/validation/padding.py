@@ -10,7 +10,6 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.context import Context
-from executor.validation.graphs.flow import upstream
 from executor.validation.graphs.pieces import Example
 from executor.validation.inputs.dimensions import Dimensions, Shape
 from executor.validation.inputs.layout import Axes, sequence_axes
@@ -21,6 +20,7 @@ from executor.validation.judging.lockstep import in_step
 from executor.validation.judging.reference import Feeds
 from executor.validation.judging.tolerance import is_float
 from interchange.errors import ExecutionError
+from interchange.graph.flow import upstream
 from interchange.tensors import Array
 
 # These take their scale from the whole batch, by design.

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from executor.data.folders import is_test_data, visible_entries
 from executor.data.reading import read_bundle, read_file
-from executor.signature import Port
+from executor.ports import Port
 from interchange.errors import FileError, InputError
 from interchange.files.storage import as_path, read_errors
 

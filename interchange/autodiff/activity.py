@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from interchange import op
 from interchange.autodiff.dtypes import SINGLE
 from interchange.autodiff.registry import DISCRETE, find_rule, is_straight_through
+from interchange.builder import op
 from interchange.builder.expression import Call, Term, ancestors
 from interchange.builder.value import Value
 from interchange.tensors import DType

@@ -5,8 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.dtypes import INDEX, converted
+from interchange.builder import op
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, as_shape, rank_of, shape_of, size_of

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 
-from interchange import op
 from interchange.autodiff.activity import active_terms, as_float, gradient_type, needed_operands
 from interchange.autodiff.cotangents import add_gradients, summed_to, unexpanded, zeros_like
 from interchange.autodiff.function_bodies import expand
 from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
+from interchange.builder import op
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import (
     Call,

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.activity import active_terms
 from interchange.autodiff.cotangents import add_gradients, or_zeros, zeros_like
 from interchange.autodiff.pullback import noise_types, pull_back
+from interchange.builder import op
 from interchange.builder.bodies import trace
 from interchange.builder.expression import Body, Call, Term
 from interchange.builder.leaves import constant

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.axes import count_up, identity_matrix, product, reshaped, scalar, sizes_of
 from interchange.autodiff.dtypes import converted, widened
 from interchange.autodiff.masking import nonzero
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, filled, reshape_like, shape_of, size_of
 from interchange.builder.value import Value
 

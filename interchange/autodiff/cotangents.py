@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.sizes import filled, rank_of, reshape_like, shape_of
 from interchange.builder.types import Shape
 from interchange.builder.value import Value

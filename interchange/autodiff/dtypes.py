@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.value import Value
 from interchange.tensors import HALF_TYPES, DType
 

@@ -9,7 +9,7 @@ from interchange.builder.expression import Call
 from interchange.builder.lifting import Lifter
 from interchange.builder.protos import node_proto, type_proto
 from interchange.builder.value import Value
-from interchange.graphs import default_attributes
+from interchange.operators.schemas import default_attributes
 
 
 def expand(call: Call, inputs: list[Value | None]) -> list[Value] | None:

@@ -5,16 +5,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from interchange import op
 from interchange.autodiff.backward import backpropagate
 from interchange.autodiff.cotangents import or_zeros
+from interchange.builder import op
 from interchange.builder.expression import ancestors, name_scope
 from interchange.builder.lifting import Lifter
 from interchange.builder.replay import replay_call
 from interchange.builder.sizes import filled, shape_of
 from interchange.builder.value import Value
 from interchange.errors import ModelError
-from interchange.graphs import named_values, node_label
+from interchange.graph.queries import named_values, node_label
 
 GRADIENT = ("ai.onnx.preview.training", "Gradient", "")
 

@@ -14,13 +14,13 @@ from interchange.builder.calls import NEWEST_OPSET
 from interchange.builder.expression import Origin, Term
 from interchange.builder.lifting import lift_input
 from interchange.builder.lowering import lower
-from interchange.builder.naming import Names
 from interchange.builder.targets import OLDEST_OPSET
 from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import GradientError, listing, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.graphs import declared_shape
+from interchange.graph.naming import Names
+from interchange.graph.queries import declared_shape
 
 Selection = str | Sequence[str] | None
 

@@ -7,7 +7,7 @@ zeros keep their places.
 
 from typing import NamedTuple
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.expression import Call
 from interchange.builder.value import Value
 

@@ -6,8 +6,8 @@ recomputed, so the forward pass hands those over as noise.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from interchange import op
 from interchange.autodiff.backward import backpropagate
+from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.expression import Body, Call, Term, current_scope
 from interchange.builder.known_values import exact_value
@@ -16,7 +16,7 @@ from interchange.builder.sizes import filled, shape_of
 from interchange.builder.types import Type
 from interchange.builder.value import Value, producer
 from interchange.errors import BuildError
-from interchange.graphs import RANDOM_OPERATORS
+from interchange.operators import traits
 
 
 def noise_types(body: Body) -> list[Type]:
@@ -72,7 +72,7 @@ def _is_random(call: Call) -> bool:
         training = call.inputs[2] if len(call.inputs) > 2 else None
         known = exact_value(training)
         return training is not None and (known is None or bool(known))
-    return call.op_type in RANDOM_OPERATORS
+    return traits(call).random
 
 
 def _recompute(

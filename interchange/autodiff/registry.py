@@ -40,7 +40,7 @@ from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError
-from interchange.graphs import default_attributes
+from interchange.operators.schemas import default_attributes
 
 Gradient: TypeAlias = Value | Callable[[], Value | None] | None
 Gradients: TypeAlias = Gradient | Sequence[Gradient]

@@ -6,7 +6,6 @@ indices repeat.
 
 from collections.abc import Callable
 
-from interchange import op
 from interchange.autodiff.axes import (
     along,
     count_up,
@@ -17,6 +16,7 @@ from interchange.autodiff.axes import (
     sizes_of,
 )
 from interchange.autodiff.dtypes import converted, widened
+from interchange.builder import op
 from interchange.builder.sizes import Size, as_shape, filled, reshape_like, shape_of
 from interchange.builder.value import Value
 

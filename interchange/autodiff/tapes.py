@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import overload
 
-from interchange import op
 from interchange.arguments import check_type
 from interchange.autodiff.activity import depends_on
 from interchange.autodiff.backward import backpropagate
 from interchange.autodiff.cotangents import or_zeros
+from interchange.builder import op
 from interchange.builder.leaves import as_value, constant
 from interchange.builder.sizes import filled, reshape_like, shape_of
 from interchange.builder.types import may_be_equal

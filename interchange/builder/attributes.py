@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from interchange.builder.leaves import as_dtype
 from interchange.errors import BuildError, suggestion
-from interchange.graphs import attribute_types, default_attributes
+from interchange.operators.schemas import attribute_types, default_attributes
 from interchange.tensors import onnx_type, to_tensor
 
 Kind = ir.AttributeType

@@ -18,7 +18,7 @@ from interchange.builder.leaves import as_value
 from interchange.builder.types import Type
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.graphs import find_schema
+from interchange.operators.schemas import find_schema
 from interchange.tensors import FLOAT_TYPES, DType
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()

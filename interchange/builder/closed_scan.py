@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.expression import Call, Origin, Term, ancestors
 from interchange.builder.replay import replay, replay_call
 from interchange.builder.value import Value, producer

@@ -14,8 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.builder.expression import Call, Term
-from interchange.graphs import Dim
-from interchange.tensors import Array
+from interchange.tensors import Array, Dim
 
 MOST_KNOWN = 64
 

@@ -12,8 +12,7 @@ from interchange.builder.known_values import MOST_KNOWN
 from interchange.builder.types import Type, is_anonymous
 from interchange.builder.value import NamedSize, Operand, Value
 from interchange.errors import BuildError
-from interchange.graphs import Dim
-from interchange.tensors import Array, DType, onnx_type, to_array
+from interchange.tensors import Array, Dim, DType, onnx_type, to_array
 
 # A file records in a tensor's doc string whether it is a weight. The 1 is the format's version.
 PARAMETER_MARK = "onnxloom:1:parameter"

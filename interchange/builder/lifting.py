@@ -17,8 +17,9 @@ from interchange.builder.types import Type
 from interchange.builder.upgrades import find_upgrade
 from interchange.builder.value import Value
 from interchange.errors import BuildError, ModelError
-from interchange.graphs import attribute_value, constant_array, find_schema, node_label
+from interchange.graph.queries import node_label
 from interchange.limits import check_deadline
+from interchange.operators.schemas import attribute_value, constant_array, find_schema
 from interchange.tensors import to_tensor
 
 Environment = MutableMapping[ir.Value, Value]

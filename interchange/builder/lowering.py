@@ -13,7 +13,6 @@ from interchange.builder.bodies import check_visible
 from interchange.builder.expression import Body, Call, Origin, Scope, Term
 from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK
 from interchange.builder.liveness import find_live
-from interchange.builder.naming import Names, snake_case
 from interchange.builder.targets import (
     OLDEST_OPSET,
     OpsetError,
@@ -24,7 +23,8 @@ from interchange.builder.targets import (
 from interchange.errors import BuildError
 from interchange.files.conversion import collector_paused
 from interchange.files.weights import alias
-from interchange.graphs import find_schema
+from interchange.graph.naming import Names, snake_case
+from interchange.operators.schemas import find_schema
 from interchange.tensors import to_tensor
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import onnx
 
 from interchange.builder.leaves import as_value, constant
-from interchange.builder.naming import function_name
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.graphs import constant_array
+from interchange.graph.naming import function_name
+from interchange.operators.schemas import constant_array
 
 
 def constant_operator(attributes: Mapping[str, Any]) -> Value:

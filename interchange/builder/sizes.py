@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.value import Value
 from interchange.tensors import DType

@@ -10,7 +10,7 @@ from interchange.builder.calls import NEWEST_OPSET
 from interchange.builder.downgrades import Spelling, downgraded
 from interchange.builder.expression import Call, Term
 from interchange.errors import BuildError
-from interchange.graphs import find_schema
+from interchange.operators.schemas import find_schema
 from interchange.tensors import DType, onnx_type
 
 _DTypes = tuple[DType | None, ...]

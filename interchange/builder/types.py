@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
-from interchange.graphs import Dim, declared_shape
-from interchange.tensors import FLOAT_TYPES, DType, describe_tensor, onnx_type
+from interchange.graph.queries import declared_shape
+from interchange.tensors import FLOAT_TYPES, Dim, DType, describe_tensor, onnx_type
 
 Shape: TypeAlias = tuple[Dim, ...]
 

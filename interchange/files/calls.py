@@ -5,7 +5,7 @@ from functools import cache
 import onnx_ir as ir
 
 from interchange.errors import ModelError, listing
-from interchange.graphs import node_label, subgraphs
+from interchange.graph.queries import node_label, subgraphs
 from interchange.limits import check_nesting, current_limits, exceeded
 
 

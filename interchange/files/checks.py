@@ -14,7 +14,8 @@ import onnx_ir as ir
 from interchange.errors import ModelError, listing
 from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
-from interchange.graphs import all_graphs, attribute_types, find_schema, node_label, subgraphs
+from interchange.graph.queries import all_graphs, node_label, subgraphs
+from interchange.operators.schemas import attribute_types, find_schema
 
 _REEXPORT = "The model is malformed: export it again, or repair the tool that edited it."
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from interchange.errors import Error, ModelError
 from interchange.files.checks import check_ir_version, defined_twice
 from interchange.files.protos import Body, Parts, restore_maps, rewrite_for_ir
-from interchange.graphs import all_graphs, named_values, subgraphs
+from interchange.graph.queries import all_graphs, named_values, subgraphs
 
 _TRAINING_INFO = "onnxloom.training_info"
 

@@ -5,7 +5,7 @@ import hashlib
 import onnx_ir as ir
 
 from interchange.files.weights import raw_bytes, stored_tensors
-from interchange.graphs import all_graphs
+from interchange.graph.queries import all_graphs
 from interchange.tensors import to_array
 
 _PLAIN = ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS")

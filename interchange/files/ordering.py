@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from interchange.errors import ModelError, suggestion
-from interchange.graphs import named_values, node_label, subgraphs
+from interchange.graph.queries import named_values, node_label, subgraphs
 
 # Each value that a graph takes from outside, with a node that reads it (None for an output).
 _Outside = dict[ir.Value, ir.Node | None]

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from interchange.errors import ModelError
-from interchange.graphs import all_graphs
+from interchange.graph.queries import all_graphs
 from interchange.tensors import Array, describe_tensor
 
 # Smaller tensors always stay inside the model, where shape inference can read them.

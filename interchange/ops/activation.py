@@ -5,7 +5,7 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import rank_of
 from interchange.builder.value import Operand, Value

@@ -1,6 +1,6 @@
 """Complex numbers, as pairs along the last dimension."""
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import shape_of
 from interchange.builder.types import may_be_equal

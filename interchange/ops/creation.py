@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_dtype, as_value
 from interchange.builder.sizes import as_shape, filled, shape_of

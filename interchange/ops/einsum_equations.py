@@ -8,7 +8,7 @@ from string import ascii_lowercase, ascii_uppercase
 from interchange.builder.inference.symbols import broadcast
 from interchange.builder.types import Type
 from interchange.errors import BuildError
-from interchange.graphs import Dim
+from interchange.tensors import Dim
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_value
 from interchange.builder.marks import detach

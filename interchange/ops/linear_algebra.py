@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import rank_of, shape_of
 from interchange.builder.types import may_be_equal

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.lifting import Lifter, lift_input
 from interchange.builder.types import Type, may_be_equal

@@ -1,7 +1,6 @@
 """`requires_grad`, `backward` and `.grad`: PyTorch's bookkeeping, over lazy values."""
 
-from interchange import op
-from interchange.builder import marks
+from interchange.builder import marks, op
 from interchange.builder.expression import GradientSlot, Term, ancestors
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import filled, shape_of, static_shape

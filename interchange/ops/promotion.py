@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_dtype, as_value, constant
 from interchange.builder.value import NamedSize, Operand, Value
 from interchange.errors import BuildError

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from numpy.typing import DTypeLike
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_dtype, as_value
 from interchange.builder.marks import detach
 from interchange.builder.sizes import as_shape, filled, shape_of

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import rank_of
 from interchange.builder.value import Operand, Value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import overload
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import Size, as_shape, rank_of, shape_of, static_shape
 from interchange.builder.types import may_be_equal

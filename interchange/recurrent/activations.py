@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.value import Value
 from interchange.errors import BuildError, suggestion
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.expression import Origin, current_prefix
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import PARAMETER_MARK, as_value, stored_tensor

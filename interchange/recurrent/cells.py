@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activated, Activation
 from interchange.recurrent.layer import GRU, LSTM, Layer, chunks, joined, unstacked

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size
 from interchange.builder.value import Operand, Value

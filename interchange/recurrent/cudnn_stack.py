@@ -7,7 +7,7 @@ from numbers import Real
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.expression import name_scope
 from interchange.builder.leaves import as_value, constant
 from interchange.builder.sizes import Size, as_shape, filled, shape_of

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.sizes import Size
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activation

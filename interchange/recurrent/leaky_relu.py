@@ -1,6 +1,6 @@
 """TensorFlow's LeakyReluGrad."""
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.value import Operand, Value
 from interchange.recurrent.activations import Activation, parse_activations
 from interchange.recurrent.arguments import Arguments

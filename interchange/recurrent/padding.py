@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value, producer
 

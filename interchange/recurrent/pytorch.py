@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import as_shape, rank_of, size_of
 from interchange.builder.value import Operand, Value

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activation, parse_activations

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.closed_scan import closed
 from interchange.builder.expression import current_scope
 from interchange.builder.sizes import as_shape, filled, static_shape

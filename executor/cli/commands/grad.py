@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from executor.gradient_check import GradientReport
-    from executor.signature import Port
+    from executor.ports import Port
 
 _MOST_ROWS = 20
 
@@ -53,7 +53,7 @@ def command(
     as_json: JsonOption = False,
 ) -> Status:
     """Append backward nodes to a model, in standard ONNX."""
-    from executor.signature import Port
+    from executor.ports import Port
     from interchange.autodiff import grad
     from interchange.files import load, save
 
@@ -96,7 +96,7 @@ def _check(
 ) -> "GradientReport":
     from executor.data.reading import read_feeds
     from executor.gradient_check import check_gradients
-    from executor.signature import Port
+    from executor.ports import Port
 
     feeds = read_feeds(inputs, [Port.of(value) for value in model.graph.inputs])
     with progress("Checking gradients") as show:

@@ -96,7 +96,7 @@ def _clipped(text: str, everything: bool) -> str:
 
 def _node_rows(graph: "ir.Graph", depth: int = 0) -> list[dict[str, Any]]:
     from executor.summary import operator_name
-    from interchange.graphs import node_label, subgraphs
+    from interchange.graph.queries import node_label, subgraphs
 
     rows = []
     for node in graph:

@@ -11,7 +11,7 @@ from executor.reference.kernels.arguments import checked_axis
 from executor.reference.program import Body
 from executor.reference.registry import kernel
 from interchange.errors import ExecutionError, LimitError
-from interchange.graphs import declared_shape
+from interchange.graph.queries import declared_shape
 from interchange.limits import check_deadline, check_tensor_size, check_trips
 from interchange.tensors import Array
 

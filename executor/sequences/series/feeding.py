@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from executor.data.conversion import as_array
+from executor.ports import Port
 from executor.sequences.recognition import Conventions
 from executor.sequences.roles import free_axes, likely_axes
 from executor.sequences.series.audio import RawFormat, full_scale
@@ -15,7 +16,6 @@ from executor.sequences.series.layout import Layout, fit
 from executor.sequences.series.resampling import Resampler
 from executor.sequences.series.sources import Series, open_series
 from executor.sequences.stream import Stream
-from executor.signature import Port
 from interchange.errors import InputError
 from interchange.streaming import Declaration
 from interchange.tensors import FLOAT_TYPES, Array

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
+from executor.ports import Port
 from executor.sequences.roles import free_axes, known_axes, likely_axes
-from executor.signature import Port
 from interchange.errors import InputError
 from interchange.tensors import Array
 

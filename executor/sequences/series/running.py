@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from executor.feeds import describe_ports, unknown_input
+from executor.ports import Port
 from executor.sequences.roles import Role, filled, role
 from executor.sequences.series.audio import RawFormat
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
@@ -18,7 +19,6 @@ from executor.sequences.series.planning import plan_frames
 from executor.sequences.series.rows import RowMaker, Rows
 from executor.sequences.stream import Stream
 from executor.session import Session
-from executor.signature import Port
 from interchange.arguments import check_integers
 from interchange.errors import InputError, listing
 from interchange.limits import check_deadline

@@ -14,6 +14,7 @@ import numpy as np
 
 from executor.data.reading import read_file
 from executor.data.tables import open_table
+from executor.ports import Port
 from executor.sequences.series.audio import (
     SIGNATURE,
     SUFFIXES,
@@ -22,7 +23,6 @@ from executor.sequences.series.audio import (
     read_audio,
     read_raw,
 )
-from executor.signature import Port
 from interchange.errors import FileError, InputError
 from interchange.files.content import is_text
 from interchange.files.diagnosis import failed_download

@@ -13,9 +13,9 @@ from executor.validation.against_model.operands import (
     settings,
     variables,
 )
-from executor.validation.graphs.flow import bodies
 from executor.validation.graphs.subject import Subject
 from interchange.errors import InputError, listing
+from interchange.graph.flow import bodies
 
 # A weight of this size is no coincidence: the nodes that read it are the same layer.
 _TELLING_SIZE = 32

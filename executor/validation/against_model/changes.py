@@ -11,7 +11,8 @@ from executor.validation.against_model.alignment import Alignment
 from executor.validation.against_model.operands import COMMUTATIVE, is_stored, settings, variables
 from executor.validation.judging.casting import measure_across_types
 from executor.validation.judging.tolerance import Tolerance
-from interchange.graphs import attribute_value, node_label
+from interchange.graph.queries import node_label
+from interchange.operators.schemas import attribute_value
 from interchange.tensors import Array, describe_tensor, to_array
 
 _LONGEST_SETTING = 60

@@ -10,13 +10,13 @@ from executor.validation.against_model.changes import changes, unread_changes
 from executor.validation.against_model.layers import layer_example, layer_of
 from executor.validation.against_model.twins import Pass, Twins
 from executor.validation.context import Context
-from executor.validation.graphs.flow import bodies, upstream
 from executor.validation.graphs.subject import Subject
 from executor.validation.judging.casting import like, measure_across_types
 from executor.validation.judging.deviation import Deviation
 from executor.validation.judging.expectation import Expectation
 from executor.validation.judging.reference import Feeds
 from interchange.errors import listing
+from interchange.graph.flow import bodies, upstream
 
 SIDE = "other"
 

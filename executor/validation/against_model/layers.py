@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 from executor.reference.program import Hook
 from executor.validation.against_model.twins import Twins
-from executor.validation.graphs.flow import upstream
 from executor.validation.graphs.pieces import Example, cut_out, values_met
 from executor.validation.judging.casting import forced_like, like
 from executor.validation.judging.reference import Feeds
 from interchange.errors import ExecutionError
-from interchange.passes.extraction import entries
+from interchange.graph.extraction import entries
+from interchange.graph.flow import upstream
 from interchange.tensors import onnx_type
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.graphs.subject import Subject
-from interchange.graphs import attribute_value, default_attributes
+from interchange.operators.schemas import attribute_value, default_attributes
 
 COMMUTATIVE = ("Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Sum")
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.runtimes.compiled import is_random
 from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.against_runtimes.isolation import PATIENCE_SECONDS, Contender
 from executor.validation.against_runtimes.narrowing import Narrower, Symptom
@@ -16,13 +15,14 @@ from executor.validation.against_runtimes.observation import Observer
 from executor.validation.against_runtimes.replay import Outcome, Replay
 from executor.validation.against_runtimes.weak_spots import weakest_spot
 from executor.validation.context import Context
-from executor.validation.graphs.flow import descendants, first_output
 from executor.validation.graphs.pieces import Case, Example, side_by_side
 from executor.validation.judging.deviation import Deviation
 from executor.validation.judging.expectation import Expectation
 from executor.validation.judging.reference import Feeds
 from executor.validation.judging.tolerance import is_float
 from interchange.errors import listing
+from interchange.graph.flow import descendants, first_output
+from interchange.graph.queries import is_random
 
 # A group that is about to be blamed is small, so it can afford many disturbed runs.
 _FINAL_TRIALS = 24

@@ -11,14 +11,14 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.against_runtimes.isolation import Contender
-from executor.validation.graphs.flow import bodies, constant_values
 from executor.validation.graphs.pieces import Example, cut_out, values_met
 from executor.validation.judging.deviation import Deviation
 from executor.validation.judging.reference import Reference
 from executor.validation.judging.tolerance import Tolerance
 from interchange.errors import ExecutionError, ModelError
 from interchange.files.copying import copy_model
-from interchange.passes.extraction import ancestors, entries, exits
+from interchange.graph.extraction import ancestors, entries, exits
+from interchange.graph.flow import bodies, constant_values
 
 _MOST_TO_TRY_SINGLY = 32
 

@@ -7,11 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.findings import Findings
-from executor.validation.graphs.flow import bodies, descendants
 from executor.validation.graphs.subject import Subject
 from executor.validation.judging.families import REARRANGING
 from executor.validation.judging.tolerance import is_float
-from interchange.graphs import node_label
+from interchange.graph.flow import bodies, descendants
+from interchange.graph.queries import node_label
 from interchange.tensors import Array
 
 _BOUNDS = {"Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}

@@ -14,7 +14,6 @@ from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.against_runtimes.isolation import Contender
 from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
 from executor.validation.context import Context
-from executor.validation.graphs.flow import bodies, descendants, is_used
 from executor.validation.graphs.pieces import Case, Example, side_by_side
 from executor.validation.judging.deviation import Deviation, measure
 from executor.validation.judging.families import APPROXIMATED, EXACT
@@ -22,7 +21,8 @@ from executor.validation.judging.reference import Reference
 from executor.validation.judging.tolerance import Tolerance, is_float
 from interchange.errors import ExecutionError
 from interchange.files.conversion import collector_paused
-from interchange.graphs import declared_shape
+from interchange.graph.flow import bodies, descendants, is_used
+from interchange.graph.queries import declared_shape
 
 # Opening a model costs far more than running a node, so nodes are replayed in batches. These
 # bound a batch, and with it the memory that a comparison takes.

@@ -5,7 +5,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from executor.validation.graphs.flow import upstream
 from executor.validation.graphs.subject import Subject
 from executor.validation.judging.deviation import measure
 from executor.validation.judging.lockstep import in_step
@@ -13,6 +12,7 @@ from executor.validation.judging.reference import Feeds
 from executor.validation.judging.rounding import Jitter
 from executor.validation.judging.tolerance import Tolerance
 from interchange.errors import ExecutionError
+from interchange.graph.flow import upstream
 
 # No run is closer to another than float32 allows, and a jump from there is what counts.
 _BEST_DB = 140.0

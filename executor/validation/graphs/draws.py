@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.runtimes.compiled import is_random
-from interchange.graphs import node_label
-from interchange.passes.insertion import Inserter
+from interchange.graph.insertion import Inserter
+from interchange.graph.queries import is_random, node_label
 
 _STORED = 4099  # A prime, so that rows of any usual width differ from each other.
 _FLOAT = ir.DataType.FLOAT

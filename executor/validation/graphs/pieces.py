@@ -10,9 +10,9 @@ import onnx_ir as ir
 from executor.runtimes.quirks import RECURRENT
 from executor.validation.judging.expectation import Expectation
 from executor.validation.judging.reference import Reference
-from interchange.graphs import Dim, declared_shape, node_label
-from interchange.passes.extraction import extract
-from interchange.tensors import Array, onnx_type, to_tensor
+from interchange.graph.extraction import extract
+from interchange.graph.queries import declared_shape, node_label
+from interchange.tensors import Array, Dim, onnx_type, to_tensor
 
 
 @dataclass

@@ -9,15 +9,16 @@ import onnx
 import onnx_ir as ir
 
 from executor.feeds import FeedChecker
-from executor.signature import Port
+from executor.ports import Port
 from executor.validation.graphs.draws import pin_draws
-from executor.validation.graphs.flow import bodies, constant_values
 from executor.validation.judging.reference import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors
-from interchange.graphs import find_schema, node_label
-from interchange.passes.inlining import inline_functions
+from interchange.graph.flow import bodies, constant_values
+from interchange.graph.inlining import inline_functions
+from interchange.graph.queries import node_label
+from interchange.operators.schemas import find_schema
 from interchange.plain_text import inert
 
 

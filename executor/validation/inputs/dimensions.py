@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.signature import Port
+from executor.ports import Port
 from interchange.errors import InputError, suggestion
 
 Sizes = dict[str, int]

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from executor.data.conversion import as_array
 from executor.feeds import FeedChecker, unknown_input
-from executor.signature import Port
+from executor.ports import Port
 from executor.validation.graphs.subject import Subject
 from executor.validation.inputs import values
 from executor.validation.inputs.dimensions import Dimensions, Sizes

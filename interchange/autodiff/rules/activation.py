@@ -2,10 +2,10 @@
 
 from math import log, pi, sqrt
 
-from interchange import op
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, decomposition, discrete, vjp
+from interchange.builder import op
 from interchange.builder.value import Value
 
 discrete("Hardmax")

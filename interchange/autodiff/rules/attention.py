@@ -3,9 +3,9 @@
 Attention and LinearAttention are differentiated through their function bodies.
 """
 
-from interchange import op
 from interchange.autodiff.axes import END, product, quotient, reshaped, sizes_of
 from interchange.autodiff.registry import decomposition
+from interchange.builder import op
 from interchange.builder.sizes import Size, as_shape, rank_of, reshape_like, size_of
 from interchange.builder.value import Value
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.backward import MissingRulesError
 from interchange.autodiff.backward_step import (
     BackwardStep,
@@ -20,6 +19,7 @@ from interchange.autodiff.cotangents import or_zeros
 from interchange.autodiff.pullback import noise_types, pull_back, run_forward, supersede
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.tapes import Entry, Tape, tape_for
+from interchange.builder import op
 from interchange.builder.closed_scan import closed
 from interchange.builder.expression import Body, Call
 from interchange.builder.leaves import constant

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from interchange import op
 from interchange.autodiff.axes import END, count_up, flat, larger, product, quotient, reshaped
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.slicing import pad_axes
@@ -17,6 +16,7 @@ from interchange.autodiff.rules.sliding import (
     spatial_rank,
     spread,
 )
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, as_shape, reshape_like, size_of
 from interchange.builder.value import Value

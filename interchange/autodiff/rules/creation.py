@@ -1,10 +1,10 @@
 """Gradients of operators that make a tensor from a few numbers."""
 
-from interchange import op
 from interchange.autodiff.axes import count_up
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, discrete, vjp
+from interchange.builder import op
 from interchange.builder.sizes import reshape_like, size_of
 from interchange.builder.value import Value
 

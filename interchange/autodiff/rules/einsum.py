@@ -4,10 +4,10 @@ from collections import Counter
 from functools import partial
 from string import ascii_letters
 
-from interchange import op
 from interchange.autodiff.axes import identity_matrix
 from interchange.autodiff.cotangents import unbroadcast
 from interchange.autodiff.registry import Gradients, vjp
+from interchange.builder import op
 from interchange.builder.sizes import filled, shape_of, size_of
 from interchange.builder.value import Value
 

@@ -1,10 +1,10 @@
 """Gradients of arithmetic on each element."""
 
-from interchange import op
 from interchange.autodiff.cotangents import summed_to
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradient, Gradients, discrete, vjp
+from interchange.builder import op
 from interchange.builder.expression import Call, Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.value import Value

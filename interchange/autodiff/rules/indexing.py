@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from interchange import op
 from interchange.autodiff.axes import count_up, flat, product, reshaped, sizes_after, sizes_of
 from interchange.autodiff.cotangents import zeros_like
 from interchange.autodiff.dtypes import INDEX, converted
@@ -16,6 +15,7 @@ from interchange.autodiff.scattering import (
     scatter_back,
     scatter_flat,
 )
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, filled, rank_of, reshape_like, shape_of, size_of
 from interchange.builder.value import Value
 

@@ -1,6 +1,5 @@
 """Gradients of matrix products and determinants."""
 
-from interchange import op
 from interchange.autodiff.axes import (
     count_up,
     product,
@@ -12,6 +11,7 @@ from interchange.autodiff.axes import (
 from interchange.autodiff.cofactors import cofactors
 from interchange.autodiff.cotangents import unbroadcast
 from interchange.autodiff.registry import Gradients, vjp
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
 from interchange.builder.value import Value
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from interchange import op
 from interchange.autodiff.axes import END, around, axes_of, product, quotient, reshaped, sizes_of
 from interchange.autodiff.cotangents import unbroadcast, zeros_like
 from interchange.autodiff.dtypes import converted, widened
@@ -11,6 +10,7 @@ from interchange.autodiff.masking import nonzero
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.reduction import divided_by_count
 from interchange.autodiff.rules.slicing import pad_axes
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, rank_of, reshape_like, size_of
 from interchange.builder.value import Value
 

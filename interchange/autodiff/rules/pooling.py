@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from interchange import op
 from interchange.autodiff.axes import axes_of, flat, product, reshaped, sizes_of
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import nonzero
@@ -12,6 +11,7 @@ from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.reduction import divided_by_count
 from interchange.autodiff.rules.sliding import Track, as_attribute, lay_tracks, spread
 from interchange.autodiff.scattering import scatter_flat
+from interchange.builder import op
 from interchange.builder.sizes import as_shape, filled, reshape_like, shape_of
 from interchange.builder.value import Value
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import ml_dtypes
 
-from interchange import op
 from interchange.autodiff.axes import along, count_up, flat
 from interchange.autodiff.dtypes import SINGLE, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import decomposition, straight_through_form
+from interchange.builder import op
 from interchange.builder.expression import Call
 from interchange.builder.sizes import rank_of, size_of
 from interchange.builder.value import Value

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, discrete, vjp
+from interchange.builder import op
 from interchange.builder.expression import Call, Origin, Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import constant

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.registry import Gradients, vjp
+from interchange.builder import op
 from interchange.builder.expression import Call
 from interchange.builder.sizes import rank_of, size_of
 from interchange.builder.value import Value

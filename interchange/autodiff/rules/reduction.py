@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from interchange import op
 from interchange.autodiff.axes import known_integers, product, quotient, scalar, sizes_of
 from interchange.autodiff.dtypes import converted, widened
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradients, vjp
+from interchange.builder import op
 from interchange.builder.sizes import Size, shape_of, size_of
 from interchange.builder.value import Value
 

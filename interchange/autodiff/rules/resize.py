@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.axes import (
     along,
     around,
@@ -27,6 +26,7 @@ from interchange.autodiff.dtypes import INDEX, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.scattering import scatter_along
+from interchange.builder import op
 from interchange.builder.known_values import exact_value
 from interchange.builder.sizes import Size, as_shape, size_of
 from interchange.builder.value import Value

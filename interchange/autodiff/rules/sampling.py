@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.axes import (
     along,
     identity_matrix,
@@ -22,6 +21,7 @@ from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.slicing import pad_axes
 from interchange.autodiff.rules.sliding import lay_tracks
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, as_shape, filled, shape_of, size_of
 from interchange.builder.value import Value

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from interchange import op
 from interchange.autodiff.axes import flat
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.scattering import scatter_add, scatter_along, scatter_flat
+from interchange.builder import op
 from interchange.builder.sizes import shape_of, size_of
 from interchange.builder.value import Value
 

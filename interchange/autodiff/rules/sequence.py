@@ -6,11 +6,11 @@ The gradient of a sequence is a sequence of the same shapes. That of an optional
 from collections.abc import Sequence
 from itertools import compress
 
-from interchange import op
 from interchange.autodiff.backward_step import Given, spread
 from interchange.autodiff.cotangents import or_zeros, zeros_like
 from interchange.autodiff.pullback import noise_types, pull_back
 from interchange.autodiff.registry import Gradients, vjp
+from interchange.builder import op
 from interchange.builder.expression import Body, Call
 from interchange.builder.value import Value
 from interchange.errors import BuildError

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.axes import element, reshaped
 from interchange.autodiff.cotangents import unbroadcast, zeros_like
 from interchange.autodiff.registry import Gradients, vjp
 from interchange.autodiff.scattering import scatter_back
+from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.sizes import Size, as_shape, reshape_like, size_of
 from interchange.builder.value import Value

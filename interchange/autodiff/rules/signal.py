@@ -1,6 +1,5 @@
 """Gradients of Fourier transforms."""
 
-from interchange import op
 from interchange.autodiff.axes import (
     count_up,
     element,
@@ -13,6 +12,7 @@ from interchange.autodiff.axes import (
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.registry import Gradients, decomposition, discrete, vjp
 from interchange.autodiff.rules.slicing import pad_axes
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import Size, as_shape, filled, shape_of, size_of
 from interchange.builder.value import Value

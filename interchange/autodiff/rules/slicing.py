@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from interchange import op
 from interchange.autodiff.axes import count_up, element, known_integers, larger, quotient
 from interchange.autodiff.cotangents import zeros_like
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.scattering import scatter_along, scatter_back
+from interchange.builder import op
 from interchange.builder.sizes import Size, as_shape, rank_of, reshape_like, size_of
 from interchange.builder.value import Value
 from interchange.errors import BuildError

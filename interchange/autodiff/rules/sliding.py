@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from interchange import op
 from interchange.autodiff.axes import count_up, larger, quotient, required_rank
 from interchange.autodiff.rules.slicing import pad_axes
+from interchange.builder import op
 from interchange.builder.sizes import Size, size_of
 from interchange.builder.value import Value
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from interchange import op
 from interchange.autodiff.axes import count_up, reshaped, scalar
 from interchange.autodiff.dtypes import INDEX, SINGLE, converted
 from interchange.autodiff.masking import only_where
 from interchange.autodiff.registry import decomposition
 from interchange.autodiff.rules.sampling import neighbours
+from interchange.builder import op
 from interchange.builder.sizes import Size, size_of
 from interchange.builder.value import Value
 

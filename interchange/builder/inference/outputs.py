@@ -18,8 +18,7 @@ from interchange.builder.known_values import exact_value
 from interchange.builder.protos import node_proto, type_from_proto, type_proto
 from interchange.builder.types import Type
 from interchange.errors import BuildError
-from interchange.graphs import Dim
-from interchange.tensors import Array, DType
+from interchange.tensors import Array, Dim, DType
 
 # Only these operators read a float input to find a shape. Others would just miss the cache.
 _SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize"})

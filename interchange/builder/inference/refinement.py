@@ -9,7 +9,7 @@ from interchange.builder.expression import Term
 from interchange.builder.inference.symbols import broadcast_shape, capped, divided, shifted
 from interchange.builder.known_values import exact_value, known_sizes
 from interchange.builder.types import Shape, Type
-from interchange.graphs import Dim
+from interchange.tensors import Dim
 
 Attributes = Mapping[str, Any]
 

@@ -11,7 +11,7 @@ from hashlib import blake2s
 from itertools import starmap, zip_longest
 
 from interchange.builder.types import Shape
-from interchange.graphs import Dim
+from interchange.tensors import Dim
 
 _SHIFTED = re.compile(r"\?\((.*)\)([+-]\d+)")
 _CAPPED = re.compile(r"\?min\((.*),\d+\)")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.upgrades.registry import upgrade

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.sizes import reshape_like
 from interchange.builder.upgrades.registry import upgrade

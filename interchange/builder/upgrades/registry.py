@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from onnx.defs import OpSchema
 
 from interchange.builder.value import Value
-from interchange.graphs import default_attributes
+from interchange.operators.schemas import default_attributes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Upgrade = Callable[[Sequence[Value | None], Mapping[str, Any], int], Sequence[Value]]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_value
 from interchange.builder.upgrades.registry import upgrade

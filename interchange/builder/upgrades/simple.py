@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.calls import NEWEST_OPSET, apply
 from interchange.builder.downgrades import HAMMING_BEFORE_29
 from interchange.builder.sizes import rank_of

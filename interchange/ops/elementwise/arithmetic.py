@@ -3,7 +3,7 @@
 import builtins
 from collections.abc import Callable
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value, constant
 from interchange.builder.sizes import filled, rank_of, shape_of
 from interchange.builder.value import Operand, Value

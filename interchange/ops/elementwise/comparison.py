@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError

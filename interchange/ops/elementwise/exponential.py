@@ -7,7 +7,7 @@ times an infinite slope would otherwise make NaN.
 import math
 from collections.abc import Sequence
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
 from interchange.ops.creation import arange, ones_like

@@ -6,7 +6,7 @@ onnxruntime has most of them for float32 alone, so float64 gets a formula in tho
 import math
 from collections.abc import Callable
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value

@@ -7,8 +7,7 @@ from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from interchange import op
-from interchange.builder import marks
+from interchange.builder import marks, op
 from interchange.builder.expression import Origin
 from interchange.builder.leaves import as_value, parameter
 from interchange.builder.types import may_be_equal

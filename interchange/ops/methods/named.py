@@ -8,8 +8,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from interchange import op
-from interchange.builder import marks
+from interchange.builder import marks, op
 from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
 from interchange.ops import (

@@ -4,7 +4,7 @@ import pytest
 import interchange as ix
 from executor.data.reading import read_feeds
 from executor.data.tables import open_table
-from executor.signature import Port
+from executor.ports import Port
 from tests.support.nodes import assert_same
 
 EXPECTED = np.float32([[1.5, -2, 1234.25], [0.125, 5, 6]])

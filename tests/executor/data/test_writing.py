@@ -12,7 +12,7 @@ import interchange as ix
 from executor.data.csv_lines import csv_line
 from executor.data.reading import read_file
 from executor.data.writing import write_results
-from executor.signature import Port
+from executor.ports import Port
 from interchange.files.arrays import read_arrays
 from tests.support.nodes import assert_same
 

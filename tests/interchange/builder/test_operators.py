@@ -9,7 +9,7 @@ import executor as ex
 import interchange as ix
 from interchange import op
 from interchange.builder.calls import NEWEST_OPSET
-from interchange.builder.naming import function_name
+from interchange.graph.naming import function_name
 from tests.support.expressions import ROWS, assert_computes, placeholders
 from tests.support.nodes import assert_same, run_onnxruntime
 

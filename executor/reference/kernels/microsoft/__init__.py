@@ -12,7 +12,7 @@ import numpy as np
 
 from executor.reference.binding import bind
 from executor.reference.registry import find_kernel, kernel
-from interchange.graphs import default_attributes, find_schema
+from interchange.operators.schemas import default_attributes, find_schema
 from interchange.tensors import Array
 
 microsoft_kernel = partial(kernel, domain="com.microsoft")

@@ -4,7 +4,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from interchange.errors import ModelError
-from interchange.graphs import find_schema
+from interchange.operators.schemas import find_schema
 
 
 def inline_functions(model: ir.Model) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from interchange.files.protos import map_parts
-from interchange.graphs import Dim, declared_shape
-from interchange.tensors import DType, describe_tensor
+from interchange.graph.queries import declared_shape
+from interchange.tensors import Dim, DType, describe_tensor
 
 
 @dataclass(frozen=True)

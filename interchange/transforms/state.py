@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from interchange.builder.naming import Names
 from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
-from interchange.graphs import all_nodes, dependencies, named_values, node_label
-from interchange.passes.inlining import inline_functions
-from interchange.passes.insertion import Inserter
+from interchange.graph.inlining import inline_functions
+from interchange.graph.insertion import Inserter
+from interchange.graph.naming import Names
+from interchange.graph.queries import all_nodes, dependencies, named_values, node_label
 from interchange.streaming import Declaration, read_declaration
 
 # For each cell, the letter, input position and output position of each part of its state.

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from interchange import op
 from interchange.arguments import typechecked
 from interchange.autodiff.lifted import LiftedModel, Selection
 from interchange.autodiff.values import gradients
+from interchange.builder import op
 from interchange.builder.expression import Origin, name_scope
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import GradientError, InputError, listing
 from interchange.files import ModelLike
-from interchange.passes.weights import read_weights
-from interchange.training.layout import Layout
-from interchange.training.losses import LOSSES
-from interchange.training.optimizers import make_optimizer
+from interchange.transforms.training.layout import Layout
+from interchange.transforms.training.losses import LOSSES
+from interchange.transforms.training.optimizers import make_optimizer
+from interchange.transforms.weights import read_weights
 
 
 @typechecked

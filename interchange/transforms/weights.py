@@ -9,7 +9,7 @@ import onnx_ir as ir
 from interchange.arguments import typechecked
 from interchange.errors import InputError, ModelError, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.graphs import attribute_value, constant_array
+from interchange.operators.schemas import attribute_value, constant_array
 from interchange.tensors import Array, describe_tensor, to_array, to_tensor
 
 

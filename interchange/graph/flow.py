@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
-from interchange.graphs import dependencies, subgraphs
+from interchange.graph.queries import dependencies, subgraphs
 
 
 def bodies(node: ir.Node) -> dict[str, ir.Graph]:

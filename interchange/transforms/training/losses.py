@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from interchange import op
+from interchange.builder import op
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from interchange.graphs import node_label
+from interchange.graph.queries import node_label
 from interchange.tensors import to_tensor
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, get_type_hints
 
-from interchange import op
 from interchange.arguments import check_type
+from interchange.builder import op
 from interchange.builder.value import Value
 from interchange.errors import InputError, suggestion
 from interchange.ops import expm1

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from interchange.arguments import typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike, as_model
-from interchange.passes.weights import read_weights
 from interchange.tensors import Array
+from interchange.transforms.weights import read_weights
 
 METADATA_KEY = "onnxloom.training"
 VERSION = 1

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from interchange.graphs import named_values
-from interchange.passes.extraction import ancestors, entries
+from interchange.graph.extraction import ancestors, entries
+from interchange.graph.queries import named_values
 
 
 def expose(model: ir.Model, names: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from interchange.graphs import dependencies
+from interchange.graph.queries import dependencies
 
 
 def entries(nodes: Sequence[ir.Node]) -> list[ir.Value]:

@@ -1,0 +1,11 @@
+"""What is known of each operator, in every domain. Code asks here, and lists no names of its own.
+
+traits                    what a description can say, and how to ask for one
+standard, ml, microsoft   the descriptions, by domain
+schemas                   what onnx's own schemas say
+"""
+
+from interchange.operators import microsoft, ml, standard  # noqa: F401  (they fill the table)
+from interchange.operators.traits import Domain, Into, State, Traits, traits, traits_of
+
+__all__ = ["Domain", "Into", "State", "Traits", "traits", "traits_of"]

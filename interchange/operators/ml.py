@@ -1,0 +1,13 @@
+"""The operators of `ai.onnx.ml`."""
+
+from functools import partial
+
+from interchange.operators.traits import Into, describe
+
+_describe = partial(describe, domain="ai.onnx.ml")
+
+_describe("Binarizer CategoryMapper Imputer LabelEncoder Scaler", elementwise=True)
+_describe("ArrayFeatureExtractor", moves=[0], indices={1: Into(0, -1)})
+_describe("CastMap DictVectorizer FeatureVectorizer Normalizer OneHotEncoder ZipMap")
+_describe("LinearClassifier LinearRegressor SVMClassifier SVMRegressor", accumulates=True)
+_describe("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", accumulates=True)

@@ -1,0 +1,1 @@
+"""Model in, model out: a training step, exposed state, other weights."""
