@@ -1,1 +1,14 @@
-"""Queries and edits on onnx-ir graphs, subgraphs included."""
+"""Queries and edits on onnx-ir graphs, subgraphs included.
+
+Asking
+    queries      a model's graphs and nodes; a node's bodies, attributes and what it reads
+    constants    the tensor that a value holds, wherever the file keeps it
+    flow         what depends on what
+    moves        where a tensor's elements come from and go, through nodes that only move them
+
+Changing
+    extraction   some nodes as a model of their own
+    exposure     other outputs
+    inlining     function calls replaced by their bodies
+    naming       unique names
+"""

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
+from interchange.graph.moves import branch_results
 from interchange.graph.queries import dependencies, subgraphs
+from interchange.operators import traits
 
 
 def bodies(node: ir.Node) -> dict[str, ir.Graph]:
@@ -38,22 +40,38 @@ def is_used(value: ir.Value) -> bool:
     return bool(value.name) and (bool(value.uses()) or value.is_graph_output())
 
 
-def upstream(starts: Iterable[ir.Value], barriers: Collection[ir.Value]) -> set[ir.Value]:
+def upstream(starts: Iterable[ir.Value], barriers: Collection[ir.Value] = ()) -> set[ir.Value]:
     """The values that `starts` are computed from, inside bodies too, without passing a barrier."""
     reached = set(starts)
     pending = list(reached)
     while pending:
         if (node := (value := pending.pop()).producer()) is None:
             continue
-        if node.op_type == "If":
-            index = value.index() or 0
-            sources = [node.inputs[0], *(body.outputs[index] for body in bodies(node).values())]
+        if branches := branch_results(value):
+            sources = [node.inputs[0], *branches]
         else:
             sources = [*dependencies(node), *(v for b in bodies(node).values() for v in b.outputs)]
         for source in sources:
             if source is not None and source not in reached and source not in barriers:
                 reached.add(source)
                 pending.append(source)
+    return reached
+
+
+def downstream(graph: ir.Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
+    """`starts` and the values computed from their elements, inside bodies too.
+
+    Reading only a shape does not count. A body's inputs depend on all that its node reads.
+    """
+    reached = set(starts)
+    for node in graph:
+        unread = traits(node).unread
+        read = [] if unread else dependencies(node)
+        read += [v for i, v in enumerate(node.inputs) if unread and v and i not in unread]
+        if not reached.isdisjoint(read):
+            reached.update(node.outputs)
+            for body in subgraphs(node):
+                reached = downstream(body, [*reached, *body.inputs])
     return reached
 
 

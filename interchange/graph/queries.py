@@ -1,10 +1,13 @@
 """Questions about an onnx-ir graph that every part of the project asks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import onnx_ir as ir
 
+from interchange.graph.constants import constant
 from interchange.operators import traits
+from interchange.operators.schemas import attribute_value, default_attributes, find_schema
 from interchange.tensors import Dim
 
 
@@ -75,11 +78,18 @@ def node_label(node: ir.Node) -> str:
     return node.name or next((value.name for value in node.outputs if value.name), node.op_type)
 
 
+def node_attributes(node: ir.Node, opsets: Mapping[str, int]) -> dict[str, Any]:
+    """A node's attributes as plain values, with its version's defaults for those it leaves out."""
+    schema = find_schema(node.domain, node.op_type, opsets.get(node.domain, 1))
+    given = {name: attribute_value(a) for name, a in node.attributes.items() if not a.is_ref()}
+    return {**default_attributes(schema), **given} if schema else given
+
+
 def is_random(node: ir.Node) -> bool:
     """Whether a node may draw random numbers. A Dropout does if its training mode is on."""
     if node.op_type != "Dropout":
         return traits(node).random
     if len(node.inputs) < 3 or node.inputs[2] is None:
         return False
-    mode = ir.convenience.get_const_tensor(node.inputs[2])
-    return mode is None or bool(mode.numpy().any())
+    mode = constant(node.inputs[2])
+    return mode is None or bool(mode.any())

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from interchange.arguments import typechecked
 from interchange.errors import InputError, ModelError, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.operators.schemas import attribute_value, constant_array
+from interchange.graph.constants import stored_tensor, stored_values
 from interchange.tensors import Array, describe_tensor, to_array, to_tensor
 
 
@@ -32,7 +32,7 @@ def with_weights(model: ModelLike, weights: Mapping[str, Any]) -> ir.Model:
             expected, given = (describe_tensor(array.dtype, array.shape) for array in (old, new))
             raise InputError(f"The weight {name!r} is {expected}, and cannot be set to {given}.")
         tensor = to_tensor(np.array(new, old.dtype, order="C"), name)
-        previous = ir.convenience.get_const_tensor(value)
+        previous = stored_tensor(value)
         tensor.doc_string = previous.doc_string if previous else None
         if node := value.producer():
             node.attributes.clear()
@@ -45,8 +45,7 @@ def with_weights(model: ModelLike, weights: Mapping[str, Any]) -> ir.Model:
 def _find(model: ir.Model, names: Iterable[str]) -> dict[str, ir.Value]:
     stored: dict[str, list[ir.Value]] = {}
     for graph in model.graphs():
-        constants = (node for node in graph if node.op_identifier() == ("", "Constant", ""))
-        for value in (*graph.initializers.values(), *(node.outputs[0] for node in constants)):
+        for value in stored_values(graph):
             stored.setdefault(value.name or "", []).append(value)
     found = {}
     for name in names:
@@ -59,7 +58,6 @@ def _find(model: ir.Model, names: Iterable[str]) -> dict[str, ir.Value]:
 
 
 def _read(value: ir.Value) -> Array:
-    if node := value.producer():
-        return constant_array({key: attribute_value(a) for key, a in node.attributes.items()})
-    assert value.const_value is not None
-    return to_array(value.const_value)
+    tensor = stored_tensor(value)
+    assert tensor is not None
+    return to_array(tensor)
