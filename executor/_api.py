@@ -1,13 +1,13 @@
 """The public names of `executor`. Whatever is listed here is supported for good."""
 
 from executor.evaluation import evaluate
-from executor.gradient_check import GradientReport, check_gradients
 from executor.reference import register_kernel
 from executor.runtimes import Description, Runtime, Settings, list_backends
 from executor.sequences import Stream, generate, run_batched, run_series
 from executor.session import Session
 from executor.training import TrainingResult, train
 from executor.validation.comparison import compare
+from executor.validation.gradients import GradientReport, check_gradients
 from executor.validation.inputs import generate_feeds
 from executor.validation.report import Fault, Report
 

@@ -12,7 +12,7 @@ from executor.runtimes.base import Settings
 from interchange.errors import BackendError
 from interchange.files.conversion import collector_paused
 from interchange.files.copying import copy_model
-from interchange.files.handover import Parcel
+from interchange.files.handover import SerializedModel
 from interchange.graph.exposure import expose
 from interchange.graph.queries import all_nodes, is_random, node_label
 
@@ -64,12 +64,12 @@ class CompilingRuntime(ABC, Generic[Compiled]):
         return self._compile(model)
 
 
-def parcel_source(parcel: Parcel) -> bytes | str:
-    """A writable parcel as bytes, or where it has external data as the path of a file."""
-    if parcel.folder is None:
-        return parcel.proto.SerializeToString()
-    path = parcel.folder / "model.onnx"
-    path.write_bytes(parcel.proto.SerializeToString())
+def bytes_or_path(serialized: SerializedModel) -> bytes | str:
+    """A writable model as bytes, or where it has external data as the path of a file."""
+    if serialized.folder is None:
+        return serialized.proto.SerializeToString()
+    path = serialized.folder / "model.onnx"
+    path.write_bytes(serialized.proto.SerializeToString())
     return str(path)
 
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from executor.runtimes import narrow, quirks
 from executor.runtimes.base import Description, Settings
-from executor.runtimes.compiled import CompilingRuntime, parcel_source, take_flag
+from executor.runtimes.compiled import CompilingRuntime, bytes_or_path, take_flag
 from executor.runtimes.explanations import explain_openvino
 from executor.timeouts import stopping
 from interchange.errors import BackendError, Error, suggestion
@@ -85,8 +85,8 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
             quirks.unshare_square_weights(model)
         probes = quirks.guard_openvino(model)
         try:
-            with hand_over(model, writable=True) as parcel:
-                read = _core().read_model(parcel_source(parcel))
+            with hand_over(model, writable=True) as serialized:
+                read = _core().read_model(bytes_or_path(serialized))
                 if ragged:
                     passes = require("openvino._offline_transformations", "openvino")
                     passes.convert_sequence_to_tensor_iterator_transformation(read)

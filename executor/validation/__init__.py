@@ -12,7 +12,7 @@ The checks, which share a `context`:
     against_model/     a second model, layer by layer
     against_outputs    saved outputs, or those of a function
     padding            a row alone against that row in a batch
-    judging/           what they all measure with: the reference and the tolerances
+    numerics/          what they all measure with: the reference and the tolerances
 
 What comes of it:
     findings, report   faults, notes and measurements

@@ -1,4 +1,4 @@
-"""Judges a side of which only the outputs are known."""
+"""Checks a side of which only the outputs are known."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -9,16 +9,16 @@ import numpy as np
 
 from executor.data.conversion import as_array
 from executor.validation.context import Context
-from executor.validation.graphs.pieces import Example
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.casting import kind_of
-from executor.validation.judging.expectation import Expectation
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.graphs.submodels import Example
+from executor.validation.numerics.casting import kind_of
+from executor.validation.numerics.expectation import Expectation
 from interchange.errors import InputError
 
 
 def check_outputs(
     context: Context,
-    subject: Subject,
+    prepared: PreparedModel,
     expectation: Expectation,
     results: Mapping[str, Any],
     side: str,
@@ -32,23 +32,23 @@ def check_outputs(
     findings = context.findings
     # Nor does anything tell how it was computed, and float32 is the usual way.
     tolerance = context.tolerance.computed_in("float32")
-    for value in subject.model.graph.outputs:
+    for value in prepared.model.graph.outputs:
         if (name := value.name or "") not in results:
             continue
         theirs = _comparable(results[name], expectation.native[name], name, are_typed)
         own = getattr(results[name], "dtype", "")
         bounds = tolerance.computed_in(str(own).removeprefix("torch."))
-        deviation = expectation.judge(name, theirs, bounds)
-        findings.measured(subject, value, side, deviation, whole=True)
+        deviation = expectation.assess(name, theirs, bounds)
+        findings.measured(prepared, value, side, deviation, whole=True)
         if deviation.ill_conditioned:
             findings.note_rounding(name, side, deviation)
         elif not deviation.agrees:
             expected = expectation.expected() | {name: theirs}
-            example = partial(copy, Example(subject.model, dict(expectation.feeds), expected))
+            example = partial(copy, Example(prepared.model, dict(expectation.feeds), expected))
             message = f"Against the model on the reference, the {side} side {deviation.problem}"
             if _is_too_wide(theirs, expectation.native[name]):
                 message += ", which cannot hold its values"
-            findings.fault(subject, value, side, "model", message, example=example)
+            findings.fault(prepared, value, side, "model", message, example=example)
 
 
 def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:
@@ -59,13 +59,13 @@ def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:
         return value
     if is_typed and isinstance(value, np.ndarray) and kind_of(value) != kind_of(like):
         return value
-    subject = f"The expected output {name!r}"
+    label = f"The expected output {name!r}"
     try:
-        return as_array(value, like.dtype, subject)
+        return as_array(value, like.dtype, label)
     except InputError:
         if not hasattr(value, "dtype"):
             raise
-        return as_array(value, None, subject)
+        return as_array(value, None, label)
 
 
 def _is_too_wide(theirs: Any, native: Any) -> bool:

@@ -14,24 +14,24 @@ import onnx_ir as ir
 from executor.runtimes.base import Description, Settings
 from executor.session import Session
 from executor.validation.against_model.check import ModelCheck
-from executor.validation.against_model.twins import Twins
+from executor.validation.against_model.pair import ModelPair
 from executor.validation.against_outputs import check_outputs
+from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.check import RuntimeCheck
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.against_runtimes.isolation import Contender
 from executor.validation.context import Context, Progress, ProgressCallback
 from executor.validation.expected import call, read_expected
 from executor.validation.findings import Findings
-from executor.validation.graphs.subject import Subject
+from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs.recipes import FeedMaker
 from executor.validation.inputs.search import FeedSearch
 from executor.validation.inputs.values import describe_feed
-from executor.validation.judging.expectation import Expectation
-from executor.validation.judging.reference import Feeds
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.numerics.expectation import Expectation
+from executor.validation.numerics.reference import Feeds
+from executor.validation.numerics.tolerance import Tolerance
 from executor.validation.padding import PaddingCheck
 from executor.validation.report import Report, Sample
-from executor.validation.samples import Given, model_file, ports_of, read_samples
+from executor.validation.samples import GivenSample, model_file, ports_of, read_samples
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike
@@ -65,7 +65,7 @@ def compare(
             PyTorch module that was exported.
         feeds: A mapping, a file, a folder of samples, or a list of those. Inputs that are left
             out are derived from the graph.
-        backends: The backends to judge. With a second model, they run that one.
+        backends: The backends to check. With a second model, they run that one.
         expected: The outputs for one sample, as a mapping or a file.
         sizes: For derived inputs, the size of a named dimension or the shape of an input.
         ranges: For derived inputs, the least and the greatest value.
@@ -88,10 +88,10 @@ def compare(
     names = dict.fromkeys([backends] if isinstance(backends, str) else backends)
     with ExitStack() as stack:
         # First, so that their processes start while the models are read.
-        contenders = [stack.enter_context(Contender(name, settings)) for name in names]
-        first = Subject(model, seed)
-        second = None if other is None else Subject(model_file(other), seed, first.pinned)
-        comparison = _Comparison(first, second, contenders, tolerance, seed, progress)
+        candidates = [stack.enter_context(Candidate(name, settings)) for name in names]
+        first = PreparedModel(model, seed)
+        second = None if other is None else PreparedModel(model_file(other), seed, first.pinned)
+        comparison = _Comparison(first, second, candidates, tolerance, seed, progress)
         for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
             comparison.check(sample)
         comparison.note_training_mode(expected)
@@ -102,32 +102,32 @@ def _holds_outputs(other: Any) -> bool:
     if isinstance(other, str | os.PathLike):
         return Path(other).suffix.lower() in _ARRAY_SUFFIXES
     if isinstance(other, Session):
-        raise InputError("To judge a backend, name it in `backends`. Or give `session.run`.")
+        raise InputError("To check a backend, name it in `backends`. Or give `session.run`.")
     return other is not None and not isinstance(other, onnx.ModelProto | ir.Model)
 
 
 class _Comparison:
     def __init__(
         self,
-        first: Subject,
-        second: Subject | None,
-        contenders: Sequence[Contender],
+        first: PreparedModel,
+        second: PreparedModel | None,
+        candidates: Sequence[Candidate],
         tolerance: Tolerance,
         seed: int,
         progress: ProgressCallback | None,
     ) -> None:
-        self._first, self._contenders = first, contenders
+        self._first, self._candidates = first, candidates
         self._has_derived = False
         self._report = Report(first.name, second.name if second else None, seed)
         findings = self._findings = Findings(self._report)
         tested = second or first
         self._progress = Progress(progress, len(tested.scopes))
         context = self._context = Context(tested, tolerance, findings, self._progress)
-        self._runtimes = RuntimeCheck(context, contenders)
+        self._runtimes = RuntimeCheck(context, candidates)
         self._models = second and ModelCheck(context, first)
         # Whether two models are the same does not depend on how either treats padding.
         self._padding = None if second else PaddingCheck(context)
-        self._opaque = second.reference.problem() if second and contenders else None
+        self._opaque = second.reference.problem() if second and candidates else None
         """Why the reference cannot run the second model, if only a backend can."""
         if self._opaque:
             findings.note("unchecked", f"Only outputs were compared. {self._opaque}", "", "other")
@@ -144,12 +144,12 @@ class _Comparison:
         sizes: Mapping[str, Any],
         ranges: Mapping[str, tuple[float, float]],
         expected: Any,
-    ) -> Iterator[Given]:
+    ) -> Iterator[GivenSample]:
         """Complete samples, each with whatever is expected of it."""
-        subject = self._first
-        outputs = ports_of(subject.model)[1]
-        required = {port.name for port in subject.inputs if port.is_required}
-        for number, given in enumerate(read_samples(feeds, subject.inputs, outputs)):
+        prepared = self._first
+        outputs = ports_of(prepared.model)[1]
+        required = {port.name for port in prepared.inputs if port.is_required}
+        for number, given in enumerate(read_samples(feeds, prepared.inputs, outputs)):
             is_saved = expected is not None and not callable(expected)
             if (is_saved or given.expected) and (missing := required - given.feeds.keys()):
                 raise InputError(
@@ -163,12 +163,12 @@ class _Comparison:
             variants: Iterable[Feeds] = [given.feeds]
             if sizes or ranges or not required <= given.feeds.keys():
                 variants = self._derived(given.feeds, sizes, ranges)
-            for variant in map(subject.checked, variants):
-                ordered = {p.name: variant[p.name] for p in subject.inputs if p.name in variant}
+            for variant in map(prepared.checked, variants):
+                ordered = {p.name: variant[p.name] for p in prepared.inputs if p.name in variant}
                 results = call(expected, ordered) if callable(expected) else expected
                 saved = given.expected if expected is None else read_expected(results, outputs)
                 count = str(len(self._report.samples) + 1)
-                yield Given(given.name or count, ordered, saved, is_typed=expected is None)
+                yield GivenSample(given.name or count, ordered, saved, is_typed=expected is None)
 
     def _derived(
         self, given: Feeds, sizes: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
@@ -176,7 +176,7 @@ class _Comparison:
         self._progress.begin("Deriving inputs")
         self._has_derived = True
         if self._models:
-            sizes = {**self._models.twins.fixed_sizes(), **sizes}
+            sizes = {**self._models.pair.fixed_sizes(), **sizes}
         search = FeedSearch(FeedMaker(self._first, given, sizes, ranges, self._report.seed))
         yield from search.several()
         # By now those samples have been checked.
@@ -186,19 +186,19 @@ class _Comparison:
                 return
             yield feeds
 
-    def check(self, sample: Given) -> None:
+    def check(self, sample: GivenSample) -> None:
         feeds = sample.feeds
         self._findings.sample = sample.name
         described = {name: describe_feed(feed) for name, feed in feeds.items()}
         self._report.samples.append(Sample(sample.name, described))
         expectation = None
         if self._models and self._opaque:
-            self._check_opaque(self._models.twins, feeds)
+            self._check_opaque(self._models.pair, feeds)
         elif self._models:
             self._progress.begin(f"Sample {sample.name}: model against model")
             if self._models.check(feeds):
                 self._progress.begin(f"Sample {sample.name}: backends")
-                self._runtimes.check(self._models.twins.feeds_for_second(feeds), thorough=False)
+                self._runtimes.check(self._models.pair.feeds_for_second(feeds), thorough=False)
         else:
             self._progress.begin(f"Sample {sample.name}: node by node")
             expectation = self._runtimes.check(feeds)
@@ -215,18 +215,18 @@ class _Comparison:
                 are_typed=sample.is_typed,
             )
 
-    def _check_opaque(self, twins: Twins, feeds: Feeds) -> None:
+    def _check_opaque(self, models: ModelPair, feeds: Feeds) -> None:
         """Compares the outputs of a second model that only a backend can run."""
         expectation = Expectation(self._first.reference, feeds)
-        for contender in self._contenders:
+        for candidate in self._candidates:
             try:
-                own = twins.feeds_for_second(feeds)
-                results = contender.run(twins.second.untouched, own, whole=True)
+                own = models.feeds_for_second(feeds)
+                results = candidate.run(models.second.untouched, own, whole=True)
             except RuntimeFailure as failure:
                 raise ModelError(
-                    f"{self._opaque} Nor does {contender.name} run it: {failure}"
+                    f"{self._opaque} Nor does {candidate.name} run it: {failure}"
                 ) from None
-            outputs = twins.as_first(results)
+            outputs = models.as_first(results)
             check_outputs(self._context, self._first, expectation, outputs, "other", are_typed=True)
 
     def note_training_mode(self, expected: Any) -> None:
@@ -242,7 +242,9 @@ class _Comparison:
             self._runtimes.conclude()
         if self._models and not self._opaque:
             self._models.conclude(speaks_for_all_feeds=self._has_derived)
-        judge = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")
-        described = {contender.name: contender.description for contender in self._contenders}
-        self._report.backends = {"judge": judge, **described}
+        reference = Description(
+            "onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64"
+        )
+        described = {candidate.name: candidate.description for candidate in self._candidates}
+        self._report.backends = {"judge": reference, **described}
         return self._findings.finish()

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from executor.validation.findings import Findings
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.numerics.tolerance import Tolerance
 
 ProgressCallback = Callable[[str, int, int], None]
 
@@ -29,7 +29,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Context:
-    subject: Subject
+    prepared: PreparedModel
     """The model under test. Of two, it is the second."""
     tolerance: Tolerance
     findings: Findings

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.graphs.draws import STANDS_FOR
-from executor.validation.graphs.pieces import Example
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.deviation import Deviation
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.graphs.submodels import Example
+from executor.validation.numerics.deviation import Deviation
 from executor.validation.report import Fault, Measurement, Note, Report
 from interchange.graph.queries import node_label
 from interchange.tensors import describe_tensor
@@ -30,7 +30,7 @@ class Findings:
 
     def fault(
         self,
-        subject: Subject,
+        prepared: PreparedModel,
         output: ir.Value,
         backend: str,
         cause: str,
@@ -47,8 +47,8 @@ class Findings:
             backend,
             cause,
             message.rstrip(".") + ".",
-            scope=subject.scopes[node] if node else "",
-            position=subject.positions[node] if node else -1,
+            scope=prepared.scopes[node] if node else "",
+            position=prepared.positions[node] if node else -1,
             sample=self.sample,
             nodes=tuple(f"{node_label(n)} ({n.op_type})" for n in group) if len(group) > 1 else (),
             inputs=_inputs(node, inputs) if node else (),
@@ -63,9 +63,9 @@ class Findings:
     def blames(self, backend: str) -> bool:
         return any(fault.backend == backend for fault in self._faults.values())
 
-    def withdraw(self, subject: Subject, output: ir.Value, backend: str, cause: str) -> None:
+    def withdraw(self, prepared: PreparedModel, output: ir.Value, backend: str, cause: str) -> None:
         if node := output.producer():
-            self._faults.pop((backend, cause, subject.positions[node]), None)
+            self._faults.pop((backend, cause, prepared.positions[node]), None)
 
     def note(self, kind: str, message: str, node: ir.Node | str = "", backend: str = "") -> None:
         label = node if isinstance(node, str) else node_label(node)
@@ -80,7 +80,7 @@ class Findings:
 
     def measured(
         self,
-        subject: Subject,
+        prepared: PreparedModel,
         output: ir.Value,
         backend: str,
         deviation: Deviation,
@@ -90,7 +90,7 @@ class Findings:
     ) -> None:
         """Keeps the worst measurement of each node, or with `whole` of each output."""
         node = output.producer()
-        position = subject.positions[node] if node else -1
+        position = prepared.positions[node] if node else -1
         table: dict[Any, Measurement] = self._outputs if whole else self._nodes
         key = (backend, output.name if whole else position)
         old = table.get(key)

@@ -12,7 +12,7 @@ from executor.jobs.running import sample_feeds
 from executor.runtimes.base import Description
 from executor.validation.comparison import compare
 from executor.validation.report import Fault, Measurement, Note, Report, Sample
-from executor.validation.samples import Given, ports_of, saved_outputs
+from executor.validation.samples import GivenSample, ports_of, saved_outputs
 from interchange.files import atomic, load
 
 # These speak of all samples together, so they hold only if they hold for each.
@@ -25,7 +25,7 @@ def open_comparer(*models: Path, prefix: str, shared: Mapping[str, Any], **optio
 
     def work(sample: Path, target: Path) -> dict[str, Any]:
         expected = saved_outputs(sample, outputs) if sample.is_dir() and not shared else {}
-        given = Given(sample.name, sample_feeds(sample, prefix, inputs, shared), expected)
+        given = GivenSample(sample.name, sample_feeds(sample, prefix, inputs, shared), expected)
         report = compare(*models, feeds=given, **options)
         with atomic(target, "w") as file:
             file.write(to_json(report.to_dict()))

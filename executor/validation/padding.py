@@ -10,15 +10,15 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.context import Context
-from executor.validation.graphs.pieces import Example
+from executor.validation.graphs.submodels import Example
 from executor.validation.inputs.dimensions import Dimensions, Shape
 from executor.validation.inputs.layout import Axes, sequence_axes
 from executor.validation.inputs.roles import Kind, find_roles
 from executor.validation.inputs.values import marks_padding
-from executor.validation.judging.deviation import Deviation, measure
-from executor.validation.judging.lockstep import in_step
-from executor.validation.judging.reference import Feeds
-from executor.validation.judging.tolerance import is_float
+from executor.validation.numerics.deviation import Deviation, measure
+from executor.validation.numerics.lockstep import in_step
+from executor.validation.numerics.reference import Feeds
+from executor.validation.numerics.tolerance import is_float
 from interchange.errors import ExecutionError
 from interchange.graph.flow import upstream
 from interchange.tensors import Array
@@ -43,18 +43,18 @@ class PaddingCheck:
     """Runs once, on the first sample that has rows of different lengths."""
 
     def __init__(self, context: Context) -> None:
-        subject = self._subject = context.subject
+        prepared = self._prepared = context.prepared
         self._tolerance = context.tolerance.computed_in("float32")
         self._findings = context.findings
-        self._roles = find_roles(subject.model.graph)
-        self._declared = Dimensions(subject.inputs, {}, {}).shapes
+        self._roles = find_roles(prepared.model.graph)
+        self._declared = Dimensions(prepared.inputs, {}, {}).shapes
         # A gradient or a random draw belongs to the whole batch, and so does a dynamic scale.
-        self._done = bool(subject.pinned or subject.unpinned) or any(
-            node.op_type.startswith(_BATCH_WIDE) for node in subject.scopes
+        self._done = bool(prepared.pinned or prepared.unpinned) or any(
+            node.op_type.startswith(_BATCH_WIDE) for node in prepared.scopes
         )
         self._outputs = [
             value
-            for value in subject.model.graph.outputs
+            for value in prepared.model.graph.outputs
             if not re.search(r"_(grad|tangent|jacobian|hessian)", value.name or "")
         ]
 
@@ -62,7 +62,7 @@ class PaddingCheck:
         if self._done or not (trial := self._trial(feeds)):
             return
         self._done = True
-        reference = self._subject.reference
+        reference = self._prepared.reference
         try:
             alone = reference.exact(trial.alone)
         except ExecutionError as error:
@@ -78,7 +78,7 @@ class PaddingCheck:
             self._findings.note("padding", message, name)
 
     def _leaks(self, alone: Feeds, feeds: Feeds, trial: _Trial) -> dict[ir.Value, Deviation]:
-        batch = self._subject.reference.exact(feeds)
+        batch = self._prepared.reference.exact(feeds)
         found = {
             value: self._measure(alone[value.name or ""], batch[value.name or ""], trial)
             for value in self._outputs
@@ -149,14 +149,14 @@ class PaddingCheck:
         return measure(corner, alone, tolerance=self._tolerance)
 
     def _blame(self, output: ir.Value, deviation: Deviation, trial: _Trial) -> None:
-        reference = self._subject.reference
+        reference = self._prepared.reference
         agrees: dict[ir.Value, bool] = {}
 
         def visit(value: ir.Value, batch: Any, alone: Any) -> None:
             if is_float(batch) and (found := self._measure(alone, batch, trial)):
                 agrees.setdefault(value, found.agrees)
 
-        values = upstream([output], ()) - self._subject.constants
+        values = upstream([output], ()) - self._prepared.constants
         runs = (partial(reference.exact, feeds) for feeds in (trial.alone, trial.batch))
         in_step(next(runs), next(runs), {value: value for value in values}, visit)
         reached = upstream([output], {value for value in agrees if agrees[value]})
@@ -170,9 +170,11 @@ class PaddingCheck:
             expected, alone = reference.native(trial.batch), reference.native(trial.alone)
             name = output.name or ""
             expected[name][tuple(map(slice, alone[name].shape))] = alone[name]
-            return Example(self._subject.model, trial.batch, expected)
+            return Example(self._prepared.model, trial.batch, expected)
 
-        self._findings.fault(self._subject, first, "reference", "padding", message, example=example)
+        self._findings.fault(
+            self._prepared, first, "reference", "padding", message, example=example
+        )
 
 
 def _axes_of(declared: Shape, array: Array, key: int | str, size: int) -> list[int]:

@@ -8,7 +8,7 @@ from executor.runtimes.base import Description
 from interchange.files.storage import PathLike
 
 if TYPE_CHECKING:
-    from executor.validation.graphs.pieces import Example
+    from executor.validation.graphs.submodels import Example
 
 REPORT_VERSION = 1
 

@@ -19,7 +19,7 @@ _SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", ".safetensors", ".json", ".csv")
 
 
 @dataclass
-class Given:
+class GivenSample:
     """One sample. Its feeds may leave inputs out, to be generated."""
 
     name: str
@@ -28,10 +28,10 @@ class Given:
     is_typed: bool = True
     """The expected outputs have their types on purpose, as in a test-data folder."""
 
-    def with_feeds(self, more: Mapping[str, Any]) -> "Given":
+    def with_feeds(self, more: Mapping[str, Any]) -> "GivenSample":
         """Saved outputs no longer hold once a feed is replaced."""
         is_replaced = more.keys() & self.feeds.keys()
-        return Given(self.name, {**self.feeds, **more}, {} if is_replaced else self.expected)
+        return GivenSample(self.name, {**self.feeds, **more}, {} if is_replaced else self.expected)
 
 
 def model_file(model: Any) -> Any:
@@ -61,11 +61,13 @@ def _natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def read_samples(feeds: Any, inputs: Sequence[Port], outputs: Sequence[Port]) -> Iterator[Given]:
+def read_samples(
+    feeds: Any, inputs: Sequence[Port], outputs: Sequence[Port]
+) -> Iterator[GivenSample]:
     """Reads one sample at a time, from a mapping, a path, or a list of those."""
     if feeds is None or isinstance(feeds, Mapping):
-        yield Given("", feeds or {})
-    elif isinstance(feeds, Given):
+        yield GivenSample("", feeds or {})
+    elif isinstance(feeds, GivenSample):
         yield feeds
     elif isinstance(feeds, str | os.PathLike):
         yield from (read_sample(path, inputs, outputs) for path in sample_paths(as_path(feeds)))
@@ -79,11 +81,11 @@ def read_samples(feeds: Any, inputs: Sequence[Port], outputs: Sequence[Port]) ->
         )
 
 
-def read_sample(path: Path, inputs: Sequence[Port], outputs: Sequence[Port]) -> Given:
+def read_sample(path: Path, inputs: Sequence[Port], outputs: Sequence[Port]) -> GivenSample:
     if not path.is_dir():
-        return Given(path.name, read_bundle(path, inputs))
+        return GivenSample(path.name, read_bundle(path, inputs))
     feeds = read_bundle(path, inputs) if (path / "input_0.pb").exists() else {}
-    return Given(path.name, feeds, saved_outputs(path, outputs))
+    return GivenSample(path.name, feeds, saved_outputs(path, outputs))
 
 
 def saved_outputs(folder: Path, outputs: Sequence[Port]) -> dict[str, Any]:

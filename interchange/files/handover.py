@@ -18,7 +18,7 @@ from interchange.files.storage import atomic, scratch_folder
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 
 
-class Parcel(NamedTuple):
+class SerializedModel(NamedTuple):
     """A model that fits into one message."""
 
     proto: onnx.ModelProto
@@ -27,7 +27,7 @@ class Parcel(NamedTuple):
 
 
 @contextmanager
-def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Parcel]:
+def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[SerializedModel]:
     """A model for a runtime to open within the block.
 
     Mapped weights stay in their own files where possible, and weights that fit no message go to a
@@ -38,18 +38,18 @@ def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Parcel]:
     fits = sum(map(byte_size, tensors)) <= writing.MOST_EMBEDDED_BYTES
     folder = None if writable else _folder_in_use(tensors)
     if folder is None and fits:
-        yield Parcel(writing.to_proto(model), None)
+        yield SerializedModel(writing.to_proto(model), None)
         return
     copy = copy_model(model)
     if folder is not None:
         replace_tensors(copy, lambda tensor: _relative_to(folder, tensor))
-        yield Parcel(serialize(copy), folder)
+        yield SerializedModel(serialize(copy), folder)
         return
     map_external_data(copy)
     with scratch_folder() as scratch:
         with atomic(scratch / "weights.data") as file:
             replace_tensors(copy, DataWriter(file, "weights.data"))
-        yield Parcel(serialize(copy), scratch)
+        yield SerializedModel(serialize(copy), scratch)
 
 
 def _folder_in_use(tensors: list[ir.TensorProtocol]) -> Path | None:

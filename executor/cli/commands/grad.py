@@ -20,8 +20,8 @@ from interchange.errors import InputError
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from executor.gradient_check import GradientReport
     from executor.ports import Port
+    from executor.validation.gradients import GradientReport
 
 _MOST_ROWS = 20
 
@@ -95,8 +95,8 @@ def _check(
     seed: int,
 ) -> "GradientReport":
     from executor.data.reading import read_feeds
-    from executor.gradient_check import check_gradients
     from executor.ports import Port
+    from executor.validation.gradients import check_gradients
 
     feeds = read_feeds(inputs, [Port.of(value) for value in model.graph.inputs])
     with progress("Checking gradients") as show:

@@ -1,1 +1,1 @@
-"""Judges a second model against the first. `check` leads."""
+"""Checks a second model against the first. `check` leads."""

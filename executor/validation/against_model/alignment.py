@@ -13,7 +13,7 @@ from executor.validation.against_model.operands import (
     settings,
     variables,
 )
-from executor.validation.graphs.subject import Subject
+from executor.validation.graphs.prepared import PreparedModel
 from interchange.errors import InputError, listing
 from interchange.graph.flow import bodies
 
@@ -24,7 +24,7 @@ _TELLING_SIZE = 32
 class Alignment:
     """`pairs` maps values of the second model to the values of the first that they stand for."""
 
-    def __init__(self, first: Subject, second: Subject) -> None:
+    def __init__(self, first: PreparedModel, second: PreparedModel) -> None:
         self.first, self.second = first, second
         self.fingerprint = cache(fingerprint)
         self.pairs: dict[ir.Value, ir.Value] = {}
@@ -56,7 +56,7 @@ class Alignment:
 
     def is_one_to_one(self) -> bool:
         """Whether the models have the same nodes in the same wiring, up to what each node does."""
-        mine, theirs = (list(_working(subject)) for subject in (self.second, self.first))
+        mine, theirs = (list(_working(prepared)) for prepared in (self.second, self.first))
         outputs = (next(filter(self.pairs.__contains__, node.outputs), None) for node in mine)
         return len(mine) == len(theirs) and all(v and self.is_wired_alike(v) for v in outputs)
 
@@ -79,27 +79,29 @@ class Alignment:
             self._pair(*pair)
 
     def _by_name(self) -> None:
-        def named(subject: Subject) -> dict[tuple[str, str | None], ir.Value]:
+        def named(prepared: PreparedModel) -> dict[tuple[str, str | None], ir.Value]:
             # Two branches may use one name. What their If is called does not matter.
             return {
                 (
                     "/".join(part.rpartition(".")[2] for part in scope.split("/") if "." in part),
                     v.name,
                 ): v
-                for node, scope in subject.scopes.items()
+                for node, scope in prepared.scopes.items()
                 for v in node.outputs
             }
 
         theirs = named(self.first)
         for key, value in named(self.second).items():
-            twin = theirs.get(key)
-            self._pair(value, twin and _before_dropped_clamp(value, twin))
+            match = theirs.get(key)
+            self._pair(value, match and _before_dropped_clamp(value, match))
 
     def _by_weights(self) -> None:
-        def readers(subject: Subject, done: Iterable[ir.Value]) -> dict[object, list[ir.Node]]:
+        def readers(
+            prepared: PreparedModel, done: Iterable[ir.Value]
+        ) -> dict[object, list[ir.Node]]:
             found: dict[object, list[ir.Node]] = defaultdict(list)
             paired = set(done)
-            for node in (node for node in _working(subject) if paired.isdisjoint(node.outputs)):
+            for node in (node for node in _working(prepared) if paired.isdisjoint(node.outputs)):
                 tensors = (ir.convenience.get_const_tensor(v) for v in node.inputs if v is not None)
                 if any(tensor is not None and tensor.size >= _TELLING_SIZE for tensor in tensors):
                     found[node.op_type, tuple(map(self.fingerprint, node.inputs))].append(node)
@@ -127,8 +129,8 @@ class Alignment:
                 and not _looks_up_codes(node, user)
             ]
             if candidates:
-                twin = max(candidates, key=lambda user: self._likeness(node, user))
-                self._pair_all(node.outputs, twin.outputs)
+                match = max(candidates, key=lambda user: self._likeness(node, user))
+                self._pair_all(node.outputs, match.outputs)
 
     def _likeness(self, mine: ir.Node, theirs: ir.Node) -> tuple[bool, ...]:
         weights = (list(map(self.fingerprint, node.inputs)) for node in (mine, theirs))
@@ -138,10 +140,10 @@ class Alignment:
     def _backwards(self) -> None:
         """Pairs what paired nodes read, which gets past a node that was changed."""
         for node in reversed(list(_working(self.second))):
-            twin = theirs.producer() if (theirs := self.pairs.get(node.outputs[0])) else None
-            if twin is not None and twin.op_type == node.op_type:
+            match = theirs.producer() if (theirs := self.pairs.get(node.outputs[0])) else None
+            if match is not None and match.op_type == node.op_type:
                 mine = [v for v in variables(node) if v not in self.pairs]
-                self._pair_all(mine, [v for v in variables(twin) if v not in self._taken])
+                self._pair_all(mine, [v for v in variables(match) if v not in self._taken])
 
 
 def _match_ports(
@@ -177,10 +179,10 @@ def _looks_up_codes(mine: ir.Node, theirs: ir.Node) -> bool:
     return [dtype.is_integer() for dtype in types] == [True, False]
 
 
-def _working(subject: Subject) -> Iterable[ir.Node]:
-    return (node for node in subject.scopes if node.op_type != "Constant")
+def _working(prepared: PreparedModel) -> Iterable[ir.Node]:
+    return (node for node in prepared.scopes if node.op_type != "Constant")
 
 
 def _is_weight(value: ir.Value) -> bool:
-    """A Constant node that gives a graph's result has no reader to be judged through."""
+    """A Constant node that gives a graph's result has no reader to be checked through."""
     return is_stored(value) and not (value.producer() and value.is_graph_output())

@@ -1,4 +1,4 @@
-"""How a node of the second model differs from its twin, told from the graphs alone."""
+"""How a node of the second model differs from its match, told from the graphs alone."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from executor.validation.against_model.alignment import Alignment
 from executor.validation.against_model.operands import COMMUTATIVE, is_stored, settings, variables
-from executor.validation.judging.casting import measure_across_types
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.numerics.casting import measure_across_types
+from executor.validation.numerics.tolerance import Tolerance
 from interchange.graph.queries import node_label
 from interchange.operators.schemas import attribute_value
 from interchange.tensors import Array, describe_tensor, to_array
@@ -60,8 +60,8 @@ def unread_changes(alignment: Alignment, value: ir.Value, tolerance: Tolerance) 
             yield change
     else:
         schema = alignment.second.schema(mine)
-        for index, weight, twin in _operands(mine, theirs):
-            new, old = _stored(weight), _stored(twin)
+        for index, weight, match in _operands(mine, theirs):
+            new, old = _stored(weight), _stored(match)
             if weight is None or new is None or old is None:
                 continue
             if change := _between(f"the weight {weight.name!r}", new, old, tolerance):
@@ -110,16 +110,16 @@ def _table(node: ir.Node, name: str) -> Array | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def _between(subject: str, new: Array, old: Array, tolerance: Tolerance) -> Change | None:
+def _between(label: str, new: Array, old: Array, tolerance: Tolerance) -> Change | None:
     is_reshaped = new.shape != old.shape
     if new.size == old.size or 1 in (new.size, old.size):
         flat = np.broadcast_arrays(new.ravel(), old.ravel()) if is_reshaped else (new, old)
         if (deviation := measure_across_types(flat[0], flat[1], tolerance)).agrees:
             return None
         if not is_reshaped:
-            return Change(f"{subject} {deviation.problem}", alters_results=True)
+            return Change(f"{label} {deviation.problem}", alters_results=True)
     before, after = (describe_tensor(x.dtype, x.shape) for x in (old, new))
-    return Change(f"{subject} was {before} and is {after}")
+    return Change(f"{label} was {before} and is {after}")
 
 
 def _is_positional(schema: onnx.defs.OpSchema | None, index: int) -> bool:

@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from executor.validation.against_model.changes import changes, unread_changes
 from executor.validation.against_model.layers import layer_example, layer_of
-from executor.validation.against_model.twins import Pass, Twins
+from executor.validation.against_model.pair import ModelPair, PairedRun
 from executor.validation.context import Context
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.casting import like, measure_across_types
-from executor.validation.judging.deviation import Deviation
-from executor.validation.judging.expectation import Expectation
-from executor.validation.judging.reference import Feeds
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.numerics.casting import like, measure_across_types
+from executor.validation.numerics.deviation import Deviation
+from executor.validation.numerics.expectation import Expectation
+from executor.validation.numerics.reference import Feeds
 from interchange.errors import listing
 from interchange.graph.flow import bodies, upstream
 
@@ -22,10 +22,10 @@ SIDE = "other"
 
 
 class ModelCheck:
-    def __init__(self, context: Context, first: Subject) -> None:
-        self.twins = Twins(context, first)
-        self._first, self._second = first, context.subject
-        self._alignment, self._tolerance = self.twins.alignment, self.twins.tolerance
+    def __init__(self, context: Context, first: PreparedModel) -> None:
+        self.pair = ModelPair(context, first)
+        self._first, self._second = first, context.prepared
+        self._alignment, self._tolerance = self.pair.alignment, self.pair.tolerance
         self._changes = partial(changes, self._alignment)
         self._findings = context.findings
         self._one_to_one = self._alignment.is_one_to_one()
@@ -42,7 +42,7 @@ class ModelCheck:
 
     def check(self, feeds: Feeds) -> bool:
         """Returns whether the second model ran at all."""
-        free = self.twins.run(feeds, self._alignment.computed(), substitute=False)
+        free = self.pair.run(feeds, self._alignment.computed(), substitute=False)
         wrong = {} if free.failure else self._wrong_outputs(feeds, free, not self._one_to_one)
         differing = {value for value, deviation in free.deviations.items() if not deviation.agrees}
         # A true difference carries on to an output. One that does not comes from a name that means
@@ -71,7 +71,7 @@ class ModelCheck:
 
     def has_unseen_changes(self) -> bool:
         """Whether nodes were changed in an otherwise equal graph, and no sample has shown it."""
-        is_loose = self.twins.halved or self._tolerance.is_explicit
+        is_loose = self.pair.halved or self._tolerance.is_explicit
         if is_loose or self._has_parted or not self._one_to_one:
             return False
         return any(map(self._changes, filter(self._agreed.get, self._agreed)))
@@ -92,11 +92,11 @@ class ModelCheck:
                 message = f"No sample showed it, but {change.text}"
                 if change.alters_results and self._one_to_one and speaks_for_all_feeds:
                     self._findings.fault(self._second, value, SIDE, "model", message)
-                elif change.alters_results or (self._one_to_one and not self.twins.halved):
+                elif change.alters_results or (self._one_to_one and not self.pair.halved):
                     self._findings.note("unchecked", message, node, SIDE)
 
-    def _layer_by_layer(self, feeds: Feeds, free: Pass, reached: set[ir.Value]) -> Pass:
-        """A run in which the first model's tensors replace the twins that can be trusted."""
+    def _layer_by_layer(self, feeds: Feeds, free: PairedRun, reached: set[ir.Value]) -> PairedRun:
+        """A run in which the first model's tensors replace the matches that can be trusted."""
         is_identical = not any(deviation.error for deviation in free.deviations.values())
         if is_identical or not (reached or self._one_to_one):
             return free
@@ -107,8 +107,8 @@ class ModelCheck:
                 return True
             return value in reached and self._is_plausible(value, deviation)
 
-        pairs = {v: twin for v, twin in self._alignment.computed().items() if is_trusted(v)}
-        return self.twins.run(feeds, pairs, substitute=True)
+        pairs = {v: match for v, match in self._alignment.computed().items() if is_trusted(v)}
+        return self.pair.run(feeds, pairs, substitute=True)
 
     def _cancel_out(self, culprits: Sequence[ir.Value]) -> bool:
         """Given that the outputs agree. On some feeds, only one of such changes shows."""
@@ -124,7 +124,7 @@ class ModelCheck:
         self._findings.note("equivalent", message, backend=SIDE)
         return True
 
-    def _instigator(self, value: ir.Value, free: Pass, local: Pass) -> ir.Value:
+    def _instigator(self, value: ir.Value, free: PairedRun, local: PairedRun) -> ir.Value:
         """An unchanged node in a body is not to blame for what a changed Loop or Scan feeds it."""
         if self._changes(value):
             return value
@@ -141,9 +141,9 @@ class ModelCheck:
     def _is_plausible(self, value: ir.Value, deviation: Deviation | None) -> bool:
         if deviation is None or value.is_graph_output() or self._alignment.is_wired_alike(value):
             return True
-        twin = self._alignment.pairs[value].producer()
+        match = self._alignment.pairs[value].producer()
         node = value.producer()
-        same_node = bool(node and twin and node.name == twin.name and "/" in (node.name or ""))
+        same_node = bool(node and match and node.name == match.name and "/" in (node.name or ""))
         fits = deviation.error < inf and self._is_read_alike(value)
         return same_node or fits or deviation.cosine > 0.5
 
@@ -154,7 +154,7 @@ class ModelCheck:
         return bool(results) and all(v in pairs and not self._changes(v) for v in results)
 
     def _wrong_outputs(
-        self, feeds: Feeds, free: Pass, allow_rounding: bool
+        self, feeds: Feeds, free: PairedRun, allow_rounding: bool
     ) -> dict[ir.Value, Deviation]:
         wrong = {}
         expectation = None
@@ -165,7 +165,7 @@ class ModelCheck:
             if not deviation.agrees and allow_rounding:
                 expectation = expectation or Expectation(self._first.reference, feeds)
                 actual = like(actual, expectation.native[name])
-                deviation = expectation.judge(name, actual, self._tolerance)
+                deviation = expectation.assess(name, actual, self._tolerance)
             self._findings.measured(self._second, mine, SIDE, deviation, whole=True)
             if deviation.ill_conditioned:
                 self._findings.note_rounding(name, SIDE, deviation)
@@ -173,7 +173,9 @@ class ModelCheck:
                 wrong[mine] = deviation
         return wrong
 
-    def _record(self, feeds: Feeds, free: Pass, local: Pass, culprits: list[ir.Value]) -> None:
+    def _record(
+        self, feeds: Feeds, free: PairedRun, local: PairedRun, culprits: list[ir.Value]
+    ) -> None:
         for value, deviation in local.deviations.items():
             if value in culprits or deviation.agrees:
                 total = free.deviations.get(value, deviation).snr_db
@@ -183,13 +185,15 @@ class ModelCheck:
             message = f"On the first model's tensors, it {local.deviations[value].problem}"
             message += f". Against the first model, {changed}" if changed else ""
             group = layer_of(value, set(local.deviations))
-            example = partial(layer_example, self.twins, feeds, value, group, local.trips[value])
+            example = partial(layer_example, self.pair, feeds, value, group, local.trips[value])
             working = [node for node in group if node.op_type != "Constant"]
             self._findings.fault(
                 self._second, value, SIDE, "model", message, group=working, example=example
             )
 
-    def _blame_outputs(self, feeds: Feeds, free: Pass, wrong: Mapping[ir.Value, Deviation]) -> None:
+    def _blame_outputs(
+        self, feeds: Feeds, free: PairedRun, wrong: Mapping[ir.Value, Deviation]
+    ) -> None:
         """For a difference that no single layer accounts for."""
         if free.failure:
             node = self._second.node_named_in(free.failure)

@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.reference.program import Hook
-from executor.validation.against_model.twins import Twins
-from executor.validation.graphs.pieces import Example, cut_out, values_met
-from executor.validation.judging.casting import forced_like, like
-from executor.validation.judging.reference import Feeds
+from executor.validation.against_model.pair import ModelPair
+from executor.validation.graphs.submodels import Example, cut_out, values_met
+from executor.validation.numerics.casting import forced_like, like
+from executor.validation.numerics.reference import Feeds
 from interchange.errors import ExecutionError
 from interchange.graph.extraction import entries
 from interchange.graph.flow import upstream
@@ -26,21 +26,21 @@ def layer_of(value: ir.Value, paired: set[ir.Value]) -> list[ir.Node]:
 
 
 def layer_example(
-    twins: Twins, feeds: Feeds, value: ir.Value, nodes: Sequence[ir.Node], trip: int
+    models: ModelPair, feeds: Feeds, value: ir.Value, nodes: Sequence[ir.Node], trip: int
 ) -> Example:
     """A layer of the second model, with the first model's values."""
-    sources = {v: twins.alignment.pairs.get(v) for v in (*entries(nodes), value)}
-    first = partial(twins.first.reference.native, feeds)
+    sources = {v: models.alignment.pairs.get(v) for v in (*entries(nodes), value)}
+    first = partial(models.first.reference.native, feeds)
     theirs = _recorded(first, set(sources.values()), sources[value], trip)
-    own = twins.feeds_for_second(feeds)
-    mine = _recorded(partial(twins.second.reference.native, own), set(sources), value, trip)
+    own = models.feeds_for_second(feeds)
+    mine = _recorded(partial(models.second.reference.native, own), set(sources), value, trip)
     values = own | {
-        v.name or "": forced_like(theirs.get(twin, mine.get(v)), mine.get(v))
-        for v, twin in sources.items()
-        if v in mine or twin in theirs
+        v.name or "": forced_like(theirs.get(match, mine.get(v)), mine.get(v))
+        for v, match in sources.items()
+        if v in mine or match in theirs
     }
-    constants = {constant.name or "" for constant in twins.second.constants} - own.keys()
-    example = cut_out(twins.second.model, nodes, [value], values, constants)
+    constants = {constant.name or "" for constant in models.second.constants} - own.keys()
+    example = cut_out(models.second.model, nodes, [value], values, constants)
     result = mine.get(value)
     example.expected = {value.name or "": like(theirs.get(sources[value], result), result)}
     if isinstance(result, np.ndarray):  # It may be unlike the expected one.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.graphs.subject import Subject
+from executor.validation.graphs.prepared import PreparedModel
 from interchange.operators.schemas import attribute_value, default_attributes
 
 COMMUTATIVE = ("Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Sum")
@@ -21,9 +21,9 @@ def variables(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None and not is_stored(value)]
 
 
-def settings(subject: Subject, node: ir.Node) -> dict[str, str]:
+def settings(prepared: PreparedModel, node: ir.Node) -> dict[str, str]:
     """A node's attributes as text, with the defaults of those that it leaves out."""
-    schema = subject.schema(node)
+    schema = prepared.schema(node)
     attributes = dict(default_attributes(schema) if schema else {})
     for name, attribute in node.attributes.items():
         if attribute.type != ir.AttributeType.GRAPH:

@@ -1,1 +1,1 @@
-"""Judges backends on one model. `check` leads."""
+"""Checks backends on one model. `check` leads."""

@@ -1,4 +1,4 @@
-"""Judges backends on one model: node by node, and then as a whole."""
+"""Checks backends on one model: node by node, and then as a whole."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.validation.against_runtimes.candidate import PATIENCE_SECONDS, Candidate
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.against_runtimes.isolation import PATIENCE_SECONDS, Contender
-from executor.validation.against_runtimes.narrowing import Narrower, Symptom
+from executor.validation.against_runtimes.conditioning import first_amplifier
+from executor.validation.against_runtimes.minimization import Minimizer, Symptom
 from executor.validation.against_runtimes.observation import Observer
-from executor.validation.against_runtimes.replay import Outcome, Replay
-from executor.validation.against_runtimes.weak_spots import weakest_spot
+from executor.validation.against_runtimes.replay import Replay, ReplayResult
 from executor.validation.context import Context
-from executor.validation.graphs.pieces import Case, Example, side_by_side
-from executor.validation.judging.deviation import Deviation
-from executor.validation.judging.expectation import Expectation
-from executor.validation.judging.reference import Feeds
-from executor.validation.judging.tolerance import is_float
+from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
+from executor.validation.numerics.deviation import Deviation
+from executor.validation.numerics.expectation import Expectation
+from executor.validation.numerics.reference import Feeds
+from executor.validation.numerics.tolerance import is_float
 from interchange.errors import listing
 from interchange.graph.flow import descendants, first_output
 from interchange.graph.queries import is_random
@@ -31,139 +31,139 @@ _DENSE_TRIPS = 256
 
 
 class RuntimeCheck:
-    def __init__(self, context: Context, contenders: Sequence[Contender]) -> None:
+    def __init__(self, context: Context, candidates: Sequence[Candidate]) -> None:
         self._context = context
-        subject = self._subject = context.subject
+        prepared = self._prepared = context.prepared
         self._findings = context.findings
-        self._candidates = contenders
-        self._observer = Observer(subject)
-        self._weak_spots: dict[ir.Value, ir.Node | None] = {}
-        self._unpinned = set(filter(is_random, subject.scopes))
+        self._requested = candidates
+        self._observer = Observer(prepared)
+        self._amplifiers: dict[ir.Value, ir.Node | None] = {}
+        self._unpinned = set(filter(is_random, prepared.scopes))
 
     @cached_property
-    def _contenders(self) -> list[Contender]:
+    def _candidates(self) -> list[Candidate]:
         """Asked for as late as can be, so that their processes start while other work is done."""
-        return list(filter(self._accepts_versions, self._candidates))
+        return list(filter(self._accepts_versions, self._requested))
 
-    def _accepts_versions(self, contender: Contender) -> bool:
+    def _accepts_versions(self, candidate: Candidate) -> bool:
         """Tries a model of one node, so that too new an opset is one finding and not hundreds."""
-        model = self._subject.model
+        model = self._prepared.model
         x, y = (ir.val(name, ir.DataType.FLOAT, [1]) for name in "xy")
         opsets = {"": model.opset_imports.get("", 18)}
         graph = ir.Graph([x], [y], nodes=[ir.node("Neg", [x], outputs=[y])], opset_imports=opsets)
         graph.name = "trial"
         trial = ir.Model(graph, ir_version=model.ir_version)
         try:
-            contender.run(trial, {"x": np.ones(1, np.float32)}, whole=True)
+            candidate.run(trial, {"x": np.ones(1, np.float32)}, whole=True)
         except RuntimeFailure as failure:
             first = next((node.outputs[0] for node in model.graph), model.graph.outputs[0])
-            self._findings.fault(self._subject, first, contender.name, failure.cause, str(failure))
+            self._findings.fault(self._prepared, first, candidate.name, failure.cause, str(failure))
             return False
         return True
 
     def check(self, feeds: Feeds, *, thorough: bool = True) -> Expectation:
         """Unless `thorough`, nodes are replayed only if the whole model is off."""
-        subject = self._subject
-        replay = Replay(self._context, self._contenders if thorough else [])
+        prepared = self._prepared
+        replay = Replay(self._context, self._candidates if thorough else [])
 
         def hook(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
             self._observer(node, inputs, outputs)
             if node not in self._unpinned:
                 replay(node, inputs, outputs)
 
-        native = subject.reference.native(feeds, hook)
+        native = prepared.reference.native(feeds, hook)
         replay.flush()
 
         @cache
         def expect() -> Expectation:
             start = time.monotonic()
-            expectation = Expectation(subject.reference, feeds, native)
-            for contender in self._contenders:
-                contender.patience = PATIENCE_SECONDS + 50 * (time.monotonic() - start)
+            expectation = Expectation(prepared.reference, feeds, native)
+            for candidate in self._candidates:
+                candidate.patience = PATIENCE_SECONDS + 50 * (time.monotonic() - start)
             return expectation
 
-        for contender in self._contenders:
-            self._check_whole(contender, feeds, expect, replay.outcomes.get(contender))
+        for candidate in self._candidates:
+            self._check_whole(candidate, feeds, expect, replay.outcomes.get(candidate))
         self._observer.close_sample(feeds, native, self._findings)
         return expect()
 
     def conclude(self) -> None:
         self._observer.conclude(self._findings)
-        for contender in self._contenders:
-            if left := contender.description.cpu_nodes:
+        for candidate in self._candidates:
+            if left := candidate.description.cpu_nodes:
                 message = f"{len(left)} nodes ran on the CPU: {listing(left, 4)}"
-                self._findings.note("placement", message, backend=contender.name)
+                self._findings.note("placement", message, backend=candidate.name)
 
-    def _replayed(self, contender: Contender, feeds: Feeds, dense_trips: int = 0) -> Outcome:
-        replay = Replay(self._context, [contender], dense_trips)
-        self._subject.reference.native(feeds, replay)
+    def _replayed(self, candidate: Candidate, feeds: Feeds, dense_trips: int = 0) -> ReplayResult:
+        replay = Replay(self._context, [candidate], dense_trips)
+        self._prepared.reference.native(feeds, replay)
         replay.flush()
-        return replay.outcomes[contender]
+        return replay.outcomes[candidate]
 
     def _check_whole(
         self,
-        contender: Contender,
+        candidate: Candidate,
         feeds: Feeds,
         expect: Callable[[], Expectation],
-        outcome: Outcome | None,
+        outcome: ReplayResult | None,
     ) -> None:
         """`outcome` is what replaying the nodes showed, if that has been done."""
-        subject = self._subject
+        prepared = self._prepared
         try:
-            results = contender.run(subject.untouched, feeds, whole=True, meanwhile=expect)
+            results = candidate.run(prepared.untouched, feeds, whole=True, meanwhile=expect)
         except RuntimeFailure as failure:
-            outcome = outcome or self._replayed(contender, feeds)
+            outcome = outcome or self._replayed(candidate, feeds)
             for case, own in outcome.failures:
-                self._blame_failure(contender, case, own)
+                self._blame_failure(candidate, case, own)
             # A node that gives the wrong shape makes a later one fail, through no fault of its own.
             if not outcome.failures and not outcome.misshapen:
-                whole, last = Example.of(expect()), subject.reference.outputs[-1]
-                self._narrow(contender, Symptom(whole, last, str(failure), failure.cause))
+                whole, last = Example.of(expect()), prepared.reference.outputs[-1]
+                self._minimize(candidate, Symptom(whole, last, str(failure), failure.cause))
             return
         for case, own in outcome.failures if outcome else ():
             message = f"checked only as part of the model, since it fails alone: {own}"
-            self._findings.note("unchecked", message, case.node, contender.name)
+            self._findings.note("unchecked", message, case.node, candidate.name)
         expectation = expect()
-        if not (wrong := self._wrong_outputs(contender, results, expectation)):
+        if not (wrong := self._wrong_outputs(candidate, results, expectation)):
             return
-        graph = subject.model.graph
-        explained = descendants(graph, (outcome or self._replayed(contender, feeds)).deviant)
-        has_loop = any(node.op_type in ("Loop", "Scan") for node in subject.scopes)
+        graph = prepared.model.graph
+        explained = descendants(graph, (outcome or self._replayed(candidate, feeds)).deviant)
+        has_loop = any(node.op_type in ("Loop", "Scan") for node in prepared.scopes)
         if has_loop and not explained.issuperset(wrong):
-            explained |= descendants(graph, self._replayed(contender, feeds, _DENSE_TRIPS).deviant)
+            explained |= descendants(graph, self._replayed(candidate, feeds, _DENSE_TRIPS).deviant)
         if value := next((value for value in wrong if value not in explained), None):
             symptom = Symptom(Example.of(expectation), value.name or "", wrong[value].problem)
-            self._narrow(contender, symptom)
+            self._minimize(candidate, symptom)
 
     def _wrong_outputs(
-        self, contender: Contender, results: Mapping[str, Any], expectation: Expectation
+        self, candidate: Candidate, results: Mapping[str, Any], expectation: Expectation
     ) -> dict[ir.Value, Deviation]:
-        tolerance = contender.allowed(self._context.tolerance)
-        graph = self._subject.model.graph
+        tolerance = candidate.allowed(self._context.tolerance)
+        graph = self._prepared.model.graph
         random = descendants(graph, self._unpinned) if self._unpinned else set()
         wrong = {}
         for value in graph.outputs:
             name = value.name or ""
-            if value in random or self._overflows(contender, value, results[name], expectation):
+            if value in random or self._overflows(candidate, value, results[name], expectation):
                 continue
-            deviation = expectation.judge(name, results[name], tolerance)
-            self._findings.measured(self._subject, value, contender.name, deviation, whole=True)
+            deviation = expectation.assess(name, results[name], tolerance)
+            self._findings.measured(self._prepared, value, candidate.name, deviation, whole=True)
             if deviation.ill_conditioned:
-                self._note_weak_spot(contender, expectation.feeds, value, deviation)
+                self._note_amplifier(candidate, expectation.feeds, value, deviation)
             elif not deviation.agrees:
                 wrong[value] = deviation
         return wrong
 
-    def _blame_failure(self, contender: Contender, case: Case, failure: RuntimeFailure) -> None:
+    def _blame_failure(self, candidate: Candidate, case: NodeRun, failure: RuntimeFailure) -> None:
         def example() -> Example:
-            alone, _ = side_by_side(self._subject.model, [case], self._subject.constants)
+            alone, _ = side_by_side(self._prepared.model, [case], self._prepared.constants)
             alone.solve()
             return alone
 
         self._findings.fault(
-            self._subject,
+            self._prepared,
             first_output(case.node),
-            contender.name,
+            candidate.name,
             failure.cause,
             str(failure),
             inputs=case.inputs,
@@ -171,7 +171,7 @@ class RuntimeCheck:
         )
 
     def _overflows(
-        self, contender: Contender, output: ir.Value, actual: Any, expectation: Expectation
+        self, candidate: Candidate, output: ir.Value, actual: Any, expectation: Expectation
     ) -> bool:
         """Blames the model's types where they, and not the runtime, lose a finite result."""
         native = expectation.native[output.name or ""]
@@ -187,48 +187,53 @@ class RuntimeCheck:
         )
         whole = Example.of(expectation)
         self._findings.fault(
-            self._subject, origin.value, contender.name, "precision", message, example=lambda: whole
+            self._prepared,
+            origin.value,
+            candidate.name,
+            "precision",
+            message,
+            example=lambda: whole,
         )
         return True
 
-    def _note_weak_spot(
-        self, contender: Contender, feeds: Feeds, output: ir.Value, deviation: Deviation
+    def _note_amplifier(
+        self, candidate: Candidate, feeds: Feeds, output: ir.Value, deviation: Deviation
     ) -> None:
-        tolerance = contender.allowed(self._context.tolerance)
-        if output not in self._weak_spots:
-            self._weak_spots[output] = weakest_spot(self._subject, feeds, tolerance, output)
-        spot = self._weak_spots[output]
+        tolerance = candidate.allowed(self._context.tolerance)
+        if output not in self._amplifiers:
+            self._amplifiers[output] = first_amplifier(self._prepared, feeds, tolerance, output)
+        spot = self._amplifiers[output]
         message = (
             f"{'magnifies rounding, so that ' if spot else ''}{output.name!r} differs by up to "
             f"{deviation.error:.3g}, as it does when the reference rounds otherwise"
         )
-        self._findings.note("ill-conditioned", message, spot or output.name or "", contender.name)
+        self._findings.note("ill-conditioned", message, spot or output.name or "", candidate.name)
 
-    def _narrow(self, contender: Contender, symptom: Symptom) -> None:
-        tolerance = contender.allowed(self._context.tolerance)
-        narrower = Narrower(contender, tolerance, symptom.failure)
-        symptom = narrower.narrow(symptom)
+    def _minimize(self, candidate: Candidate, symptom: Symptom) -> None:
+        tolerance = candidate.allowed(self._context.tolerance)
+        minimizer = Minimizer(candidate, tolerance, symptom.failure)
+        symptom = minimizer.minimize(symptom)
         example = symptom.example
         group = [node for node in example.model.graph if node.op_type != "Constant"]
-        output = self._subject.value_named(symptom.output, {node.name for node in group})
+        output = self._prepared.value_named(symptom.output, {node.name for node in group})
         # A runtime refuses a whole If for one node in it, even in a branch that never runs.
-        if symptom.failure and (named := self._subject.node_named_in(symptom.problem)):
+        if symptom.failure and (named := self._prepared.node_named_in(symptom.problem)):
             output = first_output(named)
-        if symptom.judge and symptom.judge(trials=_FINAL_TRIALS).agrees:
+        if symptom.assess and symptom.assess(trials=_FINAL_TRIALS).agrees:
             message = f"{symptom.problem}, as rounding can make it"
-            self._findings.note("ill-conditioned", message, output.producer() or "", contender.name)
+            self._findings.note("ill-conditioned", message, output.producer() or "", candidate.name)
             return
         cause, opening = symptom.failure or "kernel", "Within the model, it "
-        if contender.can_switch_optimizer_off and not narrower.examine(example, optimize=False):
+        if candidate.can_switch_optimizer_off and not minimizer.examine(example, optimize=False):
             cause, opening = "optimizer", "Only with optimisation on, it "
         elif len(group) > 1 and not symptom.failure:
             cause = "rounding" if tolerance.is_explicit else "optimizer"
             opening = f"Each node is right alone, but in this group of {len(group)} it "
         message = symptom.problem if symptom.failure else opening + symptom.problem
         self._findings.fault(
-            self._subject,
+            self._prepared,
             output,
-            contender.name,
+            candidate.name,
             cause,
             message,
             group=group,

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.findings import Findings
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.families import REARRANGING
-from executor.validation.judging.tolerance import is_float
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.numerics.families import REARRANGING
+from executor.validation.numerics.tolerance import is_float
 from interchange.graph.flow import bodies, descendants
 from interchange.graph.queries import node_label
 from interchange.tensors import Array
@@ -17,7 +17,7 @@ from interchange.tensors import Array
 _BOUNDS = {"Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
 
 
-class Origin(NamedTuple):
+class NonFiniteOrigin(NamedTuple):
     """A node that makes NaN or infinity out of inputs that hold none."""
 
     value: ir.Value
@@ -27,13 +27,13 @@ class Origin(NamedTuple):
 class Observer:
     """A hook that notes which bodies ran and where NaN and infinity arose, over all samples."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, prepared: PreparedModel) -> None:
+        self._prepared = prepared
         self._ran: set[ir.Graph | None] = set()
         self._flat: dict[str, set[Any] | None] = {}
         self._saturated: dict[str, bool] = {}
         self._samples = 0
-        self.origins: dict[ir.Node, Origin] = {}
+        self.origins: dict[ir.Node, NonFiniteOrigin] = {}
         """For the current sample, in the order of running."""
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
@@ -41,18 +41,18 @@ class Observer:
         if node.op_type == "If":  # A branch may have no nodes.
             self._ran.add(bodies(node)["then_branch" if inputs[0].item() else "else_branch"])
         for value, array in zip(node.outputs, outputs, strict=False):
-            if value in self._subject.constants or bodies(node) or node in self.origins:
+            if value in self._prepared.constants or bodies(node) or node in self.origins:
                 continue
             if is_float(array) and not np.isfinite(array).all():
                 floats = list(filter(is_float, inputs))
                 if np.isnan(array).any() and not any(np.isnan(x).any() for x in floats):
-                    self.origins[node] = Origin(value, "NaN")
+                    self.origins[node] = NonFiniteOrigin(value, "NaN")
                 elif all(np.isfinite(x).all() for x in floats):
-                    self.origins[node] = Origin(value, "infinity")
+                    self.origins[node] = NonFiniteOrigin(value, "infinity")
 
-    def origin_of(self, output: ir.Value) -> Origin | None:
+    def origin_of(self, output: ir.Value) -> NonFiniteOrigin | None:
         """The first origin that an output depends on."""
-        graph = self._subject.model.graph
+        graph = self._prepared.model.graph
         found = (o for node, o in self.origins.items() if output in descendants(graph, {node}))
         return next(found, None)
 
@@ -63,7 +63,7 @@ class Observer:
         for name, feed in feeds.items():
             if is_float(feed) and not np.isfinite(feed).all():
                 findings.note("nonfinite", f"The input {name!r} holds NaN or infinity", name)
-        for value in self._subject.model.graph.outputs:
+        for value in self._prepared.model.graph.outputs:
             name = value.name or ""
             if not is_float(result := results[name]) or not result.size:
                 continue
@@ -79,7 +79,7 @@ class Observer:
         self.origins = {}
 
     def _trace(self, output: ir.Value, findings: Findings) -> None:
-        graph = self._subject.model.graph
+        graph = self._prepared.model.graph
         firsts: dict[str, ir.Node] = {}
         for node, origin in self.origins.items():
             if origin.what not in firsts and output in descendants(graph, {node}):
@@ -91,7 +91,7 @@ class Observer:
             findings.note("nonfinite", message, node)
 
     def conclude(self, findings: Findings) -> None:
-        for node, name in self._unvisited(self._subject.model.graph):
+        for node, name in self._unvisited(self._prepared.model.graph):
             message = f"{node_label(node)} ({node.op_type}): its {name} never ran, so is unchecked"
             findings.note("branch", message, f"{node_label(node)}.{name}")
         advice = "which can hide a fault. Try real inputs"

@@ -7,27 +7,27 @@ import ml_dtypes
 import numpy as np
 
 from executor.runtimes.quirks import CLIP_AS_THE_REFERENCE, RECURRENT
-from executor.validation.graphs.pieces import Case
-from executor.validation.judging.deviation import difference
-from executor.validation.judging.families import ORDERING
-from executor.validation.judging.tolerance import is_float
+from executor.validation.graphs.submodels import NodeRun
+from executor.validation.numerics.deviation import difference
+from executor.validation.numerics.families import ORDERING
+from executor.validation.numerics.tolerance import is_float
 from interchange.tensors import Array
 
 # What is left open, and in which elements of the output.
-Licence = tuple[str, Any]
+Unspecified = tuple[str, Any]
 
 _CLIP = "whether clip bounds the cell state"
 _TAKES_ALPHA = {"affine", "elu", "hardsigmoid", "leakyrelu", "scaledtanh", "thresholdedrelu"}
 
 
-def set_aside(case: Case, index: int, actual: Any, opset: int, runtime: str) -> tuple[Any, str]:
+def set_aside(case: NodeRun, index: int, actual: Any, opset: int, runtime: str) -> tuple[Any, str]:
     """Output `index` with the reference's values wherever any would do, and what was left open."""
     expected = case.outputs[index]
     if not isinstance(actual, np.ndarray) or actual.shape != expected.shape:
         return actual, ""
     reasons = []
     with np.errstate(all="ignore"):
-        for reason, where in _licences(case, index, actual, opset):
+        for reason, where in _open_points(case, index, actual, opset):
             if reason == _CLIP and runtime in CLIP_AS_THE_REFERENCE:
                 continue
             if np.any(where & (actual != expected)):
@@ -36,7 +36,7 @@ def set_aside(case: Case, index: int, actual: Any, opset: int, runtime: str) -> 
     return actual, " and ".join(reasons)
 
 
-def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Licence]:
+def _open_points(case: NodeRun, index: int, actual: Array, opset: int) -> Iterator[Unspecified]:
     op_type = case.node.op_type
     attributes = {name: attribute.value for name, attribute in case.node.attributes.items()}
     expected = case.outputs[index]
@@ -83,7 +83,7 @@ def _licences(case: Case, index: int, actual: Array, opset: int) -> Iterator[Lic
         )
 
 
-def _recurrent(case: Case, index: int, attributes: dict[str, Any]) -> Iterator[Licence]:
+def _recurrent(case: NodeRun, index: int, attributes: dict[str, Any]) -> Iterator[Unspecified]:
     lengths = case.inputs[4] if len(case.inputs) > 4 else None
     batch_first = attributes.get("layout", 0)
     if lengths is not None and index == 0:
@@ -96,7 +96,7 @@ def _recurrent(case: Case, index: int, attributes: dict[str, Any]) -> Iterator[L
         empty = (lengths == 0)[:, None]
         yield "the final state of a row of length 0", empty[:, None] if batch_first else empty
     if lengths is not None and (lengths != case.inputs[0].shape[batch_first]).any():
-        return  # The licences below cover every element, and would hide lengths that are ignored.
+        return  # The points below cover every element, and would hide lengths that are ignored.
     if case.node.op_type == "LSTM" and "clip" in attributes:
         yield _CLIP, True
     if attributes.get("input_forget"):
@@ -106,7 +106,7 @@ def _recurrent(case: Case, index: int, attributes: dict[str, Any]) -> Iterator[L
         yield "which activation each alpha and beta belongs to", True
 
 
-def _repeats(case: Case, attributes: dict[str, Any]) -> bool:
+def _repeats(case: NodeRun, attributes: dict[str, Any]) -> bool:
     data, indices = case.inputs[:2]
     if case.node.op_type == "ScatterND":
         rows = indices.reshape(-1, indices.shape[-1]) % data.shape[: indices.shape[-1]]
@@ -115,7 +115,7 @@ def _repeats(case: Case, attributes: dict[str, Any]) -> bool:
     return bool((np.diff(np.sort(indices % data.shape[axis], axis), axis=axis) == 0).any())
 
 
-def is_rounding_tie(case: Case, index: int, actual: Any) -> bool:
+def is_rounding_tie(case: NodeRun, index: int, actual: Any) -> bool:
     """Whether a quantised result is one step off, as where a quotient lies next to a tie."""
     op_type, expected = case.node.op_type, case.outputs[index]
     requantizes = op_type.startswith(("QLinear", "QGemm"))

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from executor.data.conversion import as_array
 from executor.feeds import FeedChecker, unknown_input
 from executor.ports import Port
-from executor.validation.graphs.subject import Subject
+from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs import values
 from executor.validation.inputs.dimensions import Dimensions, Sizes
 from executor.validation.inputs.layout import sequence_axes
@@ -36,30 +36,30 @@ class Recipe:
 class FeedMaker:
     def __init__(
         self,
-        subject: Subject,
+        prepared: PreparedModel,
         given: Mapping[str, Any],
         sizes: Mapping[str, Any],
         ranges: Mapping[str, tuple[float, float]],
         seed: int,
     ) -> None:
-        self.subject = subject
-        ports = {port.name: port for port in subject.inputs}
+        self.prepared = prepared
+        ports = {port.name: port for port in prepared.inputs}
         for name in (*given, *ranges):
             if name not in ports:
                 raise unknown_input(name, ports)
         for name, bounds in ranges.items():
             _check_range(ports[name], bounds)
-        checker = FeedChecker(subject.inputs)
+        checker = FeedChecker(prepared.inputs)
         self._given = {name: checker.convert(ports[name], feed) for name, feed in given.items()}
         wanted = [p for p in ports.values() if p.is_required or p.name in (*given, *ranges)]
         self.ports = [port for port in wanted if port.name not in given]
         """The inputs that need a value."""
         self.dimensions = Dimensions(wanted, self._given, sizes)
-        self.roles = find_roles(subject.model.graph)
+        self.roles = find_roles(prepared.model.graph)
         self.ranges = ranges
         self._seed = seed
         # The seed of a gradient has the shape of the output that it is named after.
-        outputs = subject.reference.outputs
+        outputs = prepared.reference.outputs
         stems = {port.name: re.sub(r"_grad_?\d*$", "", port.name) for port in self.ports}
         self._seeds = {name: stem for name, stem in stems.items() if name != stem in outputs}
 
@@ -80,12 +80,12 @@ class FeedMaker:
         feeds |= self._given
         feeds |= {
             p.name: None
-            for p in self.subject.inputs
+            for p in self.prepared.inputs
             if not p.is_required and not p.has_default and p.name not in feeds
         }
         for port in sorted(self.ports, key=lambda port: port.name in self._seeds):
             if stem := self._seeds.get(port.name):
-                results = self.subject.reference.native(feeds, outputs=[stem])
+                results = self.prepared.reference.native(feeds, outputs=[stem])
                 shapes[port.name] = results[stem].shape
             rng = np.random.default_rng([self._seed, recipe.draw, zlib.crc32(port.name.encode())])
             feeds[port.name] = self._value(port, shapes, recipe, rng)
@@ -123,9 +123,9 @@ class FeedMaker:
 
 
 def _check_range(port: Port, bounds: tuple[float, float]) -> None:
-    subject = f"The range of {port.name!r}"
+    label = f"The range of {port.name!r}"
     if np.shape(bounds) != (2,) or not 0 <= bounds[1] - bounds[0] < np.inf:
-        raise InputError(f"{subject} must be (low, high), not {bounds!r}.")
+        raise InputError(f"{label} must be (low, high), not {bounds!r}.")
     dtype = (port.element() if isinstance(port.type, ir.SequenceType) else port).dtype
     if dtype is None:
         return
@@ -134,6 +134,6 @@ def _check_range(port: Port, bounds: tuple[float, float]) -> None:
     if values.is_whole(dtype):
         low, high = ceil(bounds[0]), floor(bounds[1])
         if low > high:
-            raise InputError(f"{subject} holds no whole number, and the input is {dtype.name}.")
+            raise InputError(f"{label} holds no whole number, and the input is {dtype.name}.")
         bounds = low, high
-    as_array(list(bounds), dtype, subject)  # It refuses what the type cannot hold.
+    as_array(list(bounds), dtype, label)  # It refuses what the type cannot hold.

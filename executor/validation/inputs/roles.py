@@ -8,7 +8,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
-from executor.validation.judging.families import REARRANGING
+from executor.validation.numerics.families import REARRANGING
 from interchange.graph.flow import bodies
 from interchange.graph.queries import declared_shape
 from interchange.tensors import Array, to_array

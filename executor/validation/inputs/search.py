@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.graphs.subject import Subject
+from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs import values
 from executor.validation.inputs.recipes import FeedMaker, Recipe
 from executor.validation.inputs.roles import tested_sizes
 from executor.validation.inputs.values import Style
-from executor.validation.judging.tolerance import is_float
+from executor.validation.numerics.tolerance import is_float
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, LimitError, listing
 from interchange.files import ModelLike
@@ -46,7 +46,7 @@ def generate_feeds(
         seed: The same seed gives the same feeds.
     """
     check_integers(0, seed=seed)
-    maker = FeedMaker(Subject(model, seed), given or {}, sizes or {}, ranges or {}, seed)
+    maker = FeedMaker(PreparedModel(model, seed), given or {}, sizes or {}, ranges or {}, seed)
     return FeedSearch(maker).one()
 
 
@@ -72,7 +72,7 @@ class _Attempt:
 
 class FeedSearch:
     def __init__(self, maker: FeedMaker) -> None:
-        self._maker, self._subject = maker, maker.subject
+        self._maker, self._prepared = maker, maker.prepared
         self._ports, self._dimensions, self._roles = maker.ports, maker.dimensions, maker.roles
         self._tried: list[Recipe] = []
         self._kept: list[_Attempt] = []
@@ -90,7 +90,7 @@ class FeedSearch:
 
     def _cover_branches(self) -> None:
         """Varies each attempt that is kept, and keeps the variations that take a new branch."""
-        count = 2 * sum(node.op_type == "If" for node in self._subject.scopes)
+        count = 2 * sum(node.op_type == "If" for node in self._prepared.scopes)
         covered = set(self._kept[0].branches)
         attempts = (attempt for known in self._kept for attempt in self._variations(known.recipe))
         while len(covered) < count and len(self._kept) < _MOST_BRANCH_SAMPLES:
@@ -144,7 +144,7 @@ class FeedSearch:
                     choices = {**recipe.choices, port.name: choice}
                     yield self._search(replace(recipe, choices=choices))
         yield from self._attempts(replace(recipe, style=style) for style in Style)
-        sizes = dict.fromkeys((1, *tested_sizes(self._subject.model.graph)))
+        sizes = dict.fromkeys((1, *tested_sizes(self._prepared.model.graph)))
         changes = ({key: size} for size in sizes for key in self._dimensions.free)
         yield from self._attempts(replace(recipe, sizes=recipe.sizes | c) for c in changes)
 
@@ -173,7 +173,7 @@ class FeedSearch:
     def _repairs(self, recipe: Recipe) -> Iterator[Recipe]:
         if any(self._dimensions.shapes[port.name] is None for port in self._ports):
             yield from (replace(recipe, rank=rank) for rank in (1, 3, 4, 0))
-        sizes = self._dimensions.repairs(recipe.sizes, self._subject.model.graph)
+        sizes = self._dimensions.repairs(recipe.sizes, self._prepared.model.graph)
         for number, changed in enumerate(sizes):
             yield replace(recipe, sizes=changed)
             if number == 0 and any(p.dtype and p.dtype.kind in "iu" for p in self._ports):
@@ -193,7 +193,7 @@ class FeedSearch:
         attempt = _Attempt(recipe)
         try:
             self._maker.fill(attempt.feeds, recipe)
-            results = self._subject.reference.native(attempt.feeds, attempt.watch)
+            results = self._prepared.reference.native(attempt.feeds, attempt.watch)
         except (ExecutionError, LimitError) as error:
             check_deadline()
             attempt.error = str(error)

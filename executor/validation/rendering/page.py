@@ -36,18 +36,18 @@ def render(report: Report) -> str:
     style, script = (assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    subject = f"{report.model} against {report.other}" if report.other else report.model
+    title = f"{report.model} against {report.other}" if report.other else report.model
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
-        tag("title", f"onnxloom compare: {subject}"),
+        tag("title", f"onnxloom compare: {title}"),
         tag("style", Markup(style)),
     )
     header = tag(
         "header",
-        tag("p", f"onnxloom compare · {subject}", class_="muted"),
+        tag("p", f"onnxloom compare · {title}", class_="muted"),
         tag("h1", headline(report)),
         class_="ok" if report.ok else "failed",
     )
@@ -65,7 +65,7 @@ def render(report: Report) -> str:
         ),
         "Nodes": _nodes(report),
     }
-    parts = [tag("section", tag("h2", title), part) for title, part in sections.items() if part]
+    parts = [tag("section", tag("h2", name), part) for name, part in sections.items() if part]
     body = tag("body", header, *parts, tag("script", Markup(script)))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 

@@ -5,7 +5,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
-from executor.validation.graphs.subject import Subject
+from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs.recipes import FeedMaker
 from executor.validation.inputs.search import FeedSearch
 from tests.support.graphs import branching, parse, perceptron, recurrent_model, with_weights
@@ -13,7 +13,7 @@ from tests.support.nodes import run_onnxruntime
 
 
 def several(model):
-    return FeedSearch(FeedMaker(Subject(model), {}, {}, {}, 0)).several()
+    return FeedSearch(FeedMaker(PreparedModel(model), {}, {}, {}, 0)).several()
 
 
 def encoder():

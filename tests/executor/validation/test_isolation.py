@@ -12,8 +12,8 @@ import pytest
 import interchange as ix
 from executor.runtimes.base import Settings
 from executor.validation.against_runtimes import child
+from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.against_runtimes.isolation import Contender
 from interchange.files import as_model
 from tests.support.graphs import parse, with_weights
 
@@ -21,12 +21,12 @@ from tests.support.graphs import parse, with_weights
 def test_a_runtime_that_hangs_is_ended():
     model = as_model(parse("g (float[1] x) => (float[1] y) { y = Sin(x) }"))
     feeds = {"x": np.float32([1])}
-    with Contender("faulty", Settings(options={"op": "Sin", "fault": "hang"})) as contender:
+    with Candidate("faulty", Settings(options={"op": "Sin", "fault": "hang"})) as candidate:
         with ix.time_limit(0.2), pytest.raises(ix.LimitError):
-            contender.run(model, feeds)
-        contender.patience = 0.2
+            candidate.run(model, feeds)
+        candidate.patience = 0.2
         with pytest.raises(RuntimeFailure, match="gave no answer"):
-            contender.run(model, feeds)
+            candidate.run(model, feeds)
 
 
 WATCH_THE_START = """
@@ -52,10 +52,10 @@ def test_the_command_starts_its_backend_once_and_before_it_imports_onnx():
 def test_weights_that_cannot_be_deleted_while_mapped_are_not_left_behind(tmp_path, monkeypatch):
     model = with_weights(parse("g (int64[1] i) => (float[1] y) { y = Gather(w, i) }"), w=(2**18,))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with Contender("reference", Settings()) as contender:
-        process, remove = contender._child, shutil.rmtree
+    with Candidate("reference", Settings()) as candidate:
+        process, remove = candidate._child, shutil.rmtree
         monkeypatch.setattr(shutil, "rmtree", lambda *a, **k: process.is_alive() or remove(*a, **k))
-        contender.run(as_model(model), {"i": np.int64([0])})
+        candidate.run(as_model(model), {"i": np.int64([0])})
         assert any(tmp_path.iterdir())
     assert not any(tmp_path.iterdir())
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
-from executor.runtimes.compiled import parcel_source
+from executor.runtimes.compiled import bytes_or_path
 from executor.runtimes.registry import is_onnxruntime
 from executor.runtimes.worker import Request
 from executor.validation.against_runtimes.child import (
@@ -19,14 +19,14 @@ from executor.validation.against_runtimes.child import (
     borrow,
     give_back,
 )
-from executor.validation.judging.reference import Feeds
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.numerics.reference import Feeds
+from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import BackendError, Error, LimitError
 from interchange.files import to_proto
 from interchange.files.conversion import collector_paused, serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DataWriter
-from interchange.files.handover import Parcel
+from interchange.files.handover import SerializedModel
 from interchange.files.storage import scratch_folder
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.limits import current_limits
@@ -37,8 +37,8 @@ _MOST_PIPED_BYTES = 2**20
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
 
 
-class Contender:
-    """A backend that is being judged, with none of our workarounds."""
+class Candidate:
+    """A backend that is being checked, with none of our workarounds."""
 
     def __init__(self, backend: str, settings: Settings) -> None:
         name, _, device = backend.partition(":")
@@ -134,4 +134,4 @@ class Contender:
         self._folders.append(folder)
         with (folder / "weights.data").open("wb") as file:
             replace_tensors(copy, DataWriter(file, "weights.data"))
-        return parcel_source(Parcel(serialize(copy), folder))
+        return bytes_or_path(SerializedModel(serialize(copy), folder))

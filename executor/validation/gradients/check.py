@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from executor.gradient_check.blame import blame
-from executor.gradient_check.differences import compare_derivatives
-from executor.gradient_check.report import GradientReport
+from executor.validation.gradients.blame import blame
+from executor.validation.gradients.differences import compare_derivatives
+from executor.validation.gradients.report import GradientReport
 from executor.validation.inputs import generate_feeds
 from interchange.arguments import check_integers, typechecked
 from interchange.autodiff.lifted import LiftedModel, Selection

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from executor.gradient_check.blame import GradientFault
-from executor.gradient_check.differences import Derivative
+from executor.validation.gradients.blame import GradientFault
+from executor.validation.gradients.differences import Derivative
 from interchange.errors import listing
 
 _MEANINGS = {
     "ok": "agree with float64 finite differences",
     "wrong": "disagree with float64 finite differences",
     "zero": "are zero on these inputs, which proves little",
-    "kink": "could not be judged, as the model has no derivative at these inputs",
+    "kink": "could not be checked, as the model has no derivative at these inputs",
 }
 
 

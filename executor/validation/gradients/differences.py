@@ -63,7 +63,7 @@ def compare_derivatives(
         direction = rng.normal(size=x.shape)
         analytic = float(np.sum(gradient * direction))
         tolerance = rtol * float(np.linalg.norm(gradient.ravel()))
-        numeric, verdict = probe.judge(name, x, direction, weights, analytic, tolerance)
+        numeric, verdict = probe.assess(name, x, direction, weights, analytic, tolerance)
         yield Derivative(name, analytic, numeric, verdict)
 
 
@@ -103,7 +103,7 @@ class _Probe:
         self.outputs: list[Array] = [results[name] for name in self._of]
         self.points: list[Array] = [results[name] for name in wrt]
 
-    def judge(
+    def assess(
         self,
         name: str,
         x: Array,

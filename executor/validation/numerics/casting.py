@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from executor.reference.precision import widen
-from executor.validation.judging.deviation import Deviation, measure, mismatch
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.numerics.deviation import Deviation, measure, mismatch
+from executor.validation.numerics.tolerance import Tolerance
 from interchange.files.arrays import widened
 from interchange.tensors import Array
 

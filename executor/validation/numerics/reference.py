@@ -1,4 +1,4 @@
-"""The reference executor as the judge."""
+"""The reference executor as the oracle."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property

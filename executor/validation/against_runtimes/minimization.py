@@ -9,12 +9,12 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
+from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.against_runtimes.isolation import Contender
-from executor.validation.graphs.pieces import Example, cut_out, values_met
-from executor.validation.judging.deviation import Deviation
-from executor.validation.judging.reference import Reference
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.graphs.submodels import Example, cut_out, values_met
+from executor.validation.numerics.deviation import Deviation
+from executor.validation.numerics.reference import Reference
+from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import ExecutionError, ModelError
 from interchange.files.copying import copy_model
 from interchange.graph.extraction import ancestors, entries, exits
@@ -32,15 +32,15 @@ class Symptom:
     problem: str
     failure: str | None = None
     """`refusal` or `crash`, where there was no result at all."""
-    judge: Callable[..., Deviation] | None = None
-    """Judges the same wrong result again, given a number of `trials`."""
+    assess: Callable[..., Deviation] | None = None
+    """Measures the same wrong result again, given a number of `trials`."""
 
 
-class Narrower:
+class Minimizer:
     """Shrinks models for as long as they go wrong in one way: by failing, or by wrong values."""
 
-    def __init__(self, contender: Contender, tolerance: Tolerance, failure: str | None) -> None:
-        self._contender = contender
+    def __init__(self, candidate: Candidate, tolerance: Tolerance, failure: str | None) -> None:
+        self._candidate = candidate
         self._tolerance = tolerance
         self._failure = failure
 
@@ -51,17 +51,17 @@ class Narrower:
         except (ExecutionError, ModelError):
             return None
         try:
-            results = self._contender.run(example.model, example.feeds, optimize=optimize)
+            results = self._candidate.run(example.model, example.feeds, optimize=optimize)
         except RuntimeFailure as failure:
             symptom = Symptom(example, list(example.expected)[-1], str(failure), failure.cause)
             return symptom if failure.cause == self._failure else None
         for name in () if self._failure else example.expected:
-            judge = partial(expectation.judge, name, results[name], self._tolerance)
-            if not (deviation := judge()).agrees:
-                return Symptom(example, name, deviation.problem, judge=judge)
+            assess = partial(expectation.assess, name, results[name], self._tolerance)
+            if not (deviation := assess()).agrees:
+                return Symptom(example, name, deviation.problem, assess=assess)
         return None
 
-    def narrow(self, symptom: Symptom) -> Symptom:
+    def minimize(self, symptom: Symptom) -> Symptom:
         model = copy_model(symptom.example.model)
         with suppress(Exception):  # Known shapes only help: fusions depend on them.
             model = ShapeInferencePass(strict_mode=False)(model).model
@@ -92,7 +92,7 @@ class Narrower:
         if len(nodes) == 1:
             for body in bodies(nodes[0]).values():
                 if (inner := cutter.body(body)) and (found := self.examine(inner)):
-                    return self.narrow(found)
+                    return self.minimize(found)
         return best
 
 

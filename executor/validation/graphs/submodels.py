@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
-from executor.validation.judging.expectation import Expectation
-from executor.validation.judging.reference import Reference
+from executor.validation.numerics.expectation import Expectation
+from executor.validation.numerics.reference import Reference
 from interchange.graph.extraction import extract
 from interchange.graph.queries import declared_shape, node_label
 from interchange.tensors import Array, Dim, onnx_type, to_tensor
@@ -35,7 +35,7 @@ class Example:
 
 
 @dataclass(eq=False)
-class Case:
+class NodeRun:
     """One node, as the reference ran it once."""
 
     node: ir.Node
@@ -45,7 +45,7 @@ class Case:
 
 
 def side_by_side(
-    model: ir.Model, cases: Sequence[Case], constants: Collection[ir.Value]
+    model: ir.Model, cases: Sequence[NodeRun], constants: Collection[ir.Value]
 ) -> tuple[Example, list[list[str]]]:
     """One model in which each case is a node of its own, and the names of each one's outputs.
 

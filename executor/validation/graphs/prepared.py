@@ -11,7 +11,7 @@ import onnx_ir as ir
 from executor.feeds import FeedChecker
 from executor.ports import Port
 from executor.validation.graphs.draws import pin_draws
-from executor.validation.judging.reference import Feeds, Reference
+from executor.validation.numerics.reference import Feeds, Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors
@@ -22,7 +22,7 @@ from interchange.operators.schemas import find_schema
 from interchange.plain_text import inert
 
 
-class Subject:
+class PreparedModel:
     """A model with its functions inlined and its random draws fixed, and facts about its nodes."""
 
     def __init__(self, source: ModelLike, seed: int = 0, draws_like: Sequence[str] = ()) -> None:

@@ -1,4 +1,4 @@
-"""How far a tensor is from the judge's."""
+"""How far a tensor is from the reference's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.validation.judging.tolerance import (
+from executor.validation.numerics.tolerance import (
     NOISE_MARGIN,
     SENTINEL,
     Tolerance,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from executor.reference.precision import widen
-from executor.validation.judging.deviation import Deviation, difference, measure
-from executor.validation.judging.reference import Feeds, Reference
-from executor.validation.judging.rounding import Jitter
-from executor.validation.judging.tolerance import NOISE_MARGIN, Tolerance, is_float
+from executor.validation.numerics.deviation import Deviation, difference, measure
+from executor.validation.numerics.reference import Feeds, Reference
+from executor.validation.numerics.rounding import RoundingNoise
+from executor.validation.numerics.tolerance import NOISE_MARGIN, Tolerance, is_float
 from interchange.errors import ExecutionError
 from interchange.tensors import Array
 
@@ -31,7 +31,7 @@ class Expectation:
             exact = reference.exact(feeds)
         except ExecutionError:
             exact = {}
-        # Where rounding decides a shape, float64 is no judge of the values.
+        # Where rounding decides a shape, float64 says nothing of the values.
         self.exact = {
             name: exact[name] if name in exact and _alike(exact[name], value) else widen(value)
             for name, value in self.native.items()
@@ -46,10 +46,10 @@ class Expectation:
                 for name, value in self.native.items()
             }
 
-    def judge(
+    def assess(
         self, name: str, actual: Any, tolerance: Tolerance, *, floor: float = 0, trials: int = 4
     ) -> Deviation:
-        """Measures an output. One that is off gets a second hearing, against disturbed runs."""
+        """Measures an output. One that is off gets a conditioning check, with disturbed runs."""
         exact = self.exact[name]
         deviation = measure(actual, exact, self.native[name], tolerance=tolerance, floor=floor)
         if not deviation.agrees and not tolerance.is_explicit:
@@ -63,10 +63,10 @@ class Expectation:
 
     def _trial(self, tolerance: Tolerance, trial: int) -> dict[str, Any]:
         if (tolerance, trial) not in self._trials:
-            jitter = Jitter(tolerance, trial)
-            feeds = {name: jitter.disturbed(feed) for name, feed in self.feeds.items()}
+            noise = RoundingNoise(tolerance, trial)
+            feeds = {name: noise.disturbed(feed) for name, feed in self.feeds.items()}
             try:
-                self._trials[tolerance, trial] = self.reference.native(feeds, jitter)
+                self._trials[tolerance, trial] = self.reference.native(feeds, noise)
             except ExecutionError:
                 self._trials[tolerance, trial] = {}
         return self._trials[tolerance, trial]

@@ -1,4 +1,4 @@
-"""Runs two models side by side, and measures each tensor of one against its twin."""
+"""Runs two models side by side, and measures each tensor of one against its match."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,12 +12,12 @@ import onnx_ir as ir
 from executor.reference.program import Hook
 from executor.validation.against_model.alignment import Alignment
 from executor.validation.context import Context
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.casting import forced_like, kind_of, measure_across_types
-from executor.validation.judging.deviation import Deviation, worst_of
-from executor.validation.judging.lockstep import in_step
-from executor.validation.judging.reference import Feeds
-from executor.validation.judging.tolerance import is_float
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.numerics.casting import forced_like, kind_of, measure_across_types
+from executor.validation.numerics.deviation import Deviation, worst_of
+from executor.validation.numerics.lockstep import in_step
+from executor.validation.numerics.reference import Feeds
+from executor.validation.numerics.tolerance import is_float
 from interchange.errors import ExecutionError
 
 # Both sides compute in float64, so a node that keeps its place can be held far more tightly than
@@ -26,7 +26,7 @@ _SAME_NODE_STRICTNESS = 30
 
 
 @dataclass
-class Pass:
+class PairedRun:
     """One run of both models side by side."""
 
     deviations: dict[ir.Value, Deviation] = field(default_factory=dict)
@@ -37,9 +37,9 @@ class Pass:
     failure: str | None = None
 
 
-class Twins:
-    def __init__(self, context: Context, first: Subject) -> None:
-        self.first, self.second = first, context.subject
+class ModelPair:
+    def __init__(self, context: Context, first: PreparedModel) -> None:
+        self.first, self.second = first, context.prepared
         self.alignment = Alignment(first, self.second)
         self._progress = context.progress
         # Float64 would hide just what a conversion to a half type does, overflow above all.
@@ -71,9 +71,11 @@ class Twins:
         """The second model's outputs under the first model's names."""
         return {a.name or "": results[b.name or ""] for b, a in self.alignment.outputs.items()}
 
-    def run(self, feeds: Feeds, pairs: Mapping[ir.Value, ir.Value], *, substitute: bool) -> Pass:
+    def run(
+        self, feeds: Feeds, pairs: Mapping[ir.Value, ir.Value], *, substitute: bool
+    ) -> PairedRun:
         """With `substitute`, each layer of the second model reads the first model's tensors."""
-        result = Pass()
+        result = PairedRun()
         overflowed: set[ir.Value | None] = set()
 
         def visit(value: ir.Value, mine: Any, theirs: Any) -> Any:
@@ -120,10 +122,10 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, np.ndarray) and kind_of(value) in ("booleans", "integers")
 
 
-def _half_types(subject: Subject) -> set[str]:
-    graph = subject.model.graph
+def _half_types(prepared: PreparedModel) -> set[str]:
+    graph = prepared.model.graph
     types: set[Any] = {value.dtype for value in (*graph.inputs, *graph.initializers.values())}
-    types.update(node.attributes["to"].value for node in subject.scopes if node.op_type == "Cast")
+    types.update(node.attributes["to"].value for node in prepared.scopes if node.op_type == "Cast")
     return {
         code.numpy().name for code in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if code in types
     }

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from executor.gradient_check.differences import compare_derivatives, open_in_float64
-from executor.validation.judging.tolerance import is_float
+from executor.validation.gradients.differences import compare_derivatives, open_in_float64
+from executor.validation.numerics.tolerance import is_float
 from interchange.autodiff.lifted import LiftedModel
 from interchange.errors import GradientError
 from interchange.files import as_model

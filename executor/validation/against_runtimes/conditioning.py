@@ -5,12 +5,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from executor.validation.graphs.subject import Subject
-from executor.validation.judging.deviation import measure
-from executor.validation.judging.lockstep import in_step
-from executor.validation.judging.reference import Feeds
-from executor.validation.judging.rounding import Jitter
-from executor.validation.judging.tolerance import Tolerance
+from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.numerics.deviation import measure
+from executor.validation.numerics.lockstep import in_step
+from executor.validation.numerics.reference import Feeds
+from executor.validation.numerics.rounding import RoundingNoise
+from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import ExecutionError
 from interchange.graph.flow import upstream
 
@@ -19,8 +19,8 @@ _BEST_DB = 140.0
 _JUMP_DB = 30.0
 
 
-def weakest_spot(
-    subject: Subject, feeds: Feeds, tolerance: Tolerance, output: ir.Value
+def first_amplifier(
+    prepared: PreparedModel, feeds: Feeds, tolerance: Tolerance, output: ir.Value
 ) -> ir.Node | None:
     """The node before `output` where a disturbed run loses most against an undisturbed one."""
     snr: dict[ir.Value | None, float] = {}
@@ -35,18 +35,18 @@ def weakest_spot(
             losses[node] = max(losses.get(node, 0), inherited - snr[value])
 
     def disturbed_run(hook: Any) -> None:
-        jitter = Jitter(tolerance, 0)
+        noise = RoundingNoise(tolerance, 0)
 
         def both(*arguments: Any) -> None:
-            jitter(*arguments)
+            noise(*arguments)
             hook(*arguments)
 
-        subject.reference.native({name: jitter.disturbed(x) for name, x in feeds.items()}, both)
+        prepared.reference.native({name: noise.disturbed(x) for name, x in feeds.items()}, both)
 
-    values = upstream([output], ()) - subject.constants
+    values = upstream([output], ()) - prepared.constants
     try:
         in_step(
-            partial(subject.reference.native, feeds), disturbed_run, {v: v for v in values}, visit
+            partial(prepared.reference.native, feeds), disturbed_run, {v: v for v in values}, visit
         )
     except ExecutionError:
         return None

@@ -1,4 +1,4 @@
-"""How far a tensor may be from the judge's."""
+"""How far a tensor may be from the reference's."""
 
 from dataclasses import dataclass, replace
 from math import inf, sqrt

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.judging.families import APPROXIMATED, EXACT, SUMMING
-from executor.validation.judging.tolerance import Tolerance, is_float, scale_of
+from executor.validation.numerics.families import APPROXIMATED, EXACT, SUMMING
+from executor.validation.numerics.tolerance import Tolerance, is_float, scale_of
 from interchange.tensors import HALF_TYPES, Array
 
 
-class Jitter:
+class RoundingNoise:
     """A hook that adds a few spacings of noise to each result.
 
     The noise is a function of the value, so that true ties stay ties. Round numbers such as 0 and
