@@ -74,6 +74,7 @@ def refuse_with_folder(options: Mapping[str, object]) -> None:
 
 
 def job_for(
+    task_id: str,
     task: "Task",
     models: Sequence[str],
     samples: Samples,
@@ -86,7 +87,8 @@ def job_for(
 
     if results is None:
         raise InputError("A folder of samples needs a folder for the results: add -o FOLDER.")
-    return Job(task, list(map(model_path, models)), samples.folder, results, suffix, threads)
+    paths = list(map(model_path, models))
+    return Job(task, paths, samples.folder, results, suffix, threads, task_id)
 
 
 def watch_job(job: "Job", jobs: int, cluster: str | None) -> list["Outcome"]:

@@ -25,6 +25,8 @@ class Job:
     suffix: str
     """That of each file of results, such as `.npz`."""
     threads: int | None = None
+    task_id: str = ""
+    """Stands for the task in the journal, wherever its function lives. It never changes."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def run_job(
     # Opening the models here first reports their faults once, and before anything is written.
     worker = job.task(*job.models, threads=job.threads)
     _make_folder(job.results)
-    journal = Journal(job)
+    journal = Journal(job, items)
 
     def fresh(pending: list[Item]) -> Generator[Outcome, None, None]:
         nonlocal worker

@@ -79,7 +79,7 @@ def atomic(path: PathLike, mode: Literal["wb", "w"] = "wb") -> Iterator[IO[Any]]
     """
     text: dict[str, Any] = {"encoding": "utf-8", "newline": ""} if mode == "w" else {}
     named = check_writable(path)
-    with _write_errors(named):
+    with write_errors(named):
         if named.exists() and not named.is_file():  # A pipe or a device cannot be replaced.
             with named.open(mode, **text) as file:
                 yield file
@@ -100,7 +100,7 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
     """A folder to fill, which appears at `path` only once the block ends without an error."""
     named = as_path(path)
     target = real_path(named)
-    with _write_errors(named):
+    with write_errors(named):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise FileError(f"{named} already exists. Name a folder that is new or empty.")
         with _draft(target) as draft:
@@ -115,7 +115,7 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder that `discard_drafts` knows about."""
     with _draft(Path(tempfile.gettempdir(), "onnxloom")) as folder:
-        with _write_errors(folder):
+        with write_errors(folder):
             folder.mkdir(mode=0o700)
         yield folder
     if folder.exists():  # Windows keeps a file for as long as a runtime has it mapped.
@@ -125,7 +125,7 @@ def scratch_folder() -> Iterator[Path]:
 def check_writable(path: PathLike) -> Path:
     """Refuses an output path that cannot work. Call it before long work whose result goes there."""
     named = as_path(path)
-    with _write_errors(named):
+    with write_errors(named):
         if named.is_dir():
             raise FileError(f"Cannot write {named}: it is a folder. Name a file inside it.")
         if not named.parent.is_dir():
@@ -167,7 +167,8 @@ def _remove(draft: Path) -> None:
 
 
 @contextmanager
-def _write_errors(path: Path) -> Iterator[None]:
+def write_errors(path: Path) -> Iterator[None]:
+    """Turns what the system refuses, while the block writes to a path, into a `FileError`."""
     try:
         yield
     except BrokenPipeError:

@@ -4,11 +4,16 @@ The model is `y = sum(tenfold(x) * w + x.detach())` with w = [2, 3], where `tenf
 the gradient. It also declares a window of 2, and a state `total` that adds up y.
 """
 
+import json
+import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 import executor as ex
 import interchange as ix
+from executor.cli import main
 from executor.data.reading import read_file
 
 FOLDER = Path(__file__).with_name("1")
@@ -57,3 +62,46 @@ def test_checkpoint(tmp_path):
 def test_results():
     total = ex.Session(MODEL).outputs[1]
     assert read_file(FOLDER / "results.json", total) == [8]
+
+
+JOBS = {
+    "run": "run model.onnx -i x=in -i total=[0] -o run",
+    "stream": "stream model.onnx -i x=series --format csv -o stream",
+    "compare": "compare model.onnx -i x=in -i total=[0] -o compare",
+}
+
+
+@pytest.fixture
+def jobs(tmp_path, monkeypatch):
+    """Folders of results for the samples `a` and `b`, with the times that git does not keep."""
+    shutil.copytree(FOLDER / "jobs", tmp_path, dirs_exist_ok=True)
+    shutil.copy(MODEL, tmp_path)
+    for path in tmp_path.rglob("*"):
+        os.utime(path, (10**9, 10**9))
+    monkeypatch.chdir(tmp_path)
+
+
+def rewritten(name):
+    """Resumes a job, and names the samples that it did again."""
+    assert main(JOBS[name].split()) == 0
+    return sorted(path.stem for path in Path(name).glob("[ab].*") if path.stat().st_mtime != 10**9)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_resumes(jobs, name, capsys):
+    assert rewritten(name) == []
+    next(Path(name).glob("b.*")).unlink()
+    capsys.readouterr()
+    assert rewritten(name) == ["b"]
+    main([*JOBS[name].split(), "--json"])
+    assert len(json.loads(capsys.readouterr().out.splitlines()[-1])["samples"]) == 2
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_redoes_a_result_that_was_cut_short(jobs, name):
+    result = next(Path(name).glob("a.*"))
+    whole = result.read_bytes()
+    cut = whole[: whole.rindex(b"\n", 0, -1) + 1] if name == "stream" else whole[:-30]
+    result.write_bytes(cut)
+    assert rewritten(name) == ["a"]
+    assert result.read_bytes() != cut

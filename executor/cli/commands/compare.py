@@ -146,7 +146,7 @@ def _compare_folder(
     threads = arguments.pop("threads")
     shared = shared_feeds(models[0], samples)
     task = partial(open_comparer, prefix=samples.prefix, shared=shared, **arguments)
-    job = job_for(task, models, samples, results, ".json", threads)
+    job = job_for("compare", task, models, samples, results, ".json", threads)
     outcomes = watch_job(job, jobs, cluster)
     done = {outcome.sample for outcome in outcomes if outcome.error is None}
     if not done:

@@ -87,7 +87,7 @@ def command(
         task = partial(
             open_runner, prefix=samples.prefix, shared=shared, tensors=tensors or None, **setup
         )
-        job = folders.job_for(task, [model], samples, output, ".npz", threads)
+        job = folders.job_for("run", task, [model], samples, output, ".npz", threads)
         return folders.run_folder(job, jobs, cluster, as_json=as_json)
 
     if output is not None:

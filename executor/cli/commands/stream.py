@@ -110,7 +110,9 @@ def command(
             framing=framing,
             **opening,
         )
-        job = folders.job_for(task, [model], samples, output, f".{format or 'npz'}", threads)
+        job = folders.job_for(
+            "stream", task, [model], samples, output, f".{format or 'npz'}", threads
+        )
         return folders.run_folder(job, jobs, cluster, as_json=as_json)
 
     format = _single_format(output, format, as_json)

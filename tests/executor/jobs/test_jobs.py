@@ -88,6 +88,33 @@ def test_a_job_that_release_0_1_began_resumes(command, name, key):
     assert len(list(Path("out").glob("a.*"))) == 1
 
 
+@pytest.mark.parametrize("format", ["csv", "jsonl", "npz"])
+def test_a_half_written_result_is_done_again(command, format):
+    line = f"stream sum.onnx -i in -o out --format {format} --json"
+    command(line)
+    result = Path(f"out/b.{format}")
+    whole, status = result.read_bytes(), result.stat()
+    result.write_bytes(whole[: whole.index(b"\n") + 1])
+    os.utime(result, ns=(status.st_atime_ns, status.st_mtime_ns))
+    samples = json.loads(command(line).out)["samples"]
+    assert [sample["resumed"] for sample in samples] == [True, False, True, True]
+    assert result.stat().st_size == len(whole)
+
+
+def test_a_job_is_known_by_its_id_and_the_settings_that_are_given(tmp_path):
+    job = replace(copying_job(tmp_path, "a"), task_id="copy")
+    list(run_job(job)[1])
+
+    def moved(model, *, log, newer, threads):
+        return open_copier(model, log=log, threads=threads)
+
+    later = replace(job, task=partial(moved, newer=None, **job.task.keywords))
+    assert [outcome.resumed for outcome in run_job(later)[1]] == [True]
+    for other in (replace(job, task_id="move"), replace(later, task=partial(later.task, newer=0))):
+        with pytest.raises(ix.FileError, match="other settings"):
+            run_job(other)
+
+
 def test_what_file_managers_leave_is_no_sample(command):
     Path("out").mkdir()
     for name in ("in/Thumbs.db", "in/deep/desktop.ini", "in/._a.npy", "out/.DS_Store"):
