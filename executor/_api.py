@@ -3,7 +3,10 @@
 from executor.evaluation import evaluate
 from executor.reference import register_kernel
 from executor.runtimes import Description, Runtime, Settings, list_backends
-from executor.sequences import Stream, generate, run_batched, run_series
+from executor.sequences.batching import run_batched
+from executor.sequences.generation import generate
+from executor.sequences.series.api import run_series
+from executor.sequences.stream import Stream
 from executor.session import Session
 from executor.training import TrainingResult, train
 from executor.validation.comparison import compare

@@ -10,8 +10,8 @@ from executor.feeds import FeedChecker
 from executor.ports import Port
 from executor.preflight import Preflight
 from executor.reference.program import Hook
-from executor.reference.runtime import ReferenceRuntime
 from executor.runtimes.base import Description, Settings, describe_runtime
+from executor.runtimes.reference import ReferenceRuntime
 from executor.runtimes.registry import find_backend
 from executor.timeouts import within_deadline
 from interchange.arguments import check_type, typechecked

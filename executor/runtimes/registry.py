@@ -9,7 +9,7 @@ from executor.runtimes.plugins import load_plugin, plugin_names
 from interchange.errors import BackendError, suggestion
 
 _BUILT_IN = {
-    "reference": "executor.reference.runtime:ReferenceRuntime",
+    "reference": "executor.runtimes.reference:ReferenceRuntime",
     "cpu": "executor.runtimes.onnxruntime:OnnxRuntime",
     "openvino": "executor.runtimes.openvino:OpenVinoRuntime",
 }

@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from executor.reference.runtime import ReferenceRuntime
 from executor.runtimes.base import Settings
+from executor.runtimes.reference import ReferenceRuntime
 from interchange.errors import ExecutionError
 
 

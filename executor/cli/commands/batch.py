@@ -47,7 +47,7 @@ def command(
     """
     from executor.data.reading import read_feeds
     from executor.data.writing import write_results
-    from executor.sequences import run_batched
+    from executor.sequences.batching import run_batched
     from executor.sequences.samples import read_samples
     from executor.session import Session
     from interchange.files import atomic_folder

@@ -64,7 +64,7 @@ def command(
 ) -> None:
     """Continue a prompt with a decoder. Try: onnxloom generate example:characters"""
     from executor.data.reading import read_feeds
-    from executor.sequences import generate
+    from executor.sequences.generation import generate
     from executor.sequences.text import find_codec
     from executor.session import Session
 

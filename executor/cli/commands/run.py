@@ -25,7 +25,7 @@ from executor.cli.printing import echo, note, print_json, print_table
 from interchange.errors import InputError
 
 if TYPE_CHECKING:
-    from executor.reference.profiling import Profile
+    from executor.profiling import Profile
     from executor.session import Session
 
 _SLOWEST = 12
@@ -69,7 +69,7 @@ def command(
     With a folder of samples for -i, each sample's outputs go to the folder that -o names.
     """
     from executor.data.writing import check_results_path, write_results
-    from executor.reference import profiling
+    from executor.profiling import profile as profile_run
     from executor.session import Session
 
     setup: dict[str, Any] = {
@@ -95,7 +95,7 @@ def command(
     check_outputs({"-o": output}, spare=[model])
     session = Session(model, threads=threads, **setup)
     feeds = _feeds(session, inputs, random, seed)
-    timings = profiling.profile(session, feeds) if profile else None
+    timings = profile_run(session, feeds) if profile else None
     results = session.run(feeds, tensors or None)
     if output is not None:
         write_results(results, output)

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from executor.reference.precision import widen
 from executor.reference.program import Hook
-from executor.reference.runtime import ReferenceRuntime
 from executor.runtimes.base import Settings
+from executor.runtimes.reference import ReferenceRuntime
 from interchange.errors import ModelError
 
 Feeds = Mapping[str, Any]

@@ -6,8 +6,8 @@ import pytest
 
 import executor as ex
 import interchange as ix
+from executor.profiling import profile
 from executor.reference.optimizer.in_place import RETURNS_NEW_ARRAYS
-from executor.reference.profiling import profile
 from tests.support.draws import Draw, draws
 from tests.support.graphs import parse
 from tests.support.nodes import assert_same, node_model

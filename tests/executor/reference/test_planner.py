@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import executor as ex
 import interchange as ix
-from executor.reference.profiling import profile
-from executor.reference.runtime import ReferenceRuntime
+from executor.profiling import profile
 from executor.runtimes.base import Settings
+from executor.runtimes.reference import ReferenceRuntime
 from interchange.files import as_model
 from interchange.limits import set_limits, time_limit
 from tests.support.draws import compute, floats, ints
