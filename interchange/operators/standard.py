@@ -14,7 +14,7 @@ _recurrent = partial(_product, approximated=True, lengths=[4])
 # Elementwise
 _unary("Abs Neg", exact=True)
 _unary("BitwiseNot Ceil Cosh Exp Expm1 Floor IsInf IsNaN Log1p Round Tan")
-_unary("Asinh Atan Cos Sin Sinh Tanh", approximated=True)
+_unary("Asinh Atan Cos Sin Sinh", approximated=True)
 _unary("Acos Asin Atanh", approximated=True, has_poles=True, domains={0: UNIT})
 _unary("Acosh", approximated=True, has_poles=True)
 _unary("Log", approximated=True, has_poles=True, domains={0: POSITIVE})
@@ -34,11 +34,14 @@ _binary("Greater GreaterOrEqual Less LessOrEqual", compares=True)
 _binary("Where", chooses=[1, 2])
 
 # Activations
-_unary("Celu Elu Erf Gelu Mish Selu Sigmoid Softplus Swish", approximated=True)
-_unary("HardSigmoid HardSwish LeakyRelu PRelu Shrink Softsign ThresholdedRelu")
+_unary("Celu Elu Erf Gelu Mish Selu Softplus Swish", approximated=True)
+_unary("Sigmoid", approximated=True, saturates_at=(0, 1))
+_unary("Tanh", approximated=True, saturates_at=(-1, 1))
+_unary("HardSigmoid", saturates_at=(0, 1))
+_unary("HardSwish LeakyRelu PRelu Shrink Softsign ThresholdedRelu")
 _unary("Relu", exact=True, orders=True)
 _unary("GeGLU SwiGLU", approximated=True)
-describe("Softmax")
+describe("Softmax", saturates_at=(0, 1))
 describe("LogSoftmax", approximated=True)
 describe("Hardmax", orders=True)
 
@@ -94,8 +97,9 @@ describe("LRN LpNormalization MeanVarianceNormalization RMSNormalization", accum
 describe("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", settings=[2], indices={1: Into(0, 1)})
 
 # Signals and pictures
-describe("DFT GridSample", accumulates=True)
-describe("STFT", accumulates=True, settings=[2])
+describe("GridSample", accumulates=True)
+describe("DFT", accumulates=True, cancels=True)
+describe("STFT", accumulates=True, cancels=True, settings=[2])
 describe("Resize", accumulates=True, settings=[1, 2], sizes=[3])
 describe("Upsample", accumulates=True, settings=[1])
 describe("MaxRoiPool RoiAlign", settings=[1])

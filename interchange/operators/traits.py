@@ -69,12 +69,16 @@ class Traits:
     """It rounds nothing, although it does more than move or choose."""
     accumulates: bool = False
     """It adds many terms, so its error follows their size and not that of the result."""
+    cancels: bool = False
+    """Its zeros are sums of terms that cancel, so they come out as tiny numbers of either sign."""
     approximated: bool = False
     """Runtimes get within a few spacings at 1, however small the result."""
     orders: bool = False
     """It ranks its inputs, and the specification does not say where NaN stands."""
     has_poles: bool = False
     """Its derivative is infinite somewhere."""
+    saturates_at: tuple[float, float] | None = None
+    """The least and the greatest result, to which it squashes large inputs."""
 
     # Quantisation
     quantizes: bool = False
