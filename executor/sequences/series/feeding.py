@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from executor.data.audio import RawFormat, full_scale
 from executor.data.conversion import as_array
+from executor.data.resampling import Resampler
 from executor.ports import Port
 from executor.sequences.recognition import Conventions
 from executor.sequences.roles import free_axes, likely_axes
-from executor.sequences.series.audio import RawFormat, full_scale
 from executor.sequences.series.layout import Layout, fit
-from executor.sequences.series.resampling import Resampler
 from executor.sequences.series.sources import Series, open_series
 from executor.sequences.stream import Stream
 from interchange.errors import InputError

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from executor.data.audio import RawFormat
 from executor.feeds import describe_ports, unknown_input
 from executor.ports import Port
 from executor.sequences.roles import Role, filled, role
-from executor.sequences.series.audio import RawFormat
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames, stacked
 from executor.sequences.series.planning import plan_frames

@@ -12,10 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from executor.data.reading import read_file
-from executor.data.tables import open_table
-from executor.ports import Port
-from executor.sequences.series.audio import (
+from executor.data.audio import (
     SIGNATURE,
     SUFFIXES,
     Audio,
@@ -23,6 +20,9 @@ from executor.sequences.series.audio import (
     read_audio,
     read_raw,
 )
+from executor.data.reading import read_file
+from executor.data.tables import open_table
+from executor.ports import Port
 from interchange.errors import FileError, InputError
 from interchange.files.content import is_text
 from interchange.files.diagnosis import failed_download

@@ -13,7 +13,7 @@ from scipy.signal import resample_poly
 import executor as ex
 import interchange as ix
 from executor.cli import main
-from executor.sequences.series.resampling import Resampler
+from executor.data.resampling import Resampler
 from tests.support.nodes import assert_same, run_onnxruntime
 from tests.support.sequences import accumulator, echo, hidden_cell, parsed, write_wav
 
