@@ -149,6 +149,6 @@ def _without_gradient_operators(model: ir.Model) -> ir.Model:
         return model
     if all(node.op_type != "Gradient" for graph in all_graphs(model) for node in graph):
         return model
-    from interchange.autodiff.lifted import lower_gradient_operators
+    from interchange.autodiff.selection import lower_gradient_operators
 
     return lower_gradient_operators(model)

@@ -16,7 +16,7 @@ from executor.session import Session
 from executor.training.batches import Batches
 from executor.training.checkpoints import Checkpoint, digest
 from interchange.arguments import check_integers, typechecked
-from interchange.autodiff.lifted import Selection
+from interchange.autodiff.selection import Selection
 from interchange.builder.value import Value
 from interchange.errors import ExecutionError, InputError, listing
 from interchange.files import ModelLike, as_model

@@ -7,23 +7,9 @@ from interchange.autodiff.registry import DISCRETE, find_rule, is_straight_throu
 from interchange.builder import op
 from interchange.builder.expression import Call, Term, ancestors
 from interchange.builder.value import Value
+from interchange.builder.weights import read_terms
+from interchange.operators import traits
 from interchange.tensors import DType
-
-# The inputs of which an operator reads only the shape or the type.
-_UNREAD = {
-    "CastLike": 1,
-    **dict.fromkeys(("EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size"), 0),
-}
-_QUANTIZING = frozenset({"Cast", "CastLike", "DynamicQuantizeLinear", "QuantizeLinear"})
-_MOVING = "DepthToSpace Expand Flatten Gather Identity MaxPool Pad Reshape Slice SpaceToDepth Split"
-# The inputs through which a quantised tensor is data, and not an index or a zero point.
-_QUANTIZED_DATA: dict[str, Collection[int]] = {
-    **dict.fromkeys((*_MOVING.split(), "Squeeze", "Tile", "Transpose", "Unsqueeze"), (0,)),
-    **dict.fromkeys(("Cast", "CastLike", "DequantizeLinear"), (0,)),
-    **dict.fromkeys(("ConvInteger", "MatMulInteger"), (0, 1)),
-    **dict.fromkeys(("QLinearConv", "QLinearMatMul"), (0, 3)),
-    "Concat": range(2**31),
-}
 
 
 def active_terms(calls: Sequence[Call], targets: Collection[Term]) -> set[Term]:
@@ -34,12 +20,12 @@ def active_terms(calls: Sequence[Call], targets: Collection[Term]) -> set[Term]:
             continue
         if find_rule(call.domain, call.op_type) is DISCRETE:
             continue
-        if call.op_type != "DynamicQuantizeLinear":  # Its scale counts as a constant.
+        facts = traits(call)
+        if not facts.quantizes:  # A scale that it gives counts as a constant.
             active.update(term for term in call.outputs if term.type.is_float)
-        if is_straight_through() and (
-            call.op_type in _QUANTIZING or call.op_type in _QUANTIZED_DATA
-        ):
-            outputs = call.outputs if call.op_type == "Split" else call.outputs[:1]
+        passes_levels = facts.quantizes or facts.quantized_inputs or facts.moves or facts.chooses
+        if is_straight_through() and passes_levels:
+            outputs = call.outputs if facts.moves else call.outputs[:1]
             active.update(term for term in outputs if term.type.dtype.kind not in "bO")
     return active
 
@@ -55,8 +41,8 @@ def needed_operands(call: Call, active: Collection[Term]) -> tuple[bool, ...]:
 def carries_gradient(call: Call, position: int, term: Term) -> bool:
     """Whether a gradient can flow from a call into one of its operands."""
     if term.type.is_float:
-        return position != _UNREAD.get(call.op_type)
-    return is_straight_through() and position in _QUANTIZED_DATA.get(call.op_type, ())
+        return position not in traits(call).unread
+    return is_straight_through() and traits(call).takes_levels(position)
 
 
 def gradient_type(term: Term) -> DType:
@@ -66,13 +52,6 @@ def gradient_type(term: Term) -> DType:
 def as_float(term: Term) -> Value:
     """A term in the type of its gradient, so that rules need not know of quantised ones."""
     return Value(term) if term.type.is_float else op.cast(Value(term), to=gradient_type(term))
-
-
-def read_terms(call: Call) -> list[Term | None]:
-    """By position, the inputs whose values a call reads; then the results of its bodies."""
-    unread = None if call.domain else _UNREAD.get(call.op_type)
-    inputs = [None if position == unread else term for position, term in enumerate(call.inputs)]
-    return [*inputs, *(term for body in call.bodies for term in body.results)]
 
 
 def depends_on(outputs: Iterable[Value]) -> Mapping[Term, None]:

@@ -11,7 +11,7 @@ from interchange.autodiff.function_bodies import expand
 from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
 from interchange.builder import op
-from interchange.builder.calls import schema_of
+from interchange.builder.calls import assume, schema_of
 from interchange.builder.expression import (
     Call,
     Term,
@@ -177,11 +177,11 @@ def _checked(gradient: Value, of: Term) -> Value:
 
 
 def _shaped_like(gradient: Value, of: Term) -> Value:
-    """Records that a gradient has the shape of its term, which inference often cannot see."""
+    """A gradient with the shape of its term, which inference often cannot see."""
     term, shape = gradient.term, of.type.shape
     if shape is None or term.call is None or term.scope is not current_scope.get():
         return gradient
     own = term.type.shape or shape
     pairs = zip(own, shape, strict=False)
-    term.type = term.type.with_shape(a if isinstance(a, int) else b for a, b in pairs)
-    return gradient
+    refined = term.type.with_shape(a if isinstance(a, int) else b for a, b in pairs)
+    return gradient if refined == term.type else assume(gradient, refined)

@@ -11,6 +11,7 @@ from interchange.autodiff.cotangents import add_gradients, or_zeros, zeros_like
 from interchange.autodiff.pullback import noise_types, pull_back
 from interchange.builder import op
 from interchange.builder.bodies import trace
+from interchange.builder.calls import assume
 from interchange.builder.expression import Body, Call, Term
 from interchange.builder.leaves import constant
 from interchange.builder.types import Type
@@ -91,11 +92,8 @@ class BackwardStep:
 
     def restored(self, values: Iterable[Value], used: Sequence[bool]) -> list[Value]:
         """All residuals, from those that were saved. What stands in for the others stays dead."""
-        residuals = []
-        for value, of in zip(spread(values, used), self.residual_types, strict=True):
-            residuals.append(placeholder(of) if value is None else op.identity(value))
-            residuals[-1].term.type, residuals[-1].term.known = of, None
-        return residuals
+        pairs = zip(spread(values, used), self.residual_types, strict=True)
+        return [assume(placeholder(of) if value is None else value, of) for value, of in pairs]
 
     def operand_gradients(self, state: Sequence[Value], call: Call) -> tuple[Given, Given]:
         """From the final state, the gradients of the initial values and of the captures."""

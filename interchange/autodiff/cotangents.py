@@ -31,6 +31,8 @@ def unexpanded(g: Value, since: int) -> Value:
     An Expand older than the serial `since` stays: the user may yet differentiate by its output.
     """
     call = g.term.call
+    while call is not None and call.is_alias and call.serial >= since and call.inputs[0]:
+        call = call.inputs[0].call
     if call is None or (call.domain, call.op_type) != ("", "Expand") or call.serial < since:
         return g
     assert call.inputs[0] is not None

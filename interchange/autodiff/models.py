@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from interchange.arguments import typechecked
 from interchange.autodiff import registry
-from interchange.autodiff.lifted import LiftedModel, Selection
+from interchange.autodiff.selection import DifferentiableModel, Selection
 from interchange.autodiff.values import (
     check_dependence,
     jacobian_vector_product,
@@ -81,15 +81,17 @@ def hessian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir
 
 def _prepare(
     model: ModelLike, of: Selection, wrt: Selection
-) -> tuple[LiftedModel, list[Value], list[Value]]:
-    lifted = LiftedModel(model)
+) -> tuple[DifferentiableModel, list[Value], list[Value]]:
+    lifted = DifferentiableModel(model)
     ys = lifted.select_of(of)
     xs = lifted.select_wrt(wrt, ys)
     check_dependence(ys, xs)
     return lifted, ys, xs
 
 
-def _seeded_gradients(lifted: LiftedModel, ys: Sequence[Value], xs: Sequence[Value]) -> list[Value]:
+def _seeded_gradients(
+    lifted: DifferentiableModel, ys: Sequence[Value], xs: Sequence[Value]
+) -> list[Value]:
     seeds = [
         constant(1, y.dtype) if y.type.shape == () else lifted.add_input(f"{y.name}_grad", y.type)
         for y in ys
@@ -98,7 +100,7 @@ def _seeded_gradients(lifted: LiftedModel, ys: Sequence[Value], xs: Sequence[Val
 
 
 def _add_blocks(
-    lifted: LiftedModel,
+    lifted: DifferentiableModel,
     rows: Sequence[Value],
     named_after: Sequence[Value],
     xs: Sequence[Value],

@@ -25,17 +25,14 @@ Sizes and even ranks may be unknown: `axes` and `builder.sizes` have functions t
 """
 
 import inspect
-import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib import import_module
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from interchange.arguments import check_type
-from interchange.autodiff import rules
 from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call
 from interchange.builder.value import Value
@@ -159,7 +156,6 @@ def register_gradient(
     if not isinstance(op_type, str):
         raise GradientError('Name the operator, as in @register_gradient("Relu").')
     check_type("domain", domain, str)
-    _import_rules()
     key = ("" if domain == "ai.onnx" else domain, op_type)
 
     def register(function: Function) -> Function:
@@ -185,13 +181,5 @@ def is_straight_through() -> bool:
 
 
 def find_rule(domain: str, op_type: str) -> Rule | None:
-    _import_rules()
     key = (domain, op_type)
     return (is_straight_through() and _STRAIGHT_THROUGH_RULES.get(key)) or _RULES.get(key)
-
-
-@cache
-def _import_rules() -> None:
-    import_module("interchange.ops")  # Rules use the operators of Value.
-    for module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}."):
-        import_module(module.name)

@@ -8,6 +8,7 @@ from interchange.autodiff.activity import depends_on
 from interchange.autodiff.backward import backpropagate
 from interchange.autodiff.cotangents import or_zeros
 from interchange.builder import op
+from interchange.builder.calls import assume
 from interchange.builder.leaves import as_value, constant
 from interchange.builder.sizes import filled, reshape_like, shape_of
 from interchange.builder.types import may_be_equal
@@ -65,9 +66,7 @@ def jacobian_vector_product(
     The backward pass is linear in its seed, so its own gradient with respect to the seed is the
     forward derivative, whatever the seed's value. No second set of rules is needed.
     """
-    seeds = [op.identity(filled(shape_of(y), 1, y.dtype)) for y in ys]
-    for seed, y in zip(seeds, ys, strict=True):
-        seed.term.type = y.type
+    seeds = [assume(filled(shape_of(y), 1, y.dtype), y.type) for y in ys]
     return vector_jacobian_product(vector_jacobian_product(ys, xs, seeds), seeds, tangents)
 
 

@@ -1,7 +1,7 @@
 """Traces Python functions into the bodies of If, Loop, Scan and SequenceMap."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -20,12 +20,25 @@ _COUNTER = Type(np.dtype(np.int64), ())
 _CONDITION = Type(np.dtype(bool), ())
 
 
+class NamedArguments(NamedTuple):
+    """A function for a body, with the names that a file gives to the body's inputs."""
+
+    function: Callable[..., Any]
+    names: Sequence[str | None]
+
+    def __call__(self, *arguments: Value) -> Any:
+        return self.function(*arguments)
+
+
 def trace(function: Callable[..., Any], types: Iterable[Type]) -> Body:
     """Calls a function on placeholders of these types. It returns a value, or a list or tuple."""
     if not callable(function):
         raise BuildError(f"A body must be a Python function, not {type(function).__name__}.")
     scope = Scope()
-    arguments = tuple(Term(of.with_symbols(), Origin.ARGUMENT, scope=scope) for of in types)
+    names = iter(function.names if isinstance(function, NamedArguments) else ())
+    arguments = tuple(
+        Term(of.with_symbols(), Origin.ARGUMENT, next(names, None), scope=scope) for of in types
+    )
     token = current_scope.set(scope)
     try:
         returned = function(*map(Value, arguments))

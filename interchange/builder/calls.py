@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from interchange.builder.attributes import normalized
 from interchange.builder.bodies import TRACERS, check_visible
-from interchange.builder.expression import Body, Call, Origin, Term
+from interchange.builder.expression import Body, Call, GradientSlot, Origin, Term
 from interchange.builder.inference import infer
 from interchange.builder.known_values import propagate
 from interchange.builder.leaves import as_value
@@ -76,11 +76,22 @@ def record(
     check_visible(inputs)
     bodies = tuple([value for value in attributes.values() if isinstance(value, Body)])
     call = Call(op_type, tuple(inputs), attributes, domain, version, bodies=bodies)
+    known = [propagate(call, types[0]), *[None] * (len(types) - 1)]
     call.outputs = tuple(
-        [Term(of.with_symbols(), Origin.CALL, None, call, call.scope) for of in types]
+        [
+            Term(of.with_symbols(), Origin.CALL, None, call, call.scope, None, elements)
+            for of, elements in zip(types, known, strict=True)
+        ]
     )
-    propagate(call)
     return tuple(map(Value, call.outputs))
+
+
+def assume(x: Value, of: Type, slot: GradientSlot | None = None) -> Value:
+    """`x` as a new term of a type that the caller vouches for. It costs no node."""
+    call = Call("Identity", (x.term,), {}, is_alias=True)
+    slot = slot or GradientSlot()
+    call.outputs = (Term(of.with_symbols(), Origin.CALL, None, call, call.scope, slot=slot),)
+    return Value(call.outputs[0])
 
 
 def _as_terms(schema: OpSchema, inputs: Sequence[Operand | None]) -> tuple[Term | None, ...]:

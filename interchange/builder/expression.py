@@ -1,4 +1,4 @@
-"""The immutable graph behind values: terms, the calls that produce them, and bodies."""
+"""The graph behind values: terms, the calls that produce them, and bodies."""
 
 from __future__ import annotations
 
@@ -9,15 +9,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, final
+from typing import Any, final
 
 import onnx_ir as ir
 
 from interchange.builder.types import Type
 from interchange.tensors import Array
-
-if TYPE_CHECKING:
-    from interchange.builder.value import Value
 
 # Creation order is a topological order, and makes the same program give the same file.
 next_serial = count().__next__
@@ -56,18 +53,21 @@ class Origin(Enum):
 
 @dataclass(eq=False, slots=True)
 class GradientSlot:
-    """Where `backward` leaves a leaf's gradient. In-place forms pass it on from term to term."""
+    """What may be switched about a term's gradient, as in PyTorch. In-place forms pass it on."""
 
-    owner: Value
-    """The handle that stands for the leaf. To any other, an in-place form is plain arithmetic."""
-    grad: Value | None = None
-    is_enabled: bool = True
+    trainable: bool | None = None
+    """Whether a stored tensor is a weight; None if it comes from a file that does not say."""
+    requires_grad: bool = False
+    owner: Any = None
+    """The `Value` that stands for a leaf. To any other, an in-place form is plain arithmetic."""
+    grad: Any = None
+    """The `Value` that `backward` has left here."""
 
 
 @final
-@dataclass(eq=False, slots=True, repr=False)
+@dataclass(eq=False, frozen=True, slots=True, repr=False)
 class Term:
-    """One tensor of an expression."""
+    """One tensor of an expression. To know more about it, make another: see `calls.assume`."""
 
     type: Type
     origin: Origin
@@ -76,17 +76,23 @@ class Term:
     scope: Scope | None = None
     stored: Array | ir.TensorProtocol | None = None
     """A leaf's data. One that comes from a file stays a tensor, so that it is never copied."""
-    known: Array | None = None
-    """The elements of a small tensor that are known while building; see `known_values`."""
-    trainable: bool | None = None
-    """Whether a leaf is a weight; None if it comes from a file that does not say."""
-    slot: GradientSlot | None = None
+    elements: Array | None = None
+    slot: GradientSlot = field(default_factory=GradientSlot)
     serial: int = field(default_factory=next_serial)
+
+    @property
+    def known(self) -> Array | None:
+        """The elements of a small tensor, as far as `known_values` has followed them. A tensor
+        that gets a gradient varies, so no rule may treat it as a constant."""
+        return None if self.slot.requires_grad else self.elements
 
 
 @dataclass(eq=False, slots=True, repr=False)
 class Call:
-    """One use of an operator, in the terms of its newest version."""
+    """One use of an operator, in the terms of its newest version.
+
+    Whoever makes it may still name it and say what it supersedes, which changes no result.
+    """
 
     op_type: str
     inputs: tuple[Term | None, ...]
@@ -101,6 +107,8 @@ class Call:
     doc_string: str | None = None
     supersedes: Mapping[Term, Term] | None = None
     """Older terms and their equals, to be used instead in any graph that holds this call."""
+    is_alias: bool = False
+    """True for an Identity that only tells more about its input, and for which no node stands."""
     prefix: str = field(default_factory=current_prefix.get)
     scope: Scope | None = field(default_factory=current_scope.get)
     serial: int = field(default_factory=next_serial)

@@ -14,6 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.builder.expression import Call, Term
+from interchange.builder.types import Type
+from interchange.operators import traits
 from interchange.tensors import Array, Dim
 
 MOST_KNOWN = 64
@@ -34,31 +36,29 @@ def known_sizes(term: Term | None) -> list[Dim] | None:
     return None if elements is None or elements.ndim != 1 else list(elements)
 
 
-def propagate(call: Call) -> None:
-    """Records what is known of the value of a call's output."""
-    output = call.outputs[0]
+def propagate(call: Call, to: Type) -> Array | None:
+    """What is known of the value of a call's first output, which has this type."""
     rule = _RULES.get(call.op_type)
-    if rule is None or call.domain or output.type.dtype.kind not in "ib":
-        return
-    shape = _small_static_shape(output)
+    if rule is None or call.domain or to.dtype.kind not in "ib":
+        return None
+    shape = _small_static_shape(to)
     if shape is None:
-        return
+        return None
     try:
         result = rule(call.attributes, *call.inputs)
         elements = np.empty(shape, object)
-        elements[...] = result if call.op_type in _FILLING else np.reshape(result, shape)
+        elements[...] = np.reshape(result, shape) if traits(call).is_view else result
         is_exact = all(isinstance(element, int) for element in elements.flat)
-        output.known = elements.astype(output.type.dtype) if is_exact else elements
+        return elements.astype(to.dtype) if is_exact else elements
     except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError):
-        return  # Something that the rule needs is unknown.
+        return None  # Something that the rule needs is unknown.
 
 
-def _small_static_shape(term: Term) -> tuple[int, ...] | None:
-    shape = term.type.shape
-    if shape is None:
+def _small_static_shape(of: Type) -> tuple[int, ...] | None:
+    if of.shape is None:
         return None
-    sizes = tuple(size for size in shape if isinstance(size, int))
-    return sizes if len(sizes) == len(shape) and prod(sizes) <= MOST_KNOWN else None
+    sizes = tuple(size for size in of.shape if isinstance(size, int))
+    return sizes if len(sizes) == len(of.shape) and prod(sizes) <= MOST_KNOWN else None
 
 
 def _elements(term: Term) -> Any:
@@ -66,7 +66,7 @@ def _elements(term: Term) -> Any:
         return None
     if term.known is not None:
         return term.known.astype(object)
-    shape = _small_static_shape(term)
+    shape = _small_static_shape(term.type)
     return None if shape is None else np.full(shape, None, object)
 
 
@@ -132,7 +132,6 @@ def _concat(attributes: Mapping[str, Any], *parts: Term) -> Any:
     return np.concatenate(arrays, attributes["axis"])
 
 
-_FILLING = frozenset({"ConstantOfShape", "Expand"})
 _RULES: dict[str, Callable[..., Any]] = {
     "Shape": _shape,
     "Size": lambda _, x: np.array(prod(map(operator.index, x.type.shape)), object),

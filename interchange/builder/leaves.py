@@ -11,7 +11,7 @@ from interchange.builder.expression import GradientSlot, Origin, Term, current_p
 from interchange.builder.known_values import MOST_KNOWN
 from interchange.builder.types import Type, is_anonymous
 from interchange.builder.value import NamedSize, Operand, Value
-from interchange.errors import BuildError
+from interchange.errors import BuildError, GradientError
 from interchange.tensors import Array, Dim, DType, onnx_type, to_array
 
 # A file records in a tensor's doc string whether it is a weight. The 1 is the format's version.
@@ -44,26 +44,40 @@ def input(
         )
     sizes = tuple(_checked_size(size, name) for size in shape)
     leaf = Value(Term(Type(as_dtype(dtype), sizes).with_symbols(), Origin.INPUT, name))
-    return leaf.requires_grad_() if requires_grad else leaf
+    return set_requires_grad(leaf) if requires_grad else leaf
 
 
 def parameter(array: ArrayLike, name: str | None = None, *, requires_grad: bool = True) -> Value:
     """A weight, stored in the file and trainable unless told otherwise. The array is copied."""
     if not isinstance(name, str | None):
         raise BuildError(f"A parameter's name must be a string, not {name!r}.")
-    term = _leaf(_snapshot(array, None), Origin.INITIALIZER)
-    term.name = name and current_prefix.get() + name
-    term.trainable = requires_grad
-    term.known = None
-    term.slot = GradientSlot(Value(term), is_enabled=requires_grad and term.type.is_float)
-    return term.slot.owner
+    data = _snapshot(array, None)
+    of = Type(data.dtype, data.shape)
+    slot = GradientSlot(trainable=requires_grad, requires_grad=requires_grad and of.is_float)
+    scoped = name and current_prefix.get() + name
+    leaf = slot.owner = Value(Term(of, Origin.INITIALIZER, scoped, stored=data, slot=slot))
+    return leaf
 
 
 def constant(array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     """A fixed tensor, which `grad` does not take for a weight. Python floats become float32."""
-    term = _leaf(_snapshot(array, None if dtype is None else as_dtype(dtype)), Origin.CONSTANT)
-    term.trainable = False
-    return Value(term)
+    data = _snapshot(array, None if dtype is None else as_dtype(dtype))
+    known = data if data.size <= MOST_KNOWN else None
+    of, slot = Type(data.dtype, data.shape), GradientSlot(trainable=False)
+    return Value(Term(of, Origin.CONSTANT, stored=data, elements=known, slot=slot))
+
+
+def set_requires_grad(leaf: Value, requires_grad: bool = True) -> Value:
+    """Says whether `backward` collects a gradient here, and whether a stored tensor is a weight."""
+    slot = leaf.term.slot
+    if requires_grad and not leaf.type.is_float:
+        raise GradientError(f"{leaf!r} cannot require a gradient: only floats have one.")
+    if requires_grad and slot.owner is None:
+        slot.owner = leaf
+    slot.requires_grad = requires_grad
+    if leaf.term.stored is not None:
+        slot.trainable = requires_grad
+    return leaf
 
 
 def as_value(operand: Operand, dtype: DTypeLike | None = None) -> Value:
@@ -75,12 +89,10 @@ def as_value(operand: Operand, dtype: DTypeLike | None = None) -> Value:
 
 def stored_tensor(tensor: ir.TensorProtocol, origin: Origin, name: str | None) -> Value:
     """A tensor of a loaded model as a leaf."""
-    known = to_array(tensor) if tensor.size <= MOST_KNOWN else None
+    slot = GradientSlot({PARAMETER_MARK: True, CONSTANT_MARK: False}.get(tensor.doc_string or ""))
+    known = to_array(tensor) if tensor.size <= MOST_KNOWN and not slot.trainable else None
     of = Type(tensor.dtype.numpy(), tuple(tensor.shape.numpy()))
-    term = Term(of, origin, name, stored=tensor)
-    term.trainable = {PARAMETER_MARK: True, CONSTANT_MARK: False}.get(tensor.doc_string or "")
-    term.known = None if term.trainable else known
-    return Value(term)
+    return Value(Term(of, origin, name, stored=tensor, elements=known, slot=slot))
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -99,11 +111,6 @@ def as_dtype(dtype: Any) -> DType:
         return onnx_type(np.dtype(given).newbyteorder("=")).numpy()
     except (TypeError, ValueError):
         raise BuildError(f"{dtype!r} is not an element type; use one such as 'float32'.") from None
-
-
-def _leaf(array: Array, origin: Origin) -> Term:
-    known = array if array.size <= MOST_KNOWN else None
-    return Term(Type(array.dtype, array.shape), origin, stored=array, known=known)
 
 
 def _snapshot(data: Any, dtype: DType | None) -> Array:

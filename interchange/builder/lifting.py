@@ -10,12 +10,20 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.builder import marks
+from interchange.builder.bodies import NamedArguments
 from interchange.builder.calls import apply, record, schema_of
-from interchange.builder.expression import Origin, Term, current_prefix, name_scope
+from interchange.builder.expression import (
+    Call,
+    Origin,
+    Term,
+    current_prefix,
+    name_scope,
+    next_serial,
+)
 from interchange.builder.leaves import stored_tensor
 from interchange.builder.types import Type
 from interchange.builder.upgrades import find_upgrade
-from interchange.builder.value import Value
+from interchange.builder.value import Value, producer
 from interchange.errors import BuildError, ModelError
 from interchange.graph.queries import node_label
 from interchange.limits import check_deadline
@@ -43,12 +51,10 @@ def lift_input(value: ir.Value, ir_version: int) -> Value:
         declared = Type.declared(value, np.dtype(np.float32))
         return Value(Term(declared.with_symbols(), Origin.INPUT, value.name))
     leaf = stored_tensor(value.const_value, Origin.INPUT, value.name)
-    # Before IR 4 every initializer had to be listed as an input, and none could be fed.
-    if ir_version >= 4:
-        leaf.term.known = None
-        if value.shape is not None:
-            leaf.term.type = Type.declared(value, leaf.dtype).with_symbols()
-    return leaf
+    if ir_version < 4:  # Every initializer had to be listed as an input, and none could be fed.
+        return leaf
+    of = leaf.type if value.shape is None else Type.declared(value, leaf.dtype).with_symbols()
+    return Value(replace(leaf.term, type=of, elements=None))
 
 
 @dataclass
@@ -92,12 +98,13 @@ class Lifter:
             self.stored[value] = stored_tensor(tensor, origin, _scoped(value.name))
         return self.stored[value]
 
+    def _body(self, graph: ir.Graph, outer: Environment) -> NamedArguments:
+        names = [_scoped(formal.name) for formal in graph.inputs]
+        return NamedArguments(partial(self._lift_body, graph, outer), names)
+
     def _lift_body(self, graph: ir.Graph, outer: Environment, *arguments: Value) -> list[Value]:
         if len(arguments) != len(graph.inputs):
             raise BuildError(f"its body takes {len(graph.inputs)} inputs, not {len(arguments)}.")
-        for formal, argument in zip(graph.inputs, arguments, strict=True):
-            if argument.term.origin is Origin.ARGUMENT and argument.term.name is None:
-                argument.term.name = _scoped(formal.name)
         return self.lift(graph, ChainMap(dict(zip(graph.inputs, arguments, strict=True)), outer))
 
     def _lift_node(self, node: ir.Node, environment: Environment) -> None:
@@ -108,6 +115,7 @@ class Lifter:
         # Inside a function, an input that the caller omitted has no entry.
         inputs = [None if value is None else environment.get(value) for value in node.inputs]
         results: Sequence[Value]
+        start = next_serial()
         if marks.is_mark(node) and inputs[0] is not None:
             results = [marks.decode(node, inputs[0], environment)]
         elif function := self.functions.get(node.op_identifier()):
@@ -115,14 +123,13 @@ class Lifter:
                 results = self.inline(function, inputs, attributes)
         else:
             decoded = {
-                name: partial(self._lift_body, attribute.value, environment)
+                name: self._body(attribute.value, environment)
                 if attribute.type == ir.AttributeType.GRAPH
                 else attribute_value(attribute)
                 for name, attribute in attributes.items()
             }
             results = self._call(node, inputs, decoded)
-        for value, result in zip(node.outputs, results, strict=False):
-            environment[value] = _renamed(result, value)
+        environment.update(zip(node.outputs, _named(results, node, start), strict=False))
 
     def _call(
         self, node: ir.Node, inputs: Sequence[Value | None], attributes: dict[str, Any]
@@ -176,9 +183,25 @@ def _scoped(name: str | None) -> str | None:
     return current_prefix.get() + name if name else None
 
 
-def _renamed(result: Value, value: ir.Value) -> Value:
-    """A result under the name that the file gives it. One that has a name already is copied."""
-    if result.name is not None or result.term.call is None:
-        (result,) = apply("Identity", [result], {})
-    result.term.name = _scoped(value.name)
-    return result
+def _named(results: Sequence[Value], node: ir.Node, start: int) -> list[Value]:
+    """A node's results under the names that the file gives them.
+
+    Usually they are the outputs of a call that is newer than the serial `start`, and that nothing
+    reads yet. Any others are copied.
+    """
+    terms = tuple(result.term for result in results)
+    names = [_scoped(value.name) for value in node.outputs]
+    call = terms[0].call if terms else None
+    if call and call.serial > start and terms == call.outputs[: len(terms)] and not terms[0].name:
+        return _name_outputs(call, names)
+    copies = (producer(apply("Identity", [result], {})[0]) for result in results)
+    return [_name_outputs(copy, [name])[0] for copy, name in zip(copies, names, strict=False)]
+
+
+def _name_outputs(call: Call, names: Sequence[str | None]) -> list[Value]:
+    named = [
+        Term(term.type, term.origin, name, call, term.scope, None, term.elements)
+        for term, name in zip(call.outputs, names, strict=False)
+    ]
+    call.outputs = (*named, *call.outputs[len(named) :])
+    return list(map(Value, named))

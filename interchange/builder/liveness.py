@@ -15,14 +15,26 @@ class Live(NamedTuple):
     calls: Sequence[Call]
     spellings: Mapping[Call, Spelling]
     replaced: Mapping[Term, Term]
-    """The terms that a live call supersedes, and what is read instead of each."""
+    """The terms that are not written, and what is read instead of each."""
+    is_reordered: bool = False
+    """Whether some replacement is younger than a call that reads it."""
 
 
-def find_live(outputs: Collection[Term], opset: int) -> Live:
-    """It depends on the opset, since an older form may hold an input as an attribute."""
-    live = _walk(outputs, opset, {})
-    replaced = _replacements(live.calls)
-    return _walk(outputs, opset, replaced) if replaced else live
+def find_live(outputs: Collection[Term], opset: int, given: Mapping[Term, Term]) -> Live:
+    """It depends on the opset, since an older form may hold an input as an attribute.
+
+    Beside the `given` replacements, an alias gives way to its input, and a term to the live call
+    that supersedes it.
+    """
+    live = _walk(outputs, opset, given)
+    aliases = {c.outputs[0]: c.inputs[0] for c in live.calls if c.is_alias and c.inputs[0]}
+    pairs = (pair for c in live.calls[::-1] if c.supersedes for pair in c.supersedes.items())
+    superseded = {old: new for old, new in pairs if old.scope is new.scope and old is not new}
+    replaced = _chains_followed({**aliases, **superseded, **given})
+    if superseded:
+        return _walk(outputs, opset, replaced)._replace(is_reordered=True)
+    terms = [term for term in live.terms if term not in aliases]
+    return Live(terms, [call for call in live.calls if not call.is_alias], live.spellings, replaced)
 
 
 def _walk(outputs: Iterable[Term], opset: int, replaced: Mapping[Term, Term]) -> Live:
@@ -39,11 +51,7 @@ def _walk(outputs: Iterable[Term], opset: int, replaced: Mapping[Term, Term]) ->
     return Live(terms, calls, spellings, replaced)
 
 
-def _replacements(calls: Sequence[Call]) -> dict[Term, Term]:
-    """Each superseded term, and the end of its chain of replacements."""
-    pairs = (pair for call in calls[::-1] if call.supersedes for pair in call.supersedes.items())
-    direct = {old: new for old, new in pairs if old.scope is new.scope and old is not new}
-
+def _chains_followed(direct: Mapping[Term, Term]) -> dict[Term, Term]:
     def last(term: Term) -> Term:
         while term in direct:
             term = direct[term]

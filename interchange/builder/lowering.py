@@ -12,7 +12,7 @@ from interchange.builder.attributes import encoded
 from interchange.builder.bodies import check_visible
 from interchange.builder.expression import Body, Call, Origin, Scope, Term
 from interchange.builder.leaves import CONSTANT_MARK, PARAMETER_MARK
-from interchange.builder.liveness import find_live
+from interchange.builder.liveness import Live, find_live
 from interchange.builder.targets import (
     OLDEST_OPSET,
     OpsetError,
@@ -28,12 +28,18 @@ from interchange.operators.schemas import find_schema
 from interchange.tensors import to_tensor
 
 
-def lower(outputs: Mapping[str, Term], opset: int, inputs: Sequence[Term] = ()) -> ir.Model:
+def lower(
+    outputs: Mapping[str, Term],
+    opset: int,
+    inputs: Sequence[Term] = (),
+    replacing: Mapping[Term, Term] | None = None,
+) -> ir.Model:
     """The model for some terms. `inputs` come first, and are kept even if nothing reads them."""
     check_opset(opset)
     check_visible(outputs.values())
     with collector_paused():
-        graph = _Lowering(outputs, inputs, opset).main_graph()
+        live = find_live(outputs.values(), opset, replacing or {})
+        graph = _Lowering(outputs, inputs, opset, live).main_graph()
     return ir.Model(graph, ir_version=ir_version(graph.opset_imports), producer_name="onnxloom")
 
 
@@ -58,9 +64,11 @@ class _Draft:
 
 
 class _Lowering:
-    def __init__(self, outputs: Mapping[str, Term], inputs: Sequence[Term], opset: int) -> None:
+    def __init__(
+        self, outputs: Mapping[str, Term], inputs: Sequence[Term], opset: int, live: Live
+    ) -> None:
         self._outputs = outputs
-        terms, calls, self._spellings, self._replaced = find_live(outputs.values(), opset)
+        terms, calls, self._spellings, self._replaced, self._is_reordered = live
         self._opsets = {"": opset} | domain_opsets(calls)
         self._calls: defaultdict[Scope | None, list[Call]] = defaultdict(list)
         for call in calls:
@@ -87,7 +95,7 @@ class _Lowering:
         for name, output in self._outputs.items():
             term = self._replaced.get(output, output)
             if term not in self._values and wanted.get(term, term.call and name) == name:
-                self._values[term] = term.type.to_value(name)
+                self._values[term] = (output if term.call else term).type.to_value(name)
         for term, name in sorted(wanted.items(), key=lambda item: not _must_keep_name(item[0])):
             if term in self._values:
                 continue
@@ -101,7 +109,7 @@ class _Lowering:
     def _store(self, term: Term) -> None:
         """Puts a weight in the main graph, where every body can read it."""
         if term not in self._values:
-            name = self._tensor_names.unique("parameter" if term.trainable else "constant")
+            name = self._tensor_names.unique("parameter" if term.slot.trainable else "constant")
             self._values[term] = term.type.to_value(name)
         value = self._values[term]
         if term.origin is Origin.CONSTANT:
@@ -129,8 +137,8 @@ class _Lowering:
             opset_imports=self._opsets,
             name="main",
         )
-        if self._replaced:
-            graph.sort()  # A replacement is younger than the nodes that read it.
+        if self._is_reordered:
+            graph.sort()
         return graph
 
     def _body_graph(self, body: Body, name: str) -> ir.Graph:
@@ -144,9 +152,11 @@ class _Lowering:
             value = self._value(term, draft)
             # Runtimes want each output of a body to be a distinct tensor that the body computes.
             if term.call is None or term.scope is not body.scope or value in outputs:
-                value = self._copy(term, value, self._tensor_names.unique(f"{name}/output"), draft)
+                value = self._copy(
+                    result, value, self._tensor_names.unique(f"{name}/output"), draft
+                )
             elif value.type is None:
-                declared = term.type.to_value(None)
+                declared = result.type.to_value(None)
                 value.type, value.shape = declared.type, declared.shape
             outputs.append(value)
         return ir.Graph(
@@ -224,7 +234,7 @@ class _Lowering:
 
 
 def _must_keep_name(term: Term) -> bool:
-    is_current = term.slot is not None and term.slot.owner.term is term
+    is_current = term.slot.owner is not None and term.slot.owner.term is term
     return term.origin is Origin.INPUT or (is_current and isinstance(term.stored, np.ndarray))
 
 
@@ -232,7 +242,7 @@ def _is_literal(term: Term) -> bool:
     """Whether a term is a small constant that may be written more than once."""
     if term.origin is not Origin.CONSTANT or term.known is None or term.type.dtype == object:
         return False
-    return term.trainable is False or not term.type.is_float
+    return term.slot.trainable is False or not term.type.is_float
 
 
 def _tensor(term: Term, name: str | None) -> ir.TensorProtocol:
@@ -240,9 +250,9 @@ def _tensor(term: Term, name: str | None) -> ir.TensorProtocol:
     assert stored is not None
     if isinstance(stored, np.ndarray):
         tensor = to_tensor(stored, name)
-        if term.trainable:
+        if term.slot.trainable:
             tensor.doc_string = PARAMETER_MARK
-        elif term.trainable is False and term.type.is_float and stored.ndim:
+        elif term.slot.trainable is False and term.type.is_float and stored.ndim:
             tensor.doc_string = CONSTANT_MARK
         return tensor
     if name is None or name == stored.name:

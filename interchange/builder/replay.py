@@ -23,6 +23,8 @@ def replay(
 def replay_call(call: Call, replacing: Mapping[Term, Term]) -> Sequence[Value]:
     """A new call like this one, with some of the terms that it reads replaced."""
     inputs = [term and replacing.get(term, term) for term in call.inputs]
+    if call.is_alias:  # What it says of the old terms need not hold of the new.
+        return [Value(term) for term in inputs if term]
     domain, version = call.domain, call.version
     if schema_of(call.op_type, domain, version) is None:
         types = [term.type.with_shape(term.type.public_shape) for term in call.outputs]

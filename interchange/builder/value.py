@@ -2,20 +2,15 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike
 
 from interchange.builder.expression import Call, Term
+from interchange.builder.methods import TensorMethods
 from interchange.builder.types import Shape, Type
 from interchange.errors import BuildError
 from interchange.tensors import DType
-
-if TYPE_CHECKING:
-    from interchange.ops.methods import TensorMethods
-else:
-    # The tensor functions need Value to exist, so `ops.methods` adds them to it afterwards.
-    TensorMethods = object
 
 
 class Value(TensorMethods):

@@ -108,6 +108,12 @@ class Traits:
         passes_on = bool(self.moves or self.chooses) and not self.converts
         return not (passes_on or self.exact or self.control_flow)
 
+    def takes_levels(self, position: int) -> bool:
+        """Whether an input may hold quantised data, which then shapes the result."""
+        return any(
+            position in inputs for inputs in (self.quantized_inputs, self.moves, self.chooses)
+        )
+
 
 class _Use(Protocol):
     """A node of a graph, or a call of an expression."""

@@ -61,7 +61,9 @@ def _with_gradient(
         return [gradient for _, gradient in pairs]
 
     body = trace(checked, [y.type for y in ys])
-    saved = [t for t in body.captures if t in xs or t.origin is not Origin.CONSTANT or t.trainable]
+    saved = [
+        t for t in body.captures if t in xs or t.origin is not Origin.CONSTANT or t.slot.trainable
+    ]
     hidden = _hidden_operands(ys, xs, start)
     # An empty context is outside every body and name scope.
     rule = Context().run(_serialized, body, saved)
@@ -93,7 +95,9 @@ def _hidden_operands(ys: Sequence[Term], xs: Sequence[Term], start: int) -> list
     """The floats that the function reads besides its arguments. It has no gradient for them."""
     terms, _ = ancestors(ys, marks.attached_floats, stop=lambda term: term.serial < start)
     outer = (term for term in terms if term.serial < start or term.call is None)
-    return [t for t in outer if t not in xs and (t.origin is not Origin.CONSTANT or t.trainable)]
+    return [
+        t for t in outer if t not in xs and (t.origin is not Origin.CONSTANT or t.slot.trainable)
+    ]
 
 
 def _serialized(body: Body, saved: Sequence[Term]) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.builder import op
-from interchange.builder.leaves import as_value
+from interchange.builder.leaves import as_value, set_requires_grad
 from interchange.builder.lifting import Lifter, lift_input
 from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Operand, Value
+from interchange.builder.weights import weights_of
 from interchange.errors import BuildError, listing, suggestion
 from interchange.files import ModelLike, as_model
 
@@ -50,13 +51,11 @@ class ModelFunction:
     def parameters(self) -> Mapping[str, Value]:
         """The weights by name. From here on they require gradients, and later calls see what
         in-place forms do to them."""
-        from interchange.autodiff.weights import weights_of
-
         version = self._model.ir_version
         stand_ins = {name: lift_input(self._inputs[name], version) for name in self._required}
         weights = {weight.term for weight in weights_of(self(**stand_ins).values())}
         handles = (value for value in self._lifter.stored.values() if value.term in weights)
-        return {x.name or "": x.requires_grad_() for x in handles}
+        return {x.name or "": set_requires_grad(x) for x in handles}
 
     def _bound(self, name: str, operand: Operand) -> tuple[ir.Value, Value]:
         if name not in self._inputs:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from executor.validation.gradients.differences import compare_derivatives, open_in_float64
 from executor.validation.numerics.tolerance import is_float
-from interchange.autodiff.lifted import LiftedModel
+from interchange.autodiff.selection import DifferentiableModel
 from interchange.errors import GradientError
 from interchange.files import as_model
 from interchange.graph.queries import dependencies, named_values, node_label, subgraphs
@@ -122,4 +122,4 @@ def _alone(
     )
     opsets = [helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
     proto = helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version)
-    return LiftedModel(as_model(proto)).to_model()
+    return DifferentiableModel(as_model(proto)).to_model()

@@ -8,7 +8,7 @@ from executor.validation.gradients.differences import compare_derivatives
 from executor.validation.gradients.report import GradientReport
 from executor.validation.inputs import generate_feeds
 from interchange.arguments import check_integers, typechecked
-from interchange.autodiff.lifted import LiftedModel, Selection
+from interchange.autodiff.selection import DifferentiableModel, Selection
 from interchange.errors import InputError
 from interchange.files import ModelLike
 
@@ -41,13 +41,13 @@ def check_gradients(
     check_integers(0, seed=seed)
     if not rtol >= 0:
         raise InputError(f"rtol must be a number of 0 or more, not {rtol!r}.")
-    lifted = LiftedModel(model)
+    lifted = DifferentiableModel(model)
     of = [lifted.add_output(y.name or "", y) for y in lifted.select_of(of)]
     point = generate_feeds(lifted.source, given=feeds or {}, seed=seed)
     # In this form every weight is in the main graph, under a name of its own.
     lifted.select_wrt(wrt, lifted.select(of))
     forward = lifted.to_model()
-    lifted = LiftedModel(forward)
+    lifted = DifferentiableModel(forward)
     names = [x.name or "" for x in lifted.select_wrt(wrt, lifted.select(of))]
 
     derivatives = []

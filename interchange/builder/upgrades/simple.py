@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from interchange.builder import op
-from interchange.builder.calls import NEWEST_OPSET, apply
+from interchange.builder.calls import NEWEST_OPSET, apply, assume
 from interchange.builder.downgrades import HAMMING_BEFORE_29
 from interchange.builder.sizes import rank_of
 from interchange.builder.upgrades.registry import upgrade
@@ -111,8 +111,7 @@ def hamming_window(size: Value, **attributes: Any) -> Value:
 @upgrade("Gemm", before=29)
 def gemm(*inputs: Value | None, **attributes: Any) -> Value:
     (y,) = apply("Gemm", inputs, attributes, lenient=True)
-    y.term.type = y.type.with_shape(y.type.shape or (None, None)).with_symbols()
-    return y
+    return y if y.type.shape else assume(y, y.type.with_shape((None, None)))
 
 
 @upgrade("OneHot", before=11)

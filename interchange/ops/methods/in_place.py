@@ -2,14 +2,17 @@
 
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from interchange.builder import marks, op
+from interchange.builder import marks
+from interchange.builder.calls import assume
 from interchange.builder.expression import Origin
 from interchange.builder.leaves import as_value, parameter
+from interchange.builder.methods import value_methods
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError, listing
@@ -26,9 +29,8 @@ _unnamed_draws = count()
 def _repoint(handle: Value, result: Value) -> Value:
     """A leaf stays one, with its `.grad`, as after an update under PyTorch's `no_grad`."""
     slot = handle.term.slot
-    if slot is not None and slot.is_enabled and slot.owner is handle:
-        result = op.identity(result)  # Held elsewhere, `result` must not turn into a leaf.
-        result.term.slot = slot
+    if slot.requires_grad and slot.owner is handle:
+        result = assume(result, result.type, slot)
     handle.term = result.term
     return handle
 
@@ -54,8 +56,7 @@ def _form(
 
 def _is_stored_parameter(value: Value) -> bool:
     term = value.term
-    is_own = term.slot is not None and term.slot.owner is value
-    return is_own and term.origin is Origin.INITIALIZER and term.type.is_float
+    return term.slot.owner is value and term.origin is Origin.INITIALIZER and term.type.is_float
 
 
 def _renew(handle: Value, draw: Callable[[np.random.Generator, Any], Array], seed: Any) -> Value:
@@ -68,11 +69,12 @@ def _renew(handle: Value, draw: Callable[[np.random.Generator, Any], Array], see
     if seed is None and old.name:
         seed = [zlib.crc32(old.name.encode()), zlib.crc32(old.stored.tobytes())]
     generator = np.random.default_rng(next(_unnamed_draws) if seed is None else seed)
-    handle.term = new = parameter(np.asarray(draw(generator, handle.shape), handle.dtype)).term
-    new.name, new.slot, new.trainable = old.name, old.slot, old.trainable
+    new = parameter(np.asarray(draw(generator, handle.shape), handle.dtype))
+    handle.term = replace(new.term, name=old.name, slot=old.slot)
     return handle
 
 
+@value_methods
 class InPlaceMethods:
     """The methods that end in an underscore, augmented assignment, and item assignment."""
 

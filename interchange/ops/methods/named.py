@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from interchange.builder import marks, op
 from interchange.builder.leaves import as_value
+from interchange.builder.methods import value_methods
 from interchange.builder.value import Operand, Value
 from interchange.ops import (
     activation,
@@ -18,7 +19,6 @@ from interchange.ops import (
     creation,
     indexing,
     linear_algebra,
-    parameters,
     promotion,
     random,
     reduction,
@@ -31,6 +31,7 @@ def _conversion(dtype: DTypeLike) -> Callable[[Any], Value]:
     return lambda self: promotion.to(self, dtype)
 
 
+@value_methods
 class NamedMethods:
     """Each function that starts with one tensor, and what PyTorch has only as a method."""
 
@@ -180,9 +181,7 @@ class NamedMethods:
     tan = trigonometry.tan
     tanh = trigonometry.tanh
 
-    backward = parameters.backward
     detach = marks.detach
-    requires_grad_ = parameters.set_requires_grad
     size = shape.size
     to = promotion.to
     bool = _conversion("bool")
@@ -191,25 +190,6 @@ class NamedMethods:
     half = _conversion("float16")
     int = _conversion("int32")
     long = _conversion("int64")
-
-    @property
-    def requires_grad(self: Any) -> builtins.bool:
-        """Whether this is a leaf that collects a gradient, or depends on one."""
-        return parameters.requires_grad(self)
-
-    @requires_grad.setter
-    def requires_grad(self: Any, flag: builtins.bool) -> None:
-        parameters.set_requires_grad(self, flag)
-
-    @property
-    def grad(self: Any) -> Value | None:
-        """The sum of the gradients that `backward` has brought to this leaf, or None."""
-        slot = self.term.slot
-        return slot.grad if slot else None
-
-    @grad.setter
-    def grad(self: Any, gradient: Operand | None) -> None:
-        parameters.set_grad(self, gradient)
 
     @property
     def T(self: Any) -> Value:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
 from typing import Any
 
+from interchange.builder.methods import value_methods
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops import indexing, linear_algebra
@@ -22,6 +23,7 @@ def _equality(function: Callable[[Operand, Operand], Value]) -> Callable[[Any, A
     return compare
 
 
+@value_methods
 class Operators:
     """Arithmetic, comparison, indexing and iteration."""
 

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.arguments import typechecked
-from interchange.autodiff.lifted import LiftedModel, Selection
+from interchange.autodiff.selection import DifferentiableModel, Selection
 from interchange.autodiff.values import gradients
 from interchange.builder import op
-from interchange.builder.expression import Origin, name_scope
+from interchange.builder.expression import name_scope
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import GradientError, InputError, listing
@@ -52,16 +52,16 @@ def training_step(
     rule = make_optimizer(optimizer, settings)
     if not 0 < lr < np.inf:
         raise InputError(f"The learning rate must be finite and above 0, not {lr!r}.")
-    lifted = LiftedModel(model)
+    lifted = DifferentiableModel(model)
     cost = _loss(lifted, loss, of)
     weights = lifted.select_wrt(wrt, [cost])
     names = [weight.name or "" for weight in weights]
     read_weights(lifted.source, names)  # Fails now, not after training, if one cannot be replaced.
     for weight in weights:
-        _turn_into_input(lifted, weight)
+        lifted.turn_into_input(weight)
 
-    learning_rate = lifted.add_input("learning_rate", Type(np.dtype(np.float32), ()))
-    learning_rate.term.stored = np.array(lr, np.float32)
+    default = np.array(lr, np.float32)
+    learning_rate = lifted.add_input("learning_rate", Type(default.dtype, ()), default)
     counter = lifted.add_input("step", Type(np.dtype(np.int64), ()))
     with name_scope(optimizer):
         step = counter + 1
@@ -86,7 +86,7 @@ def training_step(
 
 
 def _loss(
-    lifted: LiftedModel, loss: str | Callable[[Value], Value] | None, of: str | None
+    lifted: DifferentiableModel, loss: str | Callable[[Value], Value] | None, of: str | None
 ) -> Value:
     if isinstance(loss, str) and loss not in LOSSES:
         if loss not in lifted.tensors or of is not None:
@@ -104,9 +104,3 @@ def _loss(
             f"{listing(LOSSES)}."
         )
     return cost
-
-
-def _turn_into_input(lifted: LiftedModel, weight: Value) -> None:
-    if weight.term.origin is not Origin.INPUT:
-        lifted.inputs.append(weight)
-    weight.term.origin, weight.term.stored = Origin.INPUT, None

@@ -7,8 +7,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from interchange.autodiff.activity import depends_on
-from interchange.autodiff.lifted import LiftedModel
-from interchange.builder.expression import Origin
+from interchange.autodiff.selection import DifferentiableModel
 from tests.support.exported import pretrained
 from tests.support.gradients import assert_close, assert_standard, is_float
 from tests.support.nodes import run_onnxruntime
@@ -33,11 +32,11 @@ def run_backward(backward, feeds, of, y):
 
 def with_fed_weights(model, of, intermediate):
     """The forward model with inputs for its weights and for a nudge to an intermediate."""
-    lifted = LiftedModel(model)
+    lifted = DifferentiableModel(model)
     weights = lifted.select_wrt(None, lifted.select(of))
     values = {w.name: w.term.stored.numpy() for w in weights}
     for w in weights:
-        w.term.origin, w.term.stored, w.term.known = Origin.INPUT, None, None
+        lifted.turn_into_input(w)
     lifted.outputs = {name: lifted.tensors[name] for name in (of, intermediate)}
     proto = ix.to_proto(lifted.to_model())
     nodes = list(proto.graph.node)
@@ -51,7 +50,7 @@ def with_fed_weights(model, of, intermediate):
 
 def choose_tensors(name, model):
     """What to differentiate, and an intermediate on the way to it."""
-    lifted = LiftedModel(model)
+    lifted = DifferentiableModel(model)
     of = model.graph.outputs[0].name
     if name == "kokoro":  # The phase after its STFT flips by pi under the least change.
         of = next(n for n in model.graph if n.op_type == "ConvTranspose" and "ups" in n.name)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import traceback
+from dataclasses import FrozenInstanceError
 
 import numpy as np
 import onnx
@@ -13,10 +14,12 @@ import pytest
 import executor as ex
 import interchange as ix
 from interchange import op
+from interchange.builder.calls import assume
 from tests.support.expressions import assert_computes
 
 PROGRAM = """
 import interchange as ix
+from interchange.builder.calls import assume
 
 def program():
     x = ix.input("x", "float32", [None, 3])
@@ -186,3 +189,17 @@ def test_a_pytorch_tensor_keeps_its_type(dtype):
     tensor = torch.tensor([0, 1.5], requires_grad=True).to(getattr(torch, dtype))
     result = ex.evaluate(ix.parameter(tensor))
     assert (result.dtype.name, result.tolist()) == (dtype, tensor.tolist())
+
+
+def test_a_term_cannot_be_written_to():
+    term = ix.input("x", "float32", [2]).term
+    with pytest.raises(FrozenInstanceError):
+        term.name = "y"
+
+
+def test_knowing_more_about_a_value_leaves_it_as_it_was_and_costs_no_node():
+    doubled = ix.input("x", "float32", [None]) * 2
+    sized = assume(doubled, doubled.type.with_shape([3]))
+    graph = ix.build({"y": sized}).graph
+    assert (doubled.shape, graph.outputs[0].shape) == ((None,), [3])
+    assert [node.op_type for node in graph] == ["Constant", "Mul"]

@@ -11,7 +11,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import executor as ex
 import interchange as ix
-from interchange.autodiff.lifted import LiftedModel
+from interchange.autodiff.selection import DifferentiableModel
 from tests.support.gradient_cases import floats, normal, positive
 from tests.support.gradients import assert_gradients, assert_standard
 from tests.support.nodes import assert_same, node_model, run_onnxruntime, run_reference
@@ -72,7 +72,7 @@ Pool <over> (x) => (y) {
 
 
 def rewritten(model):
-    return ix.to_proto(LiftedModel(model).to_model())
+    return ix.to_proto(DifferentiableModel(model).to_model())
 
 
 def assert_equal(actual, expected):

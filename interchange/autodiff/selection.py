@@ -1,0 +1,71 @@
+"""A lifted model, and the choice by name of what to differentiate in it."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from interchange.autodiff.gradient_operator import (
+    GradientLifter,
+    gradient_nodes,
+    link_gradient_operators,
+)
+from interchange.autodiff.registry import is_straight_through
+from interchange.builder.models import LiftedModel
+from interchange.builder.value import Value
+from interchange.builder.weights import weights_of
+from interchange.errors import GradientError, listing, suggestion
+from interchange.files import ModelLike, as_model
+
+Selection = str | Sequence[str] | None
+
+
+class DifferentiableModel(LiftedModel):
+    def __init__(self, model: ModelLike) -> None:
+        source = as_model(model)
+        link_gradient_operators(source)
+        super().__init__(source, GradientLifter)
+
+    def select(self, names: str | Sequence[str]) -> list[Value]:
+        """The tensors with these names, each once."""
+        chosen = dict.fromkeys([names] if isinstance(names, str) else names)
+        if not chosen:
+            raise GradientError("An empty list names no tensor. Name some, or leave it out.")
+        for name in (name for name in chosen if name not in self.tensors):
+            if name in self.inner_names:
+                raise GradientError(
+                    f"{name!r} is computed inside a branch or loop body, so it has no single "
+                    "value. Choose a tensor of the main graph, or a weight."
+                )
+            known = self.outputs | self.tensors  # The outputs first, since the list is cut short.
+            raise GradientError(f"The model has no tensor {name!r}. {suggestion(name, known)}")
+        return [self.tensors[name] for name in chosen]
+
+    def select_of(self, of: Selection) -> list[Value]:
+        """The tensors to differentiate: by default, the only float output."""
+        if of is not None:
+            return self.select(of)
+        floats = [name for name, value in self.outputs.items() if value.type.is_float]
+        if len(floats) != 1:
+            raise GradientError(
+                f"The model has {len(floats)} float outputs ({listing(floats)}). "
+                "Say what to differentiate with `of` (--of)."
+            )
+        return self.select(floats)
+
+    def select_wrt(self, wrt: Selection, ys: Sequence[Value]) -> list[Value]:
+        """The tensors to differentiate by: by default, the weights that `ys` depend on."""
+        quantized = is_straight_through()
+        if xs := weights_of(ys, through_quantized=quantized) if wrt is None else self.select(wrt):
+            for x in xs:
+                x.term.slot.requires_grad = True
+            return xs
+        floats = listing(x.name or "" for x in self.inputs if x.type.is_float)
+        raise GradientError(
+            f"{listing(y.name or '' for y in ys)} depends on no weights. Name tensors with `wrt` "
+            f"(--wrt); the float inputs are: {floats}."
+        )
+
+
+def lower_gradient_operators(model: ir.Model) -> ir.Model:
+    """The model with standard nodes in place of each Gradient node; itself if it has none."""
+    return DifferentiableModel(model).to_model() if gradient_nodes(model) else model
