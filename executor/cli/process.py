@@ -13,6 +13,7 @@ from enum import IntEnum
 from typing import NoReturn
 
 from executor.cli.printing import print_error
+from executor.interruption import rescue_all
 from interchange.limits import timed_out
 
 # How long the main thread has to end by itself, before the process is ended for it.
@@ -87,6 +88,10 @@ def watchdog(seconds: float | None) -> Iterator[None]:
 
 
 def _end_now(status: int) -> NoReturn:
+    try:
+        rescue_all()
+    except Exception as error:
+        print_error(str(error))
     # Only what is already imported can have left anything behind.
     with suppress(Exception):
         if storage := sys.modules.get("interchange.files.storage"):

@@ -34,10 +34,10 @@ class ArchiveFormat:
             header = json.loads(arrays.pop("header").item())
             if header["format"] != self.name:
                 raise ValueError(header["format"])
-            if header["version"] != self.version:
+            if header["version"] not in range(1, self.version + 1):
                 raise FileError(
                     f"{path} has version {header['version']!r} of its format, and this onnxloom "
-                    f"reads {self.version}. Upgrade onnxloom."
+                    f"reads up to {self.version}. Upgrade onnxloom."
                 )
             yield header, arrays
         except (KeyError, TypeError, ValueError, RecursionError):

@@ -36,13 +36,13 @@ class Journal:
         self._path = job.results / NAME
         self._items = {item.name: item for item in items}
         self._stamps: dict[str, list[int]] = {}
-        header = {"version": VERSION, "job": _key(job)}
+        header = {"version": VERSION, "job": _key(job, VERSION)}
         if not self._path.exists():
             if job.results.is_dir() and visible_entries(job.results):
                 raise FileError(f"{job.results} holds other files. Name a new or empty folder.")
             self._write([header])
         first, *entries = map(_entry, self._path.read_bytes().split(b"\n"))
-        if first == header | {"version": 1}:
+        if first.get("version") == 1 and first.get("job") == _key(job, 1):
             entries = list(map(self._upgraded, entries))
             self._write([header, *entries])
         elif first != header:
@@ -85,14 +85,14 @@ class Journal:
         return entry | {"result": _digest(item.target) or ""} if is_whole else entry
 
 
-def _key(job: Job) -> str:
+def _key(job: Job, version: int) -> str:
     name, released = _FIRST_RELEASE.get(job.task_id, (job.task_id, ""))
     settings = {
         key: value
         for key, value in sorted(job.task.keywords.items())
         if key in released.split() or to_json(value) not in ("null", "{}", "[]")
     }
-    models = [fingerprint(load(path)) for path in job.models]
+    models = [fingerprint(load(path), version) for path in job.models]
     described = to_json([name, models, settings, job.suffix])
     return hashlib.sha256(described.encode(errors="replace")).hexdigest()
 

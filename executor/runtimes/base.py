@@ -74,7 +74,8 @@ class DeviceRuntime(Runtime, Protocol):
     ) -> Sequence[Any]:
         """As `run`, but feeds may be handles, and the outputs in `keep` come back as new handles.
 
-        A handle that is fed is never written to, so it is still good after a failed run.
+        A handle that is fed is never written to, so it is still good after a failed run. What
+        the device cannot hold may come back as `run` gives it.
         """
 
 

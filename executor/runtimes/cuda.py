@@ -15,6 +15,9 @@ from interchange.errors import BackendError
 _INSTALL = (
     'pip uninstall -y onnxruntime onnxruntime-gpu, then pip install "onnxruntime-gpu[cuda,cudnn]"'
 )
+_CUDNN = "cudnn64_9.dll" if sys.platform == "win32" else "libcudnn.so.9"
+# CUDA_ERROR_SYSTEM_DRIVER_MISMATCH and CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE
+_UNFIT_DRIVER = (803, 804)
 
 
 def prepare_cuda(device: int) -> None:
@@ -41,6 +44,8 @@ def missing_libraries() -> str:
     with redirect_stdout(io.StringIO()) as printed:  # It reports failures in no other way.
         onnxruntime.preload_dlls()
     names = re.findall(r"Failed to load ([^\s:]+)", printed.getvalue())
+    if _library(_CUDNN) is None:  # It counts this one as optional, and stays silent.
+        names.append(_CUDNN)
     if not names:
         return ""
     return f'Missing library: {", ".join(names)}. Run pip install "onnxruntime-gpu[cuda,cudnn]".'
@@ -50,14 +55,35 @@ def _is_installed(distribution: str) -> bool:
     return any(metadata.distributions(name=distribution))
 
 
+def _library(name: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(name)
+    except OSError:
+        return None
+
+
 def _device_problem(device: int) -> str | None:
     name = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-    try:
-        driver = ctypes.CDLL(name)
-    except OSError:
+    if (driver := _library(name)) is None:
         return f"no device, because no NVIDIA driver is installed ({name} cannot be loaded)."
-    count = ctypes.c_int(0)
-    if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count)):
+    version, count = ctypes.c_int(0), ctypes.c_int(0)
+    driver.cuDriverGetVersion(ctypes.pointer(version))
+    # 12040 stands for 12.4. A driver runs any build of its own major version, or an older one.
+    major, minor = divmod(version.value // 10, 100)
+    needed = int(onnxruntime.cuda_version.partition(".")[0] or 0)
+    if 0 < major < needed:
+        return (
+            f"the NVIDIA driver is too old. It supports CUDA {major}.{minor}, and this build of "
+            f"onnxruntime needs CUDA {needed}. Update the driver, or install a build of "
+            f"onnxruntime-gpu for CUDA {major}."
+        )
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count))
+    if status in _UNFIT_DRIVER:
+        return (
+            f"the NVIDIA driver does not match its libraries (its error is {status}). Update it, "
+            "or restart the machine if it has just been updated."
+        )
+    if status:
         return (
             f"no device was found (the driver's error is {status}). Check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES."

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +28,16 @@ _NARROW_MARKS = ("bfloat16", "float8", "float6", "float4", "int4", "int2")
 class _Opened(NamedTuple):
     session: Any
     has_narrow_types: bool
+    can_bind: bool
+    """False with strings, sequences, maps or optionals, which I/O binding cannot pass."""
 
 
 class OnnxRuntime(CompilingRuntime[_Opened]):
     def __init__(self, model: ir.Model, settings: Settings, provider: str = CPU) -> None:
         self._provider = Provider(provider, model, settings)
         self.accelerated = self._provider.device[0] != "cpu"
+        device = Settings(str(self._provider.device[1]) if self.accelerated else None)
+        self._copier = cache(lambda element: OnnxRuntime(_identity(element), device, provider))
         super().__init__(model, settings)
 
     def describe(self) -> Description:
@@ -60,13 +65,17 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
                     session = self._provider.open(proto.SerializeToString(), options)
         except Exception as error:
             raise self._explained(error) from None
-        ports = (*session.get_inputs(), *session.get_outputs())
-        return _Opened(session, any(mark in port.type for port in ports for mark in _NARROW_MARKS))
+        types = [port.type for port in (*session.get_inputs(), *session.get_outputs())]
+        return _Opened(
+            session,
+            any(mark in text for text in types for mark in _NARROW_MARKS),
+            all(text.startswith("tensor(") and text != "tensor(string)" for text in types),
+        )
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
         if not outputs:  # To onnxruntime, none means all.
             return ()
-        session, has_narrow_types = self._compiled_for(feeds, outputs)
+        session, has_narrow_types, _ = self._compiled_for(feeds, outputs)
         try:
             if not has_narrow_types and seconds_left() is None:
                 return session.run(outputs, feeds)  # type: ignore[no-any-return]
@@ -86,16 +95,18 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         if not narrow.is_narrow(dtype):
             return np.array(handle.numpy())
         if handle.device_name() != "cpu":
-            host = OrtValue.ortvalue_from_shape_and_type(handle.shape(), handle.element_type())
-            onnxruntime.copy_tensors([handle], [host])
-            handle = host
+            # Only a session is sure to know the way from its device, for a type that NumPy lacks.
+            return self._copier(handle.element_type()).run_bound({"x": handle}, ("y",), ())[0]  # type: ignore[no-any-return]
         data = ctypes.string_at(handle.data_ptr(), handle.tensor_size_in_bytes())
         return narrow.from_bytes(data, dtype, handle.shape())
 
     def run_bound(
         self, feeds: Mapping[str, Any], outputs: tuple[str, ...], keep: Collection[str]
     ) -> Sequence[Any]:
-        session = self._compiled_for(feeds, outputs).session
+        session, _, can_bind = self._compiled_for(feeds, outputs)
+        if not can_bind:
+            arrays = {n: self.to_host(x) for n, x in feeds.items() if isinstance(x, OrtValue)}
+            return self.run({**feeds, **arrays}, outputs)
         options = onnxruntime.RunOptions()
         # A binding that is used again would write over the handles that it returned before.
         binding = session.io_binding()
@@ -115,7 +126,15 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
     def _explained(self, error: Exception) -> Error:
         if isinstance(error, Error):
             return error
-        return explain_onnxruntime(error, self._model, onnxruntime.__version__)
+        return self._provider.explain(error) or explain_onnxruntime(
+            error, self._model, onnxruntime.__version__
+        )
+
+
+def _identity(element: int) -> ir.Model:
+    x, y = (ir.val(name, ir.DataType(element)) for name in "xy")
+    nodes = [ir.node("Identity", [x], outputs=[y], name="copy")]
+    return ir.Model(ir.Graph([x], [y], nodes=nodes, opset_imports={"": 25}), ir_version=13)
 
 
 def _to_value(array: Array) -> Any:

@@ -102,6 +102,14 @@ class Provider:
             )
         return session
 
+    def explain(self, error: Exception) -> BackendError | None:
+        """cuDNN is loaded late, so its absence shows only as the failure of a node."""
+        if self.name in _ON_CUDA and "cudnn" in str(error).lower():
+            missing = cuda.missing_libraries()
+            if "cudnn" in missing.partition(". ")[0]:
+                return BackendError(f"This model needs cuDNN on CUDA. {missing}")
+        return None
+
     def cpu_nodes(self, session: Any) -> tuple[str, ...]:
         if self.name == CPU:
             return ()

@@ -1,21 +1,20 @@
 """Carries a model's state from one step to the next."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, partial
+from threading import RLock
 from typing import Any
 
 import numpy as np
 
-from executor.feeds import FeedChecker, layout_of
-from executor.preflight import Preflight
-from executor.runtimes.base import DeviceRuntime, on_device
+from executor.feeds import layout_of
 from executor.sequences.causality import check_streamable
 from executor.sequences.context import FrameGuard
 from executor.sequences.initial import FirstState
 from executor.sequences.pairing import pair_state
-from executor.sequences.shortcut import Shortcut
 from executor.sequences.snapshots import Snapshot, read_snapshot, write_snapshot
 from executor.session import Session
+from executor.stepping import State, Stepper
 from interchange.arguments import check_type
 from interchange.errors import Error, InputError
 from interchange.files.fingerprint import fingerprint
@@ -28,7 +27,7 @@ class Stream:
     """Runs a model step by step, and feeds its state outputs back to its state inputs.
 
     A forward LSTM, GRU or RNN that hides its state is rewritten to expose it. `print(stream)`
-    shows the pairs. A stream belongs to one thread, but many streams may share a session.
+    shows the pairs. Threads that share a stream take turns, and many streams may share a session.
 
     Args:
         session: The opened model.
@@ -62,22 +61,16 @@ class Stream:
         self.outputs = tuple(
             dict.fromkeys([outputs] if isinstance(outputs, str) else outputs or results)
         )
-        wanted = (*self.outputs, *self.pairs.values())
-        self._fetched = None if set(wanted) == set(returned) else tuple(dict.fromkeys(wanted))
-        self._shown = [name for name, output in self.pairs.items() if output in self.outputs]
+        self._stepper = Stepper(self.session, self.pairs, self.outputs)
         declared = conventions.declared
         is_framed = declared.input and (declared.context or declared.rate_input)
         self._guard = FrameGuard(self.session, conventions) if is_framed else None
         self._unproven = declared.rewritten and bool(self.pairs)
-        self._device = on_device(self.session.runtime)
-        is_wide = self.session.describe().precision == "float64"
-        self._check_data = FeedChecker(self._first.data, widen=is_wide, match_dimensions=False)
         self._rate_input = declared.rate_input
-        self._shortcut = Shortcut(self.session, self.pairs, self.outputs)
-        is_watched = Preflight(self.session.model.graph).is_needed
-        self._may_cut_short = not (self._device or self._shown or is_watched)
+        self._fingerprints = cache(partial(fingerprint, self.session.model))
+        self._lock = RLock()
         self._steady: list[Any] | None = None
-        self._state: dict[str, Any] | None = None
+        self._state: State | None = None
         self._context: Array | None = None
         self._rows = 1
         self.steps = 0
@@ -95,59 +88,32 @@ class Stream:
                 raise InputError(f"Feeds map input names to arrays, not {type(feeds).__name__}.")
             feeds = dict(feeds)
         layout = layout_of(feeds, self._rate_input)
-        if layout and layout == self._steady and self._state and seconds_left() is None:
-            results, self._state = self._shortcut(self._state, feeds)
-        else:
-            completed, context = self._guard(feeds, self._context) if self._guard else (feeds, None)
-            results, self._state = self._advance(completed)
-            self._context = context
-            self._steady = layout if completed is feeds and self._needs_nothing(feeds) else None
-        self.steps += 1
+        with self._lock:
+            if layout and layout == self._steady and self._state and seconds_left() is None:
+                results, self._state = self._stepper.unchecked(self._state, feeds)
+            else:
+                results, is_steady = self._checked_step(feeds)
+                self._steady = layout if is_steady else None
+            self.steps += 1
         return results
 
-    def _needs_nothing(self, feeds: Mapping[str, Any]) -> bool:
-        """Whether the runtime can take feeds like these as they are."""
-        if not self._may_cut_short or not self.pairs.keys().isdisjoint(feeds):
-            return False
-        return all(
-            value is feeds.get(name, self) for name, value in self._check_data(feeds).items()
-        )
-
-    def _advance(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The results and the next state, which is not yet ours."""
-        state = self._start(feeds) if self._state is None else self._state
+    def _checked_step(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+        """The results, and whether the runtime can take feeds like these as they are."""
+        completed, context = self._guard(feeds, self._context) if self._guard else (feeds, None)
+        state = self._start(completed) if self._state is None else self._state
         try:
-            if self._device is None:
-                results = self.session.run({**state, **feeds}, self._fetched)
-            else:
-                results = self._run_on(self._device, state, feeds)
+            results, self._state = self._stepper(state, completed)
         except Error as error:
-            self._explain_rows(feeds, error)
+            self._explain_rows(completed, error)
             raise
-        state = {name: results[output] for name, output in self.pairs.items()}
-        for name in self._shown:
-            results[self.pairs[name]] = self._on_host(state[name])
-        return {name: results[name] for name in self.outputs}, state
-
-    def _run_on(
-        self, device: DeviceRuntime, state: Mapping[str, Any], feeds: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        names = self._fetched or tuple(port.name for port in self.session.outputs)
-        arguments = {**state, **self._fed_state(feeds), **self._data_of(feeds)}
-        return dict(
-            zip(names, device.run_bound(arguments, names, self.pairs.values()), strict=True)
-        )
-
-    def _data_of(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        return self._check_data({name: x for name, x in feeds.items() if name not in self.pairs})
-
-    def _fed_state(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        return self._first.converted({n: x for n, x in feeds.items() if n in self.pairs})
+        self._context = context
+        return results, completed is feeds and self._stepper.needs_no_checks(feeds)
 
     def _start(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        data = self._data_of(feeds)
+        data = self._stepper.data_of(feeds)
         self._rows = self._first.count_rows(data)
-        state = self._first.values(data, self._fed_state(feeds))
+        fed = self._first.converted({n: x for n, x in feeds.items() if n in self.pairs})
+        state = self._first.values(data, fed)
         if self._unproven:
             check_streamable(self.session, self._pairs, data, state)
             self._unproven = False
@@ -155,51 +121,54 @@ class Stream:
 
     def _explain_rows(self, feeds: Mapping[str, Any], error: Error) -> None:
         if self._state:
-            rows = self._first.count_rows(self._data_of(feeds))
+            rows = self._first.count_rows(self._stepper.data_of(feeds))
             if rows != self._rows:
                 raise InputError(
                     f"This step has {rows} rows, but the state has {self._rows}. Keep the number "
                     "of rows, or call reset() first."
                 ) from error
 
-    def _on_host(self, value: Any) -> Array:
-        if self._device is None or isinstance(value, np.ndarray):
-            return np.array(value)
-        return self._device.to_host(value)
-
     @property
     def state(self) -> dict[str, Array]:
         """A copy of the state, by input. It is empty until the first step has set its shape."""
-        return {name: self._on_host(value) for name, value in (self._state or {}).items()}
+        return self._stepper.on_host(self._state or {})
 
     def reset(self, rows: int | Iterable[int] | Array | None = None) -> None:
         """Returns to the first state: all of it, or only some rows, given by index or by mask."""
-        if rows is None:
-            self._state, self._context, self.pending, self.steps = None, None, {}, 0
-        elif self._state is not None:
-            chosen, state = _chosen_rows(rows, self._rows), self.state
-            self._first.restore_rows(state, chosen, self._rows)
-            if self._context is not None and self._guard is not None:
-                self._context = self._context.copy()
-                self._context.swapaxes(0, self._guard.batch_axis or 0)[chosen] = 0
-            self._state = state
+        with self._lock:
+            if rows is None:
+                self._state, self._context, self.pending, self.steps = None, None, {}, 0
+            elif self._state is not None:
+                chosen, state = _chosen_rows(rows, self._rows), self.state
+                self._first.restore_rows(state, chosen, self._rows)
+                if self._context is not None and self._guard is not None:
+                    self._context = self._context.copy()
+                    self._context.swapaxes(0, self._guard.batch_axis or 0)[chosen] = 0
+                self._state = state
 
     def save(self, path: PathLike) -> None:
         """Writes the state to a file, from which any backend can go on."""
-        samples = {**self.pending, **({} if self._context is None else {"": self._context})}
-        write_snapshot(Snapshot(self._model_id, self.steps, self._rows, self.state, samples), path)
+        with self._lock:
+            samples = {**self.pending, **({} if self._context is None else {"": self._context})}
+            snapshot = Snapshot(self.steps, self._rows, self.state, samples)
+        write_snapshot(snapshot, path, self._fingerprints)
 
     def restore(self, path: PathLike) -> None:
         """Goes on from what `save` wrote for this model."""
-        saved = read_snapshot(path, self._model_id, list(self.pairs))
-        self._steady = None
-        self._state = self._first.converted(saved.state) or None
-        self.pending = {name: x for name, x in saved.samples.items() if name}
-        self._context, self._rows, self.steps = saved.samples.get(""), saved.rows, saved.steps
+        saved = read_snapshot(path, self._fingerprints, list(self.pairs))
+        with self._lock:
+            self._state, self._steady = self._first.converted(saved.state) or None, None
+            self.pending = {name: x for name, x in saved.samples.items() if name}
+            self._context, self._rows, self.steps = saved.samples.get(""), saved.rows, saved.steps
 
-    @cached_property
-    def _model_id(self) -> str:
-        return fingerprint(self.session.model)
+    def __copy__(self, memo: object = None) -> "Stream":
+        """A stream that goes on from the same state by itself, on the same session."""
+        other = object.__new__(type(self))
+        with self._lock:
+            vars(other).update(vars(self), _lock=RLock())
+        return other
+
+    __deepcopy__ = __copy__
 
     def __str__(self) -> str:
         return ", ".join(map(str, self._pairs)) or "no state"

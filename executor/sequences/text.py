@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 from executor.session import Session
 from interchange.errors import FileError, InputError
@@ -13,11 +14,16 @@ from interchange.extras import require
 from interchange.files.storage import opened, read_errors
 from interchange.streaming import read_declaration
 
+_Step: TypeAlias = Callable[[int], str | None]
+"""Gives the text that one more token completes, if any."""
+
 
 @dataclass(frozen=True)
 class Codec:
     encode: Callable[[str], list[int]]
     decode: Callable[[Sequence[int]], str]
+    stream: Callable[[list[int]], _Step]
+    """Starts to decode what follows some tokens."""
     end_tokens: tuple[int, ...] = ()
     opening: tuple[int, ...] = ()
     """What stands for an empty prompt: the end of an earlier text, or of a line."""
@@ -78,9 +84,16 @@ def _end_tokens(folder: Path) -> tuple[int, ...]:
 
 
 def _of_tokenizer(tokenizer: Any, end_tokens: tuple[int, ...]) -> Codec:
-    return Codec(
-        lambda text: list(tokenizer.encode(text).ids), tokenizer.decode, end_tokens, end_tokens[:1]
-    )
+    def encode(text: str) -> list[int]:
+        return list(tokenizer.encode(text).ids)
+
+    def stream(earlier: list[int]) -> _Step:
+        stream_type = require("tokenizers.decoders", "text").DecodeStream
+        if hasattr(tokenizer, "decode_stream"):  # From 1.0 on, it is bound to its tokenizer.
+            return cast(_Step, stream_type(tokenizer, earlier, skip_special_tokens=True).step)
+        return partial(stream_type(earlier, skip_special_tokens=True).step, tokenizer)
+
+    return Codec(encode, tokenizer.decode, stream, end_tokens, end_tokens[:1])
 
 
 def _of_alphabet(alphabet: str) -> Codec:
@@ -92,31 +105,45 @@ def _of_alphabet(alphabet: str) -> Codec:
     def decode(tokens: Sequence[int]) -> str:
         return "".join(alphabet[t] if 0 <= t < len(alphabet) else "\ufffd" for t in tokens)
 
-    return Codec(encode, decode, opening=(max(alphabet.find("\n"), 0),))
+    opening = (max(alphabet.find("\n"), 0),)
+    return Codec(encode, decode, lambda _: lambda token: decode([token]), opening=opening)
 
 
 class Transcript:
     """The text that tokens add to a prompt, released once later tokens cannot change it."""
 
     def __init__(self, codec: Codec, prompt: Sequence[int], stops: Sequence[str]) -> None:
-        self._decode, self._stops = codec.decode, stops
-        # A token's text depends on those before it: on their spaces, and on half a character.
-        self._settled, self._open = list(prompt[-8:]), list[int]()
+        self._codec, self._stops = codec, stops
+        self._settled, self._open = list(prompt), list[int]()
+        # A stream would take U+FFFD for half a character, and give the prompt's text again.
+        while codec.decode(self._settled).endswith("\ufffd"):
+            self._settled.pop()
+        self._step = codec.stream(self._settled)
         self._held = ""
         self.has_stopped = False
 
     def add(self, token: int) -> str:
         self._open.append(token)
-        if (text := self._open_text()).endswith("\ufffd"):
+        try:
+            text = self._step(token)
+        except Exception:  # The library's plain error for a token that changes earlier text.
+            text, self._step = self._open_text(), self._codec.stream(self._settled + self._open)
+        if text is None:
             return ""
-        self._settled, self._open = (self._settled + self._open)[-8:], []
+        self._settled += self._open
+        self._open = []
         return self._release(self._held + text)
 
     def finish(self) -> str:
-        return "" if self.has_stopped else self._held + self._open_text()
+        """What is left: the start of a stop text, and U+FFFD for a character that is cut short."""
+        text = "" if self.has_stopped else self._release(self._held + self._open_text())
+        return text if self.has_stopped else text + self._held
 
     def _open_text(self) -> str:
-        return self._decode(self._settled + self._open)[len(self._decode(self._settled)) :]
+        decode = self._codec.decode
+        before, after = decode(self._settled), decode(self._settled + self._open)
+        # One bad byte makes byte fallback give up on the whole characters before it. We keep them.
+        return after[len(before) :] if after.startswith(before) else decode(self._open)
 
     def _release(self, text: str) -> str:
         if ends := [text.index(stop) for stop in self._stops if stop in text]:

@@ -18,14 +18,13 @@ _FORMAT = ArchiveFormat(
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Checkpoint:
     run: Mapping[str, Any]
-    """What identifies the run: its settings, and digests of its weights and data."""
+    """What identifies the run: its settings, and digests of its model, weights and data."""
     state: dict[str, Array]
     losses: list[float]
-    steps: int
-    """How many steps led to `state`. An interrupted step may have added a loss beyond them."""
+    """One for each of the steps that led to `state`."""
 
     def save(self, path: PathLike) -> None:
         # As bytes, since .npz cannot name every element type.
@@ -34,24 +33,24 @@ class Checkpoint:
             for index, array in enumerate(self.state.values())
         }
         header = {"run": _as_stored(self.run), "state": list(self.state)}
-        _FORMAT.write(path, header, {"losses": np.array(self.losses[: self.steps]), **arrays})
+        _FORMAT.write(path, header, {"losses": np.array(self.losses), **arrays})
 
-    def restore(self, path: PathLike) -> None:
-        """Takes over the state in a file, which must come from the same run."""
+    def restored(self, path: PathLike) -> "Checkpoint":
+        """The checkpoint in a file, which must come from the same run."""
         with _FORMAT.read(path) as (header, arrays):
-            ours, theirs = _as_stored(self.run), header["run"]
+            ours = _as_stored(self.run)
+            theirs = {"model": ours["model"], **header["run"]}  # The first release wrote none.
             if changed := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
                 raise InputError(
                     f"{path} belongs to a run with other {', '.join(changed)}. Use the same, or "
                     "choose another checkpoint file."
                 )
             stored = {name: arrays[f"state_{index}"] for index, name in enumerate(header["state"])}
-            self.state = {
+            state = {
                 name: stored[name].view(like.dtype).reshape(like.shape)
                 for name, like in self.state.items()
             }
-            self.losses = list(map(float, arrays["losses"]))
-            self.steps = len(self.losses)
+            return Checkpoint(header["run"], state, list(map(float, arrays["losses"])))
 
 
 def _as_stored(run: Mapping[str, Any]) -> Any:

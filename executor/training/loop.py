@@ -11,8 +11,10 @@ import onnx_ir as ir
 
 from executor.data.plots import new_figure, save_figure
 from executor.data.reading import UnnamedValueError, read_bundle
+from executor.interruption import Interruption
 from executor.ports import Port
 from executor.session import Session
+from executor.stepping import Stepper
 from executor.training.batches import Batches
 from executor.training.checkpoints import Checkpoint, digest
 from interchange.arguments import check_integers, typechecked
@@ -20,11 +22,16 @@ from interchange.autodiff.selection import Selection
 from interchange.builder.value import Value
 from interchange.errors import ExecutionError, InputError, listing
 from interchange.files import ModelLike, as_model
+from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike, check_writable
+from interchange.graph.queries import all_nodes, is_random
+from interchange.tensors import Array
 from interchange.transforms.training import initial_state, training_step, with_weights
 from interchange.transforms.training.layout import Layout
 
 _REMEDY = "Lower the learning rate, or look for NaN in the data."
+# A few roundings of a 16-bit loss, and far more than backends differ by in a wider one.
+_SAME_LOSS = {2: 2e-2, 4: 1e-3, 8: 1e-3}
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,8 @@ def train(
         epochs: How many times to go through the data, counting those in the checkpoint.
         seed: Fixes the order of the samples.
         checkpoint: A file that is written every `checkpoint_every` steps and whenever training
-            ends. If it exists, training resumes from it and reaches the same result.
+            ends, by Ctrl-C or SIGTERM too. If it exists, training resumes from it and reaches the
+            same result.
         progress: Called after each step with its number, the total, and its loss.
     """
     check_integers(1, epochs=epochs, batch_size=batch_size, checkpoint_every=checkpoint_every)
@@ -92,11 +100,14 @@ def train(
     ports = [port for port in session.inputs if port.name not in layout.state]
     batches = Batches(_read_data(data, ports), ports, batch_size, seed)
 
+    stepper = Stepper(session, layout.state, [layout.loss])
+
     first = initial_state(step, model)
-    current = Checkpoint({}, first, [], 0)
+    start, run = Checkpoint({}, first, []), {}
     if checkpoint is not None:
         check_writable(checkpoint)
-        current.run = {
+        run = {
+            "model": fingerprint(model),
             "weights": digest((name, first[name]) for name in layout.weights),
             "data": digest(batches.arrays.items()),
             "loss": [getattr(loss, "__name__", loss), of],
@@ -107,26 +118,44 @@ def train(
             **settings,
         }
         if Path(checkpoint).exists():
-            current.restore(checkpoint)
-    total = epochs * batches.per_epoch
-    if current.steps > total:
+            start = Checkpoint(run, first, []).restored(checkpoint)
+            # Neither an old file nor the name of a function says all that the loss depends on.
+            is_vague = "model" not in start.run or callable(loss)
+            if is_vague and start.losses and not any(map(is_random, all_nodes(step))):
+                _check_first_loss(stepper(first, batches[0])[0][layout.loss], start, checkpoint)
+    total, losses = epochs * batches.per_epoch, start.losses
+    if len(losses) > total:
         raise InputError(f"The checkpoint is past {epochs} epochs already. Ask for more.")
+    reached = len(losses), start.state  # One value, so that no signal finds half a step.
 
-    try:
-        for number in range(current.steps + 1, total + 1):
-            current = _advanced(current, session.run(batches[number - 1] | current.state), layout)
-            if checkpoint is not None and number % checkpoint_every == 0 and number < total:
-                current.save(checkpoint)
+    def save() -> None:
+        steps, state = reached
+        if checkpoint is not None and steps:
+            Checkpoint(run, stepper.on_host(state, copy=False), losses[:steps]).save(checkpoint)
+
+    def run_steps() -> None:
+        nonlocal reached
+        for number in range(len(losses) + 1, total + 1):
+            results, state = stepper(reached[1], batches[number - 1])
+            if not math.isfinite(value := float(results[layout.loss])):
+                raise ExecutionError(f"The loss is {value} at step {number}. {_REMEDY}")
+            losses.append(value)
+            reached = number, state
+            if number % checkpoint_every == 0 and number < total:
+                save()
             if progress is not None:
-                progress(number, total, current.losses[-1])
-    finally:
-        if checkpoint is not None and current.steps:
-            current.save(checkpoint)
-    weights = {name: current.state[name] for name in layout.weights}
+                progress(number, total, value)
+
+    with Interruption(rescue=save) as interruption:
+        try:
+            interruption.attempt(run_steps)
+        finally:
+            save()
+    weights = stepper.on_host({name: reached[1][name] for name in layout.weights}, copy=False)
     if broken := [n for n, w in weights.items() if (np.isfinite(first[n]) & ~np.isfinite(w)).any()]:
         raise ExecutionError(f"The last step left NaN or infinity in {listing(broken)}. {_REMEDY}")
     trained = with_weights(model, weights)
-    return TrainingResult(trained, current.losses, batches.per_epoch)
+    return TrainingResult(trained, losses, batches.per_epoch)
 
 
 def _read_data(data: Mapping[str, Any] | PathLike, ports: Sequence[Port]) -> Mapping[str, Any]:
@@ -142,12 +171,10 @@ def _read_data(data: Mapping[str, Any] | PathLike, ports: Sequence[Port]) -> Map
         ) from None
 
 
-def _advanced(current: Checkpoint, results: Mapping[str, Any], layout: Layout) -> Checkpoint:
-    """The checkpoint after a step: a new one, so that an interruption never leaves half a step."""
-    loss = float(results[layout.loss])
-    if not math.isfinite(loss):
-        raise ExecutionError(f"The loss is {loss} at step {current.steps + 1}. {_REMEDY}")
-    state = {name: results[output] for name, output in layout.state.items()}
-    losses = current.losses
-    losses.append(loss)
-    return Checkpoint(current.run, state, losses, len(losses))
+def _check_first_loss(loss: Array, saved: Checkpoint, path: PathLike) -> None:
+    if not math.isclose(loss, saved.losses[0], rel_tol=_SAME_LOSS[loss.itemsize]):
+        raise InputError(
+            f"{path} belongs to a run with another model or loss: its first step had a loss of "
+            f"{saved.losses[0]:.6g}, not {float(loss):.6g}. Use the same, or choose another "
+            "checkpoint file."
+        )

@@ -1,6 +1,7 @@
 """Tells one model from another."""
 
 import hashlib
+from itertools import chain, count
 
 import onnx_ir as ir
 
@@ -11,8 +12,11 @@ from interchange.tensors import to_array
 _PLAIN = ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS")
 
 
-def fingerprint(model: ir.Model) -> str:
-    """A digest of the nodes and weights, whichever file or format they came from."""
+def fingerprint(model: ir.Model, version: int = 2) -> str:
+    """A digest of the nodes and weights, whichever file or format they came from.
+
+    Version 1, which stored files still hold, does not see two weights change places.
+    """
     digest = hashlib.sha256()
     for graph in all_graphs(model):
         for node in graph:
@@ -23,12 +27,23 @@ def fingerprint(model: ir.Model) -> str:
             }
             names = [value.name for value in node.inputs if value is not None]
             digest.update(repr((node.op_type, names, attributes)).encode())
-    parts = (
-        repr(to_array(tensor).tolist()).encode()
-        if tensor.dtype == ir.DataType.STRING
-        else raw_bytes(tensor)
-        for tensor in stored_tensors(model)
-    )
-    for part in sorted(hashlib.sha256(part).digest() for part in parts):
-        digest.update(part)
+            if version > 1:
+                slots = [value and value.name for value in (*node.inputs, *node.outputs)]
+                digest.update(repr((node.domain, slots)).encode())
+    tensors = stored_tensors(model)
+    parts = [hashlib.sha256(_content(tensor)).digest() for tensor in tensors]
+    if version > 1:
+        # Files list initializers in any order. Attributes follow them, in that of their nodes.
+        graphs = enumerate(all_graphs(model))
+        places = chain([(n, name) for n, graph in graphs for name in graph.initializers], count())
+        parts = [
+            repr((place, int(x.dtype), x.shape.numpy(), part)).encode()
+            for place, x, part in zip(places, tensors, parts, strict=False)
+        ]
+    digest.update(b"".join(sorted(parts)))
     return digest.hexdigest()
+
+
+def _content(tensor: ir.TensorProtocol) -> bytes | memoryview:
+    is_text = tensor.dtype == ir.DataType.STRING
+    return repr(to_array(tensor).tolist()).encode() if is_text else raw_bytes(tensor)

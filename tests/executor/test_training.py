@@ -8,6 +8,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from executor.cli import main
+from executor.runtimes.onnxruntime import OnnxRuntime
 
 RNG = np.random.default_rng(0)
 TRUTH = np.array([[1.0], [-2.0], [0.5]], np.float32)
@@ -114,3 +115,46 @@ def test_the_command_writes_a_model_and_a_plot(tmp_path, monkeypatch, capsys):
     predicted = ex.Session("tuned.onnx").run({"x": X})["y"]
     np.testing.assert_allclose(predicted, DATA["target"], atol=0.1)
     assert main([*command.split(), "--plot", "loss.doc"]) == 2
+
+
+def scaled(inner, outer):
+    x, w = ix.input("x", "float32", ["batch", 3]), ix.parameter(np.ones((3, 1), np.float32), "w")
+    a, b = ix.parameter(np.float32([inner]), "a"), ix.parameter(np.float32([outer]), "b")
+    return ix.build({"y": (x @ w + a) * b})
+
+
+@pytest.mark.parametrize("frozen", [(2, 5), (3, 2)], ids=["other values", "swapped"])
+@pytest.mark.parametrize("names_its_model", [True, False])
+def test_a_checkpoint_is_refused_for_other_frozen_weights(frozen, names_its_model, tmp_path):
+    path = tmp_path / "run.npz"
+    first = ex.train(scaled(2, 3), DATA, "mse", wrt="w", checkpoint=path)
+    if not names_its_model:  # as the first release wrote it
+        saved = dict(np.load(path))
+        header = json.loads(saved["header"].item())
+        del header["run"]["model"]
+        np.savez(path, **saved | {"header": json.dumps(header)})
+    with pytest.raises(ix.InputError, match="other model"):
+        ex.train(scaled(*frozen), DATA, "mse", wrt="w", epochs=2, checkpoint=path)
+    ix.save(scaled(2, 3), tmp_path / "m.onnx")
+    resumed = ex.train(tmp_path / "m.onnx", DATA, "mse", wrt="w", epochs=2, checkpoint=path)
+    assert resumed.losses[:2] == first.losses
+
+
+def test_a_checkpoint_is_refused_for_another_loss_of_the_same_name(tmp_path):
+    model, settings = scaled(2, 3), {"data": {"x": X}, "checkpoint": tmp_path / "run.npz"}
+    ex.train(model, loss=lambda y: y.square().mean(), **settings)
+    with pytest.raises(ix.InputError, match="another model or loss"):
+        ex.train(model, loss=lambda y: y.abs().mean(), **settings)
+    assert len(ex.train(model, loss=lambda y: y.square().mean(), epochs=2, **settings).losses) == 4
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_state_stays_on_the_device(backend, monkeypatch, tmp_path):
+    expected, copies, to_host = ex.train(linear(), DATA, "mse", **SETTINGS), [], OnnxRuntime.to_host
+    monkeypatch.setattr("executor.stepping.on_device", lambda runtime: runtime)
+    monkeypatch.setattr(OnnxRuntime, "to_host", lambda *both: copies.append(1) or to_host(*both))
+    settings = {**SETTINGS, "backend": backend, "checkpoint": tmp_path / "run.npz"}
+    ex.train(linear(), DATA, "mse", **settings | {"epochs": 2})
+    assert len(copies) == 14 + 4 + 1  # each loss, the state for the checkpoint, and the weight
+    result = ex.train(linear(), DATA, "mse", **settings)
+    np.testing.assert_allclose(weight(result.model), weight(expected.model), rtol=1e-5)

@@ -34,6 +34,14 @@ def test_streaming_metadata_and_stream_state():
     assert stream.state["total"].tolist() == [7 + 3]
 
 
+def test_state_of_a_model_that_hides_it():
+    session = ex.Session(FOLDER / "hidden.onnx")
+    stream = ex.Stream(session)
+    stream.restore(FOLDER / "hidden_state.npz")  # Saved after two samples of ones.
+    whole = session.run({"x": [[[1, 1, 1]] * 3]})["y"]
+    assert abs(stream.step({"x": [[[1, 1, 1]]]})["y"] - whole[:, 2:]).max() < 1e-6
+
+
 def test_training_step():
     step = FOLDER / "step.onnx"
     results = ex.Session(step).run(DATA | ix.initial_state(step, MODEL))

@@ -69,6 +69,59 @@ def test_a_session_that_fell_back_to_the_cpu_is_refused(monkeypatch):
     ]
 
 
+def with_driver(monkeypatch, version, status=0, missing=()):
+    """A build for CUDA 13, on a machine with one device."""
+
+    def setting(value):
+        return lambda pointer: setattr(pointer.contents, "value", value) or 0
+
+    driver = SimpleNamespace(
+        cuInit=lambda flags: status,
+        cuDriverGetVersion=setting(version),
+        cuDeviceGetCount=setting(1),
+    )
+    monkeypatch.setattr(cuda, "_library", lambda name: None if name in missing else driver)
+    monkeypatch.setattr(cuda, "missing_libraries", cuda.missing_libraries.__wrapped__)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "cuda_version", "13.0")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+
+
+@pytest.mark.parametrize(
+    ("version", "status", "cause"),
+    [
+        (12040, 0, r"too old\. It supports CUDA 12\.4, .* needs CUDA 13"),
+        (13000, 803, "does not match its libraries"),
+        (13010, 100, "no device was found"),
+    ],
+)
+def test_an_unfit_driver_is_named(monkeypatch, version, status, cause):
+    with_driver(monkeypatch, version, status)
+    with pytest.raises(ix.BackendError, match=cause):
+        ex.Session(parse(ACCUMULATOR), "cuda")
+
+
+@pytest.mark.parametrize("has_cudnn", [False, True])
+def test_a_missing_cudnn_is_named_when_a_node_needs_it(monkeypatch, has_cudnn):
+    def fail(*arguments, **keywords):
+        raise RuntimeError("running Conv node. Name:'c' Status Message: cuDNN failure")
+
+    with_driver(monkeypatch, 13000, missing=() if has_cudnn else [cuda._CUDNN])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", fail)
+    with pytest.raises(ix.Error, match=r"c \(Conv\)" if has_cudnn else "Missing library: .*cudnn"):
+        ex.Session(parse(ACCUMULATOR), "cuda")
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_type_that_numpy_lacks_comes_back_from_the_device(backend, monkeypatch):
+    model = parse("g (float[2] x) => (bfloat16[2] y) { y = Cast <to = 16> (x) }")
+    runtime = find_backend(backend)(as_model(model), Settings())
+    (handle,) = runtime.run_bound({"x": np.float32([1.5, -2])}, ("y",), {"y"})
+    monkeypatch.setattr(handle, "device_name", lambda: "cuda")
+    result = runtime.to_host(handle)
+    assert (result.dtype.name, result.tolist()) == ("bfloat16", [1.5, -2])
+
+
 def test_nodes_left_to_the_cpu_are_reported():
     # The CPU build includes this provider, which takes no standard operator.
     runtime = find_backend("azure")(as_model(node_model("Relu", np.float32([1]))[0]), Settings())

@@ -128,6 +128,48 @@ def test_text_is_released_in_whole_characters_and_before_a_stop(stops, expected)
     assert "".join(pieces) + transcript.finish() == expected
 
 
+def fallback_tokenizer():
+    """As Llama's: a few pieces, a token for each byte of anything else, and one space stripped."""
+    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "▁a"]
+    model = {"type": "BPE", "vocab": {piece: n for n, piece in enumerate(pieces)}}
+    decoders = [
+        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+        {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+    ]
+    parts = {
+        "version": "1.0",
+        "model": model | {"merges": ["▁ a"], "byte_fallback": True},
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+        "decoder": {"type": "Sequence", "decoders": decoders},
+    }
+    return json.dumps(parts)
+
+
+def streamed(codec, prompt, tokens):
+    transcript = Transcript(codec, prompt, [])
+    return "".join(map(transcript.add, tokens)) + transcript.finish()
+
+
+@pytest.mark.parametrize("source", [byte_tokenizer, fallback_tokenizer])
+def test_streamed_text_is_that_of_all_tokens_at_once(source):
+    codec = find_codec(None, tokenizers.Tokenizer.from_str(source()))
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        prompt, text = ("".join(rng.choice([*"ab  é語語😀\n\ufffd"], size)) for size in (5, 12))
+        assert streamed(codec, codec.encode(f"b{prompt}"), codec.encode(text)) == text
+    prompt, cut = codec.encode("語語語"), codec.encode(" a語語 😀")[:-2]
+    assert f"語語語{streamed(codec, prompt, cut)}" == codec.decode(prompt + cut)
+
+
+def test_a_bad_byte_does_not_spoil_the_characters_before_it():
+    codec = find_codec(None, tokenizers.Tokenizer.from_str(fallback_tokenizer()))
+    cut = codec.encode("語語語語")[:-1]
+    assert streamed(codec, codec.encode("a"), cut) == "語語語\ufffd\ufffd"
+    assert streamed(codec, [], cut + codec.encode(" a é")) == "語語語\ufffd\ufffd a é"
+
+
 def test_the_command_needs_no_prompt_for_the_character_model(capsys):
     assert main(["generate", "example:characters", "-n", "90"]) == 0
     assert is_grammatical(capsys.readouterr().out.splitlines()[0])

@@ -1,4 +1,6 @@
+import copy
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -353,3 +355,38 @@ def test_declared_context_and_rate_are_supplied(tmp_path):
         ex.run_series(stream.session, {"x": np.ones(9)}, context=0)
     with pytest.raises(ix.InputError, match="works at 100 Hz, not 50"):
         stream.step({"x": np.ones((2, 4)), "rate": 50})
+
+
+def test_state_is_refused_where_two_weights_have_changed_places(tmp_path):
+    text = (
+        "(float[2] x, float[2] h) => (float[2] hn) { p = Mul(x, a) q = Mul(h, b) hn = Add(p, q) }"
+    )
+    stream = stream_of(parsed(text, a=2, b=2))
+    stream.step({"x": [1, 2]})
+    stream.save(tmp_path / "state")
+    with pytest.raises(ix.InputError, match="other weights"):
+        stream_of(parsed(text, b=2, a=2)).restore(tmp_path / "state")
+    reordered = parsed(text, a=2, b=2)
+    reordered.graph.initializer.reverse()
+    stream_of(reordered).restore(tmp_path / "state")
+
+
+def test_threads_that_share_a_stream_take_turns(stream, tmp_path):
+    ones = {"x": np.ones((1, 2), np.float32)}
+
+    def work(number):
+        seen = [stream.step(ones)["y"][0, 0] / 2 for _ in range(200)]
+        stream.save(tmp_path / str(number))
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(sum(pool.map(work, range(4)), [])) == list(range(1, 801))  # noqa: RUF017
+    for number in range(4):
+        stream.restore(tmp_path / str(number))
+        assert stream.state["total"][0, 0] == stream.steps
+
+
+def test_a_copy_goes_on_by_itself(stream):
+    sums(stream, X[:2])
+    for other in (copy.copy(stream), copy.deepcopy(stream), stream):
+        assert_same(sums(other, X[2:]), X.cumsum(0)[2:])
