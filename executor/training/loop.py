@@ -27,7 +27,7 @@ from interchange.files.storage import PathLike, check_writable
 from interchange.graph.queries import all_nodes, is_random
 from interchange.tensors import Array
 from interchange.transforms.training import initial_state, training_step, with_weights
-from interchange.transforms.training.layout import Layout
+from interchange.transforms.training.layout import StepLayout
 
 _REMEDY = "Lower the learning rate, or look for NaN in the data."
 # A few roundings of a 16-bit loss, and far more than backends differ by in a wider one.
@@ -95,7 +95,7 @@ def train(
     check_integers(0, seed=seed)
     model = as_model(model)
     step = training_step(model, loss, of=of, wrt=wrt, optimizer=optimizer, lr=lr, **settings)
-    layout = Layout.of(step)
+    layout = StepLayout.of(step)
     session = Session(step, backend, threads=threads)
     ports = [port for port in session.inputs if port.name not in layout.state]
     batches = Batches(_read_data(data, ports), ports, batch_size, seed)

@@ -13,7 +13,6 @@ from interchange.errors import BuildError, suggestion
 from interchange.operators.schemas import attribute_types, default_attributes
 from interchange.tensors import onnx_type, to_tensor
 
-Kind = ir.AttributeType
 ELEMENT_TYPE_ATTRIBUTES = frozenset({"dtype", "output_datatype", "output_dtype", "to"})
 
 
@@ -25,14 +24,14 @@ def _single(value: Any) -> float:
     return float(np.float32(value))  # As the file will hold it, so that gradients agree.
 
 
-_CONVERTERS: dict[Kind, Callable[[Any], Any]] = {
-    Kind.INT: lambda value: int(operator.index(value)),
-    Kind.FLOAT: _single,
-    Kind.STRING: _text,
-    Kind.INTS: lambda values: tuple(map(operator.index, values)),
-    Kind.FLOATS: lambda values: tuple(map(_single, values)),
-    Kind.STRINGS: lambda values: tuple(map(_text, values)),
-    Kind.TENSOR: np.array,
+_CONVERTERS: dict[ir.AttributeType, Callable[[Any], Any]] = {
+    ir.AttributeType.INT: lambda value: int(operator.index(value)),
+    ir.AttributeType.FLOAT: _single,
+    ir.AttributeType.STRING: _text,
+    ir.AttributeType.INTS: lambda values: tuple(map(operator.index, values)),
+    ir.AttributeType.FLOATS: lambda values: tuple(map(_single, values)),
+    ir.AttributeType.STRINGS: lambda values: tuple(map(_text, values)),
+    ir.AttributeType.TENSOR: np.array,
 }
 
 

@@ -18,7 +18,7 @@ from interchange.recurrent.layer import GRU, LSTM, Layer, chunks, joined, unstac
 Values: TypeAlias = Sequence[Value]
 
 
-class Step(NamedTuple):
+class CellStep(NamedTuple):
     """The results of a step forwards, each of shape [batch, hidden]."""
 
     states: Values
@@ -51,7 +51,7 @@ class Cell(ABC):
         return None if self.b is None else op.add(*chunks(self.b, 2, 0))
 
     @abstractmethod
-    def step(self, projected: Value, states: Values) -> Step: ...
+    def step(self, projected: Value, states: Values) -> CellStep: ...
 
     @abstractmethod
     def step_back(self, factors: Values, gradients: Values) -> tuple[Values, Values]:
@@ -67,12 +67,12 @@ class Cell(ABC):
 
 
 class RnnCell(Cell):
-    def step(self, projected: Value, states: Values) -> Step:
+    def step(self, projected: Value, states: Values) -> CellStep:
         total = op.gemm(states[0], self.r_transposed, projected)
         h, slope, _ = self.activations[0](total, self.clip)
         if not isinstance(slope, Value):
             slope = op.expand(op.cast_like(slope, h), op.shape(h))
-        return Step([h], [slope], states)
+        return CellStep([h], [slope], states)
 
     def step_back(self, factors: Values, gradients: Values) -> tuple[Values, Values]:
         delta = gradients[0] * factors[0]
@@ -84,7 +84,7 @@ class LstmCell(Cell):
     peepholes: Values | None
     input_forget: bool
 
-    def step(self, projected: Value, states: Values) -> Step:
+    def step(self, projected: Value, states: Values) -> CellStep:
         h, c = states
         gate, candidate, squash = self.activations
         to_i, to_o, to_f, to_g = chunks(op.gemm(h, self.r_transposed, projected), 4, 1)
@@ -104,7 +104,7 @@ class LstmCell(Cell):
         h_by_c = self._peep(squashed.slope_times(o.y, new_h), 1, by_o)
         c_by_c = self._peep(self._peep(forget, 0, by_i), 2, by_f)
         factors = [by_i, by_o, by_f, g.slope_times(i.y, written), h_by_c, c_by_c]
-        return Step([new_h, new_c], factors, [h, c, new_c] if self.peepholes else [h])
+        return CellStep([new_h, new_c], factors, [h, c, new_c] if self.peepholes else [h])
 
     def _peep(self, total: Value, gate: int, seen: Value) -> Value:
         return total + self.peepholes[gate] * seen if self.peepholes else total
@@ -136,14 +136,14 @@ class ResetAfterGruCell(Cell):
     def input_bias(self) -> Value | None:
         return self._biases[0]
 
-    def step(self, projected: Value, states: Values) -> Step:
+    def step(self, projected: Value, states: Values) -> CellStep:
         (h,), (gate, candidate) = states, self.activations
         x_z, x_r, x_n = chunks(projected, 3, 1)
         h_z, h_r, h_n = chunks(op.gemm(h, self.r_transposed, self._biases[1]), 3, 1)
         z, r = gate(x_z + h_z, self.clip), gate(x_r + h_r, self.clip)
         reset = r.y * h_n
         new_h, by_z, by_n = _updated(h, z, candidate(x_n + reset, self.clip))
-        return Step([new_h], [by_z, r.slope_times(h_n, reset), by_n, z.y, r.y], states)
+        return CellStep([new_h], [by_z, r.slope_times(h_n, reset), by_n, z.y, r.y], states)
 
     def step_back(self, factors: Values, gradients: Values) -> tuple[Values, Values]:
         (by_z, n_by_r, by_n, z, r), (dh,) = factors, gradients
@@ -166,7 +166,7 @@ class ResetBeforeGruCell(Cell):
             op.transpose(part, perm=[1, 0]) for part in (self._r_gates, self._r_candidate)
         ]
 
-    def step(self, projected: Value, states: Values) -> Step:
+    def step(self, projected: Value, states: Values) -> CellStep:
         (h,), (gate, candidate) = states, self.activations
         x_z, x_r, x_n = chunks(projected, 3, 1)
         h_z, h_r = chunks(op.gemm(h, self._transposes[0]), 2, 1)
@@ -174,7 +174,7 @@ class ResetBeforeGruCell(Cell):
         reset = r.y * h
         n = candidate(op.gemm(reset, self._transposes[1], x_n), self.clip)
         new_h, by_z, by_n = _updated(h, z, n)
-        return Step([new_h], [by_z, r.slope_times(h, reset), by_n, z.y, r.y], [h, reset])
+        return CellStep([new_h], [by_z, r.slope_times(h, reset), by_n, z.y, r.y], [h, reset])
 
     def step_back(self, factors: Values, gradients: Values) -> tuple[Values, Values]:
         (by_z, reset_by_r, by_n, z, r), (dh,) = factors, gradients

@@ -14,7 +14,7 @@ from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, listing, suggestion
 from interchange.recurrent.arguments import named_weights
-from interchange.recurrent.layer import GRU, LSTM, RNN, Kind
+from interchange.recurrent.layer import GRU, LSTM, RNN, CellType
 from interchange.recurrent.stacks import Weights, torch_key
 
 _KINDS = {"lstm": LSTM, "gru": GRU, "rnn_tanh": RNN, "rnn_relu": RNN}
@@ -37,7 +37,7 @@ class Modes(NamedTuple):
         return self
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> CellType:
         return _KINDS[self.rnn_mode]
 
     @property

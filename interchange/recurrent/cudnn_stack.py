@@ -24,7 +24,7 @@ from interchange.recurrent.stacks import (
     states_by_layer,
     torch_key,
 )
-from interchange.recurrent.unrolled import LayerGradients, Tape
+from interchange.recurrent.unrolled import LayerGradients, LayerTape
 from interchange.tensors import describe_tensor
 
 
@@ -96,7 +96,7 @@ class Stack:
 
     def records(
         self, reserve_space: Operand, has_dropout: bool
-    ) -> list[tuple[Value | None, Value, list[Tape]]]:
+    ) -> list[tuple[Value | None, Value, list[LayerTape]]]:
         """For each layer the scales of its dropout, its input and its tapes."""
         check, count, factors = self.check, self._modes.directions, self._modes.kind.factors
         units = count * (self.layers * (factors + 1) + (self.layers - 1) * (1 + has_dropout))
@@ -116,7 +116,7 @@ class Stack:
             (
                 joined(_take(parts, count), 2) if index and has_dropout else None,
                 joined(_take(parts, count), 2) if index else check.x,
-                [Tape(_take(parts, factors), _take(parts, 1)) for _ in range(count)],
+                [LayerTape(_take(parts, factors), _take(parts, 1)) for _ in range(count)],
             )
             for index in range(self.layers)
         ]

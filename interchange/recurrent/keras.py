@@ -14,7 +14,7 @@ from interchange.errors import listing
 from interchange.recurrent.activations import Activation
 from interchange.recurrent.arguments import Arguments, named_weights
 from interchange.recurrent.fused import run
-from interchange.recurrent.layer import GRU, LSTM, RNN, Kind, stacked, swapped, unstacked
+from interchange.recurrent.layer import GRU, LSTM, RNN, CellType, stacked, swapped, unstacked
 from interchange.recurrent.padding import padding_of
 from interchange.recurrent.stacks import Weights, layer_of
 
@@ -144,7 +144,7 @@ def _weights(
     check: Arguments,
     named: Mapping[str, Any],
     keys: Sequence[str],
-    kind: Kind,
+    kind: CellType,
     size: int,
     reset_after: bool,
 ) -> Weights:
@@ -159,7 +159,7 @@ def _weights(
 
 
 def _states(
-    check: Arguments, given: Any, kind: Kind, directions: int, size: int
+    check: Arguments, given: Any, kind: CellType, directions: int, size: int
 ) -> list[Value | None]:
     if given is None:
         return [None] * kind.states

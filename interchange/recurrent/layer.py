@@ -12,7 +12,7 @@ from interchange.recurrent.activations import Activation
 REVERSALS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-class Kind(NamedTuple):
+class CellType(NamedTuple):
     """One of the three operators."""
 
     op_type: str
@@ -31,16 +31,16 @@ class Kind(NamedTuple):
         return _reordered(weights, self.gates, order, axis)
 
 
-LSTM = Kind("LSTM", "iofc", 2, 6, ("Sigmoid", "Tanh", "Tanh"))
-GRU = Kind("GRU", "zrh", 1, 5, ("Sigmoid", "Tanh"))
-RNN = Kind("RNN", "h", 1, 1, ("Tanh",))
+LSTM = CellType("LSTM", "iofc", 2, 6, ("Sigmoid", "Tanh", "Tanh"))
+GRU = CellType("GRU", "zrh", 1, 5, ("Sigmoid", "Tanh"))
+RNN = CellType("RNN", "h", 1, 1, ("Tanh",))
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     """The inputs and attributes of a time-major LSTM, GRU or RNN node."""
 
-    kind: Kind
+    kind: CellType
     direction: str
     hidden_size: Size
     x: Value

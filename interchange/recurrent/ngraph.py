@@ -13,7 +13,7 @@ from interchange.recurrent.layer import (
     LSTM,
     REVERSALS,
     RNN,
-    Kind,
+    CellType,
     Layer,
     swapped,
 )
@@ -135,7 +135,7 @@ def rnn_sequence(
 
 
 def _sequence(
-    kind: Kind,
+    kind: CellType,
     x: Operand,
     states: Mapping[str, Operand | None],
     lengths: Operand | None,
@@ -177,7 +177,7 @@ def _sequence(
 
 def _weights(
     check: Arguments,
-    kind: Kind,
+    kind: CellType,
     weights: tuple[Operand, Operand, Operand | None],
     directions: int,
     size: int,
@@ -201,7 +201,7 @@ def _weights(
 
 def _activations(
     check: Arguments,
-    kind: Kind,
+    kind: CellType,
     directions: int,
     names: Sequence[str] | None,
     alphas: Sequence[float] | None,

@@ -16,7 +16,7 @@ from interchange.errors import listing
 from interchange.recurrent.activations import parse_activations
 from interchange.recurrent.arguments import Arguments, named_weights
 from interchange.recurrent.fused import run
-from interchange.recurrent.layer import GRU, LSTM, RNN, Kind, Layer, stacked, swapped, unstacked
+from interchange.recurrent.layer import GRU, LSTM, RNN, CellType, Layer, stacked, swapped, unstacked
 from interchange.recurrent.stacks import (
     Weights,
     layer_of,
@@ -84,7 +84,7 @@ def torch_rnn(
 class _Module(NamedTuple):
     """The configuration that a state_dict implies."""
 
-    kind: Kind
+    kind: CellType
     layers: int
     directions: int
     hidden_size: int

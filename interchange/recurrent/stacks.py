@@ -7,7 +7,16 @@ from interchange.builder import op
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value
 from interchange.recurrent.activations import Activation, parse_activations
-from interchange.recurrent.layer import GRU, LSTM, RNN, Kind, Layer, chunks, joined, stacked_fields
+from interchange.recurrent.layer import (
+    GRU,
+    LSTM,
+    RNN,
+    CellType,
+    Layer,
+    chunks,
+    joined,
+    stacked_fields,
+)
 
 TORCH_ORDERS = {LSTM: "ifco", GRU: "rzh", RNN: "h"}
 """The order of the gates in PyTorch and in cuDNN."""
@@ -27,7 +36,7 @@ def torch_key(field: str, layer: int, direction: int) -> str:
 
 
 def layer_of(
-    kind: Kind,
+    kind: CellType,
     x: Value,
     directions: Sequence[Weights],
     hidden_size: int,

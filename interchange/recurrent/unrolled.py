@@ -15,8 +15,8 @@ from interchange.recurrent.padding import padding_of
 _Step: TypeAlias = Callable[[Values, Values], tuple[Values, Values]]
 
 
-class Tape(NamedTuple):
-    """What one direction keeps for its backward pass; see `cells.Step`. Each is [T, N, H]."""
+class LayerTape(NamedTuple):
+    """What one direction keeps for its backward pass; see `cells.CellStep`. Each is [T, N, H]."""
 
     factors: Values
     operands: Values
@@ -45,7 +45,7 @@ class Unrolled:
 
     def forward(
         self, *, factors: bool = False, operands: bool = False
-    ) -> tuple[list[Value], list[Tape]]:
+    ) -> tuple[list[Value], list[LayerTape]]:
         """The operator's outputs, and for each direction a tape with the parts asked for."""
         initial = zip(*map(self._by_direction, self._layer.states), strict=True)
         walks = [
@@ -57,7 +57,9 @@ class Unrolled:
         ys, finals, tapes = zip(*walks, strict=True)
         return [stacked(ys, 1), *map(stacked, zip(*finals, strict=True))], list(tapes)
 
-    def backward(self, tapes: Sequence[Tape], gradients: Sequence[Value | None]) -> LayerGradients:
+    def backward(
+        self, tapes: Sequence[LayerTape], gradients: Sequence[Value | None]
+    ) -> LayerGradients:
         """The gradients of the inputs, from those of the outputs. None stands for zeros."""
         (dy, *finals), count = gradients, len(self._cells)
         dys = [None] * count if dy is None else unstacked(dy, count, 1)
@@ -90,7 +92,7 @@ class Unrolled:
 
     def _walk(
         self, cell: Cell, initial: Values, reverse: bool, factors: bool, operands: bool
-    ) -> tuple[Value, Values, Tape]:
+    ) -> tuple[Value, Values, LayerTape]:
         factor_count = self._layer.kind.factors if factors else 0
         bias = cell.input_bias()  # Adding it is cheapest while a step is in the cache.
 
@@ -101,7 +103,7 @@ class Unrolled:
 
         projected = self._padding.padded(self._x_rows, lambda x: op.gemm(x, cell.w, transB=1))
         final, (y, *kept) = self._scan(step, initial, [projected], reverse)
-        return self._padding.cleared(y), final, Tape(kept[:factor_count], kept[factor_count:])
+        return self._padding.cleared(y), final, LayerTape(kept[:factor_count], kept[factor_count:])
 
     def _walk_back(
         self, cell: Cell, factors: Values, dy: Value | None, final: Values, reverse: bool
@@ -147,7 +149,7 @@ def _unprojected(delta: Value, w: Value, total: Value | None) -> Value:
     return op.gemm(delta, w, total)
 
 
-def supersede(fused: Values, unrolled: Values, tapes: Sequence[Tape]) -> None:
+def supersede(fused: Values, unrolled: Values, tapes: Sequence[LayerTape]) -> None:
     """Drops a fused node from any graph that records its tape, which yields its outputs too."""
     if fused[0].term.scope is current_scope.get():
         pairs = zip(fused, unrolled, strict=False)

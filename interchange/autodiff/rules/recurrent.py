@@ -12,7 +12,7 @@ from interchange.builder.sizes import rank_of, size_of
 from interchange.builder.value import Value
 from interchange.errors import BuildError, suggestion
 from interchange.recurrent.activations import parse_activations
-from interchange.recurrent.layer import GRU, LSTM, REVERSALS, RNN, Kind, Layer
+from interchange.recurrent.layer import GRU, LSTM, REVERSALS, RNN, CellType, Layer
 from interchange.recurrent.unrolled import Unrolled, supersede
 
 _KINDS = {kind.op_type: kind for kind in (LSTM, GRU, RNN)}
@@ -68,7 +68,7 @@ class _Conversion:
 
 
 def _layer(
-    kind: Kind,
+    kind: CellType,
     convert: _Conversion,
     inputs: Sequence[Value | None],
     *,

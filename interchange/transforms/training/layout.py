@@ -18,7 +18,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Layout:
+class StepLayout:
     loss: str
     weights: list[str]
     state: dict[str, str]
@@ -28,7 +28,7 @@ class Layout:
         step.metadata_props[METADATA_KEY] = json.dumps({"version": VERSION, **asdict(self)})
 
     @classmethod
-    def of(cls, step: ir.Model) -> "Layout":
+    def of(cls, step: ir.Model) -> "StepLayout":
         try:
             fields = json.loads(step.metadata_props[METADATA_KEY])
             if (version := fields.pop("version")) != VERSION:
@@ -44,7 +44,7 @@ class Layout:
 def initial_state(step: ModelLike, model: ModelLike) -> dict[str, Array]:
     """The first feeds for a training step's state: the model's weights, and zeros for the rest."""
     step = as_model(step)
-    layout = Layout.of(step)
+    layout = StepLayout.of(step)
     state = read_weights(model, layout.weights)
     for value in step.graph.inputs:
         if value.name in layout.state and value.name not in state:
@@ -57,7 +57,7 @@ def initial_state(step: ModelLike, model: ModelLike) -> dict[str, Array]:
 @typechecked
 def trained_weights(step: ModelLike, results: Mapping[str, Array]) -> dict[str, Array]:
     """The weights among a training step's results, under their names in the inference model."""
-    layout = Layout.of(as_model(step))
+    layout = StepLayout.of(as_model(step))
     outputs = {name: layout.state[name] for name in layout.weights}
     if missing := [output for output in outputs.values() if output not in results]:
         raise InputError(f"These are not the step's results: they lack {listing(missing)}.")

@@ -15,7 +15,7 @@ from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import GradientError, InputError, listing
 from interchange.files import ModelLike
-from interchange.transforms.training.layout import Layout
+from interchange.transforms.training.layout import StepLayout
 from interchange.transforms.training.losses import LOSSES
 from interchange.transforms.training.optimizers import make_optimizer
 from interchange.transforms.weights import read_weights
@@ -81,7 +81,7 @@ def training_step(
     loss_name = lifted.add_output(cost.name or "loss", cost)
     state = {old.name or "": lifted.add_output(f"{old.name}_next", new) for old, new in updates}
     result = lifted.to_model()
-    Layout(loss_name, names, state).store(result)
+    StepLayout(loss_name, names, state).store(result)
     return result
 
 
