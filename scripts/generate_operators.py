@@ -35,7 +35,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from interchange.builder.calls import apply
 from interchange.builder.operators import (
-    append_specifications, constant_operator, split_count, update_count
+    append_specifications, constant_operator, keywords, split_count, update_count
 )
 from interchange.builder.value import Operand, Value'''
 
@@ -116,7 +116,7 @@ def docstring(schema: OpSchema, first_opset: int) -> str:
     page = f"onnx_{schema.domain.replace('.', '')}_{schema.name}"
     link = f"https://onnx.ai/onnx/operators/{page}.html"
     origin = f"of {schema.domain}" if schema.domain else f"from opset {first_opset}"
-    text = f'"""The {schema.name} operator, {origin}.\n\n{wrapped}\n\n{link}\n"""'
+    text = f'"""The {schema.name} operator, {origin}: {link}\n\n{wrapped}\n"""'
     return textwrap.indent(text, "    ")
 
 
@@ -124,12 +124,12 @@ def function(schema: OpSchema, first_opset: int) -> str:
     name = function_name(schema.name)
     listed = parameters(schema)
     inputs = ", ".join("*" * (x.option == Option.Variadic) + x.name for x in schema.inputs)
-    attributes = ", ".join(f"{key!r}: {key}" for key in sorted(schema.attributes))
+    attributes = f"keywords({name}, locals())" if schema.attributes else "{}"
     domain = f", domain={schema.domain!r}, version={schema.since_version}" * bool(schema.domain)
 
     def call(count: object = None) -> str:
         counted = "" if count is None else f", {count}"
-        return f"apply({schema.name!r}, [{inputs}], {{{attributes}}}{counted}{domain})"
+        return f"apply({schema.name!r}, [{inputs}], {attributes}{counted}{domain})"
 
     required = sum(formal.option == Option.Single for formal in schema.outputs)
 
@@ -142,7 +142,7 @@ def function(schema: OpSchema, first_opset: int) -> str:
 
     several = "tuple[Value, ...]"
     if schema.name == "Constant":
-        return implement("Value", f"return constant_operator({{{attributes}}})")
+        return implement("Value", f"return constant_operator({attributes})")
     if schema.name == "Split":
         return implement(several, f"return {call('split_count(split, num_outputs)')}")
     if states := OPTIMISER_STATES.get(schema.name):

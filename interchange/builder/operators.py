@@ -1,7 +1,8 @@
 """What the generated functions of `interchange.op` cannot take from a schema."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import onnx
@@ -11,6 +12,16 @@ from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.graph.naming import function_name
 from interchange.operators.schemas import constant_array
+
+
+def keywords(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a generated function's arguments that are attributes."""
+    return {name: arguments[name] for name in _attribute_names(function)}
+
+
+@cache
+def _attribute_names(function: Callable[..., Any]) -> list[str]:
+    return [name for name in inspect.getfullargspec(function).kwonlyargs if name != "outputs"]
 
 
 def constant_operator(attributes: Mapping[str, Any]) -> Value:
