@@ -124,7 +124,10 @@ def function(schema: OpSchema, first_opset: int) -> str:
     name = function_name(schema.name)
     listed = parameters(schema)
     inputs = ", ".join("*" * (x.option == Option.Variadic) + x.name for x in schema.inputs)
-    attributes = f"keywords({name}, locals())" if schema.attributes else "{}"
+    attributes = f"keywords({name}, locals())"
+    if not schema.attributes or name in [*schema.attributes, *(x.name for x in schema.inputs)]:
+        # There are none, or a parameter hides the function's own name.
+        attributes = f"{{{', '.join(f'{key!r}: {key}' for key in sorted(schema.attributes))}}}"
     domain = f", domain={schema.domain!r}, version={schema.since_version}" * bool(schema.domain)
 
     def call(count: object = None) -> str:

@@ -3121,7 +3121,10 @@ def split(
     (input: T, split: tensor(int64)) -> (outputs: T)
     """
     return apply(
-        "Split", [input, split], keywords(split, locals()), split_count(split, num_outputs)
+        "Split",
+        [input, split],
+        {"axis": axis, "num_outputs": num_outputs},
+        split_count(split, num_outputs),
     )
 
 
