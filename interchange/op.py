@@ -1,4 +1,18 @@
-"""One function for each ONNX operator, with its attributes as keywords: see `builder.op`."""
+"""One function for each ONNX operator, with its attributes as keywords.
 
+Each follows the newest version of its operator, and `build` writes it for the target opset. A
+number or array takes the type that the operator expects of it. A graph attribute is a Python
+function. Where outputs are optional, `outputs=N` asks for the first N as a tuple.
+"""
+
+from typing import TYPE_CHECKING
+
+from interchange.builder import op as _generated
 from interchange.builder.op import *  # noqa: F403
-from interchange.builder.op import __all__ as __all__
+
+if not TYPE_CHECKING:  # Type checkers follow the import above, but not a computed list.
+    __all__ = sorted(
+        name
+        for name, member in vars(_generated).items()
+        if getattr(member, "__module__", None) == _generated.__name__
+    )
