@@ -10,6 +10,7 @@ from interchange.autodiff.cotangents import add_gradients, summed_to, unexpanded
 from interchange.autodiff.function_bodies import expand
 from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
+from interchange.autodiff.singularities import as_angle
 from interchange.builder import op
 from interchange.builder.calls import assume, schema_of
 from interchange.builder.expression import (
@@ -69,7 +70,8 @@ def backpropagate(
         if y.term in active:
             accumulate(y.term, seed, Hazards(masked))
     missing: list[str] = []
-    for call in reversed(calls):
+    kept = boundary.union(targets)
+    for call in (as_angle(call, kept) for call in reversed(calls)):
         given = tuple(None if t in boundary else gradients.get(t) for t in call.outputs)
         if all(g is None for g in given) or not any(needed := needed_operands(call, active)):
             continue

@@ -10,11 +10,7 @@ from typing import NamedTuple
 from interchange.builder import op
 from interchange.builder.expression import Call
 from interchange.builder.value import Value
-
-_MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
-_WITH_POLES = frozenset(
-    {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "Sqrt"}
-)
+from interchange.operators import traits
 
 
 class Hazards(NamedTuple):
@@ -27,9 +23,10 @@ class Hazards(NamedTuple):
 
     def behind(self, call: Call) -> "Hazards":
         """The hazards in the gradients of a call's inputs, given those of its outputs."""
-        if call.op_type in _MIXING:
+        facts = traits(call)
+        if facts.contracts:
             return Hazards()
-        return self.joined(Hazards(call.op_type == "Where", call.op_type in _WITH_POLES))
+        return self.joined(Hazards(bool(facts.chooses) and not facts.orders, facts.has_poles))
 
     def joined(self, other: "Hazards") -> "Hazards":
         return Hazards(self.masked or other.masked, self.steep or other.steep)

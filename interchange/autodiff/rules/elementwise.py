@@ -1,11 +1,14 @@
 """Gradients of arithmetic on each element."""
 
+from collections.abc import Callable, Sequence
+
 from interchange.autodiff.cotangents import summed_to
 from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import guarded, nonzero, only_where
 from interchange.autodiff.registry import Gradient, Gradients, discrete, vjp
+from interchange.autodiff.singularities import is_magnitude
 from interchange.builder import op
-from interchange.builder.expression import Call, Term
+from interchange.builder.expression import Term
 from interchange.builder.known_values import exact_value
 from interchange.builder.value import Value
 
@@ -75,8 +78,12 @@ def power(
     e = converted(exponent, x.dtype)
 
     def of_base() -> Value:
-        base = op.where(op.equal(e, 0) & op.equal(x, 0), 1, x)  # Avoids 0 times 0 ** -1.
-        return guarded(g * (e * op.pow(base, e - 1)), g)
+        base, factor, known = x, e, exact_value(exponent.term)
+        if known is None or (known < 1).any():
+            # The slope at 0 is 0 for the exponent 0, and for any root of a magnitude.
+            is_flat = (e < 1 if is_magnitude(x.term) else op.equal(e, 0)) & op.equal(x, 0)
+            base, factor = op.where(is_flat, 1, x), op.where(is_flat, 0, e)
+        return guarded(g * (factor * op.pow(base, e - 1)), g)
 
     def of_exponent() -> Value:
         return converted(guarded(g * y * op.log(nonzero(x)), g), exponent.dtype)
@@ -86,8 +93,7 @@ def power(
 
 @vjp("Sqrt")
 def square_root(g: Value, y: Value, x: Value) -> Gradients:
-    if _is_sum_of_squares(x.term):
-        # A magnitude has a kink at zero, not a pole: take the slope 0 there, as for Abs.
+    if is_magnitude(x.term):
         return guarded(only_where(~op.equal(y, 0), g) / nonzero(y + y), g)
     return guarded(g / (y + y), g)
 
@@ -95,23 +101,6 @@ def square_root(g: Value, y: Value, x: Value) -> Gradients:
 def _is_two(term: Term | None) -> bool:
     value = exact_value(term)
     return value is not None and value.size == 1 and value.item() == 2
-
-
-def _is_sum_of_squares(term: Term | None, depth: int = 4) -> bool:
-    if term is None or term.call is None or not depth:
-        return False
-    inputs = term.call.inputs
-    match term.call.op_type:
-        case "Add" | "Sum":
-            return all(_is_sum_of_squares(part, depth - 1) for part in inputs)
-        case "ReduceMean" | "ReduceSum":
-            return _is_sum_of_squares(inputs[0], depth - 1)
-        case "Mul":
-            return inputs[0] is inputs[1]
-        case "Pow":
-            return _is_two(inputs[1])
-        case op_type:
-            return op_type == "ReduceSumSquare"
 
 
 @vjp("Exp", pointwise=True)
@@ -179,6 +168,16 @@ def atan(g: Value, y: Value, x: Value) -> Gradients:
     return g / (1 + x * x)
 
 
+@vjp("Atan2", broadcasts=True, pointwise=True)
+def atan2(g: Value, y: Value, rise: Value, run: Value) -> Gradients:
+    """For the Atan of a Div, which has a slope where the quotient is infinite; see `as_angle`."""
+    # Scaled, so that the squares neither overflow nor vanish. At the origin the slopes are 0.
+    scale = nonzero(op.max(op.abs(rise), op.abs(run)))
+    u, v = run / scale, rise / scale
+    share = g / nonzero(u * u + v * v)
+    return share * u / scale, lambda: -share * v / scale
+
+
 @vjp("Asinh", pointwise=True)
 def asinh(g: Value, y: Value, x: Value) -> Gradients:
     return g / op.sqrt(x * x + 1)
@@ -194,10 +193,19 @@ def atanh(g: Value, y: Value, x: Value) -> Gradients:
     return guarded(g / ((1 - x) * (1 + x)), g)
 
 
-@vjp("Max", "Min", broadcasts=True)
-def extreme(g: Value, y: Value, *operands: Value, call: Call) -> Gradients:
-    """A tie goes to the first of the operands that tie."""
-    best, loses = (op.max, op.less) if call.op_type == "Max" else (op.min, op.greater)
+@vjp("Max", broadcasts=True)
+def maximum(g: Value, y: Value, *operands: Value) -> Gradients:
+    return _to_first_winner(g, operands, op.max, op.less)
+
+
+@vjp("Min", broadcasts=True)
+def minimum(g: Value, y: Value, *operands: Value) -> Gradients:
+    return _to_first_winner(g, operands, op.min, op.greater)
+
+
+def _to_first_winner(
+    g: Value, operands: Sequence[Value], best: Callable[..., Value], loses: Callable[..., Value]
+) -> Gradients:
     shares: list[Gradient] = []
     for index, x in enumerate(operands[:-1], start=1):
         rest = operands[index:]
