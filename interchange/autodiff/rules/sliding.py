@@ -104,14 +104,25 @@ def convolve(x: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Val
 
 def spread(g: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Value:
     """The transpose of `convolve`: each element of `g`, weighted, goes back over its window."""
-    overhangs = [t.overhang for t in tracks]
-    fixed = [o for o in overhangs if isinstance(o, int)]
-    pads = as_attribute([*(t.before for t in tracks), *(max(o, 0) for o in fixed)])
-    if pads is not None and len(fixed) == len(tracks):
-        extra = [max(-o, 0) for o in fixed]
-        return op.conv_transpose(
-            g, w, group=group, pads=pads, output_padding=extra, **steps(tracks)
-        )
-    full = op.conv_transpose(g, w, group=group, **steps(tracks))
-    pairs = zip(tracks, overhangs, strict=True)
-    return pad_axes(full, {axis: (-t.before, -o) for axis, (t, o) in enumerate(pairs, 2)})
+    margins = [_margins(t) for t in tracks]
+    pads, extra = zip(*margins, strict=True)
+    full = op.conv_transpose(
+        g, w, group=group, pads=pads * 2, output_padding=extra, **steps(tracks)
+    )
+    widths = [
+        (pad - t.before, pad - more - t.overhang)
+        for t, (pad, more) in zip(tracks, margins, strict=True)
+    ]
+    return pad_axes(full, dict(enumerate(widths, 2)))
+
+
+def _margins(track: Track) -> tuple[int, int]:
+    """What a ConvTranspose itself can crop from both ends of an axis, and then add at the end.
+
+    With unequal pads, onnxruntime would move the node from the GPU to the CPU.
+    """
+    before, overhang = track.before, track.overhang
+    if not isinstance(before, int) or not isinstance(overhang, int):
+        return 0, 0
+    pad = max(min(before, overhang + track.stride - 1), 0)
+    return pad, min(max(pad - overhang, 0), track.stride - 1)

@@ -1,4 +1,8 @@
+import onnx_ir as ir
+import pytest
+
 from tests.support.gradient_cases import case, each_case, normal
+from tests.support.gradients import assert_gradients
 
 X, W, B = normal(2, 4, 7, 6), normal(6, 4, 3, 2), normal(6)
 GROUPED, SMALL = normal(6, 2, 3, 2), normal(2, 6, 3, 2)
@@ -38,3 +42,18 @@ CASES = [
 @each_case(CASES)
 def test_gradient(case, knowledge):
     case.check(knowledge)
+
+
+@pytest.mark.parametrize("size", [7, 8, 9])
+@pytest.mark.parametrize("stride", [2, 3])
+@pytest.mark.parametrize("pads", [[0, 0], [1, 1], [0, 1], [2, 0], [1, 2]])
+@pytest.mark.parametrize("op_type", ["Conv", "AveragePool", "LpPool"])
+def test_a_strided_gradient_has_equal_pads_and_so_stays_on_cuda(op_type, pads, stride, size):
+    inputs = [normal(1, 2, size), normal(2, 2, 3)][: 1 + (op_type == "Conv")]
+    row = case(op_type, *inputs, kernel_shape=[3], strides=[stride], pads=pads)
+    model, feeds, wrt = row.model("static")
+    backward = ir.from_proto(assert_gradients(model, feeds, wrt=wrt))
+    (node,) = (node for node in backward.graph if node.op_type == "ConvTranspose")
+    before, after = node.attributes.get_ints("pads", (0, 0))
+    assert before == after
+    assert "auto_pad" not in node.attributes
