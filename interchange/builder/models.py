@@ -72,7 +72,11 @@ class LiftedModel:
 
 def _keep_declaration(old: ir.Value, new: ir.Value) -> None:
     """Keeps the shape that the file declared for an output, unless it is known to be wrong."""
-    declared = declared_shape(old)
-    if declared is not None and may_be_equal(declared, declared_shape(new)):
-        new.shape = ir.Shape(declared)
+    declared, inferred = declared_shape(old), declared_shape(new)
+    if declared is not None and may_be_equal(declared, inferred):
+        if new.uses():  # A runtime would compute with a declared number, even if it is wrong.
+            pairs = zip(declared, inferred or [None] * len(declared), strict=True)
+            declared = tuple(ours if isinstance(size, int) else size for size, ours in pairs)
+        if declared or not new.uses():
+            new.shape = ir.Shape(declared)
     new.doc_string = old.doc_string

@@ -161,3 +161,14 @@ def test_jvp_through_a_recurrent_layer_runs_on_openvino():
     feeds = {"x": x, "lengths": [5, 5], "x_tangent": direction}
     exact = ex.Session(model, "reference", precision="float64").run(feeds)["logits_tangent"]
     assert_close(ex.Session(model, "openvino").run(feeds)["logits_tangent"], exact)
+
+
+def test_a_shape_that_an_output_wrongly_declares_does_not_reach_the_gradient():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        g (float[6] x, int64[1] end) => (float[4] y) <int64[1] start = {1}> {
+            y = Slice(x, start, end)
+        }""")
+    feeds = {"x": np.zeros(6, np.float32), "end": [3], "y_grad": np.float32([1, 2])}
+    results = ex.Session(ix.grad(model, wrt="x"), "cpu").run(feeds)
+    np.testing.assert_array_equal(results["x_grad"], [0, 1, 2, 0, 0, 0])
