@@ -1,17 +1,18 @@
 """One step of the backward pass of a Scan or a Loop."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import compress, islice
 from typing import TypeVar
 
 import numpy as np
 
-from interchange.autodiff.activity import active_terms
+from interchange.autodiff.activity import active_terms, as_float
 from interchange.autodiff.cotangents import add_gradients, or_zeros, zeros_like
 from interchange.autodiff.pullback import noise_types, pull_back
 from interchange.builder import op
 from interchange.builder.bodies import trace
-from interchange.builder.calls import assume
+from interchange.builder.calls import assume, record
 from interchange.builder.expression import Body, Call, Term
 from interchange.builder.leaves import constant
 from interchange.builder.types import Type
@@ -19,6 +20,9 @@ from interchange.builder.value import Value
 
 Item = TypeVar("Item")
 Given = Sequence[Value | None]
+
+in_trial = ContextVar("in_trial", default=False)
+"""Whether a backward step is being traced only to see what it reads."""
 
 
 class BackwardStep:
@@ -86,7 +90,11 @@ class BackwardStep:
             after, found = self.run(current, residuals, spread(given, is_given))
             return [*after, *found.values()]
 
-        body = trace(trial, [*self.residual_types, *others])
+        token = in_trial.set(True)
+        try:
+            body = trace(trial, [*self.residual_types, *others])
+        finally:
+            in_trial.reset(token)
         read = {term for call in body.calls for term in call.operands}.union(body.results)
         return [term in read for term in body.arguments[: len(self.residual_types)]]
 
@@ -100,6 +108,16 @@ class BackwardStep:
         g_carried, sums = split_at(state, len(self._carried))
         totals = dict(zip(self.captures, sums, strict=False))
         return spread(g_carried, self.is_active), [totals.get(term) for term in call.captures]
+
+
+def trial_gradients(call: Call, g: Given, needed: Sequence[bool]) -> Given:
+    """Stand-ins for the gradients of an inner loop, which read all that the true ones may.
+
+    Differentiating it in the trial as well would double the work with each level.
+    """
+    read = [*call.operands, *(value.term for value in g if value is not None)]
+    types = [as_float(term).type for term in compress(call.operands, needed) if term]
+    return spread(record("Trial", read, {}, types), needed)
 
 
 def placeholder(of: Type) -> Value:

@@ -12,8 +12,8 @@ from interchange.builder.calls import apply
 from interchange.builder.expression import Body, Call, Term, current_scope
 from interchange.builder.known_values import exact_value
 from interchange.builder.replay import replay_call
-from interchange.builder.sizes import filled, shape_of
-from interchange.builder.types import Type
+from interchange.builder.sizes import filled, reshape_like, shape_of
+from interchange.builder.types import Type, may_be_equal
 from interchange.builder.value import Value, producer
 from interchange.errors import BuildError
 from interchange.operators import traits
@@ -49,12 +49,17 @@ def pull_back(
     actual = dict(zip(body.arguments, (value.term for value in arguments), strict=True))
     actual |= {term: term for term in body.captures}
     found = backpropagate(
-        [(y, g) for y, g in zip(results, gradients, strict=True) if g is not None],
+        [(y, _fitted(g, y)) for y, g in zip(results, gradients, strict=True) if g is not None],
         [term for formal, term in actual.items() if formal in wanted],
         boundary=[*actual.values(), *(value.term for value in noise)],
         masked=masked,
     )
     return {formal: found[term] for formal, term in actual.items() if term in found}
+
+
+def _fitted(g: Value, y: Value) -> Value:
+    """Branches may differ in shape, and what reads an If may suit only the one that is taken."""
+    return g if may_be_equal(g.type.shape, y.type.shape) else reshape_like(g, y)
 
 
 def supersede(call: Call, outputs: Sequence[Value]) -> None:
@@ -68,11 +73,11 @@ def supersede(call: Call, outputs: Sequence[Value]) -> None:
 
 
 def _is_random(call: Call) -> bool:
-    if call.op_type == "Dropout":
-        training = call.inputs[2] if len(call.inputs) > 2 else None
-        known = exact_value(training)
-        return training is not None and (known is None or bool(known))
-    return traits(call).random
+    if call.op_type != "Dropout":
+        return traits(call).random
+    training = call.inputs[2] if len(call.inputs) > 2 else None
+    known = exact_value(training)
+    return training is not None and (known is None or bool(known))
 
 
 def _recompute(
@@ -90,7 +95,7 @@ def _recompute(
 
 
 def _draw(call: Call, terms: Mapping[Term, Term]) -> Value:
-    if call.op_type != "Dropout":
+    if traits(call).random:
         return replay_call(call, terms)[0]
     # Dropout of ones is its mask and its scale in one tensor.
     x, *settings = (term and Value(terms.get(term, term)) for term in call.inputs)
@@ -99,7 +104,7 @@ def _draw(call: Call, terms: Mapping[Term, Term]) -> Value:
 
 
 def _with_noise(call: Call, terms: Mapping[Term, Term], noise: Value) -> Sequence[Value]:
-    if call.op_type != "Dropout":
+    if traits(call).random:
         return [noise]
     assert call.inputs[0] is not None
     return [op.mul(Value(terms.get(call.inputs[0], call.inputs[0])), noise), op.greater(noise, 0)]

@@ -1,6 +1,9 @@
 """Traces Python functions into the bodies of If, Loop, Scan and SequenceMap."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -73,10 +76,45 @@ def _if(inputs: Sequence[Term], attributes: Mapping[str, Any]) -> Traced:
     return bodies, [a.common(b) for a, b in zip(first, second, strict=True)]
 
 
+class _LoopHistory:
+    """What earlier traces showed of a loop, and of the loops in its body in the order met.
+
+    A loop that is traced again, because the one around it is, goes on from what it had found.
+    Starting over would double the work with each level.
+    """
+
+    def __init__(self) -> None:
+        self.carried: dict[int, Type] = {}
+        self._inner: defaultdict[int, _LoopHistory] = defaultdict(_LoopHistory)
+
+    def trace(self, function: Callable[..., Any], types: Iterable[Type]) -> Body:
+        token = _histories.set(self._inner[position] for position in itertools.count())
+        try:
+            return trace(function, types)
+        finally:
+            _histories.reset(token)
+
+
+def _relaxed(of: Type, old: Type) -> Type:
+    """A type without the sizes, or the rank, that an older one had to give up."""
+    if of.shape is None or old.shape is None or len(of.shape) != len(old.shape):
+        return of.with_shape(None) if old.shape is None else of
+    pairs = zip(of.shape, old.shape, strict=True)
+    return of.with_shape(None if was is None else size for size, was in pairs)
+
+
+_histories: ContextVar[Iterator[_LoopHistory] | None] = ContextVar("histories", default=None)
+
+
 def _loop(inputs: Sequence[Term | None], attributes: Mapping[str, Any]) -> Traced:
-    carried = [term.type for term in inputs[2:] if term]
+    history = next(_histories.get() or iter([_LoopHistory()]))
+    initial = enumerate(term.type for term in inputs[2:] if term)
+    carried = [_relaxed(of, history.carried.get(position, of)) for position, of in initial]
+    # Runtimes want the body to declare the rank of the first condition, which may be 1.
+    rank = next((len(term.type.shape or ()) for term in inputs[1:2] if term), 0)
+    controls = [_COUNTER, _CONDITION.with_shape([1] * rank)]
     while True:
-        body = trace(attributes["body"], [_COUNTER, _CONDITION, *carried])
+        body = history.trace(attributes["body"], [*controls, *carried])
         taken, given = _types(body.arguments[2:]), _types(body.results[1 : 1 + len(carried)])
         _check_alike("A loop body must return the types that it takes", taken, given)
         # A carried value may change its shape: assume less of it, until that holds for every trip.
@@ -86,7 +124,7 @@ def _loop(inputs: Sequence[Term | None], attributes: Mapping[str, Any]) -> Trace
         ]
         if stable == carried:
             break
-        carried = stable
+        carried, history.carried = stable, dict(enumerate(stable))
     stacked = [_with_axis(of, 0, None) for of in _types(body.results[1 + len(carried) :])]
     # A loop may start from an optional, and end with what that holds.
     finals = [a._replace(container=b.container) for a, b in zip(carried, given, strict=True)]

@@ -25,7 +25,7 @@ from interchange.builder.types import Type
 from interchange.builder.upgrades import find_upgrade
 from interchange.builder.value import Value, producer
 from interchange.errors import BuildError, ModelError
-from interchange.graph.queries import node_label
+from interchange.graph.queries import declared_shape, node_label
 from interchange.limits import check_deadline
 from interchange.operators.schemas import attribute_value, constant_array, find_schema
 from interchange.tensors import to_tensor
@@ -105,7 +105,12 @@ class Lifter:
     def _lift_body(self, graph: ir.Graph, outer: Environment, *arguments: Value) -> list[Value]:
         if len(arguments) != len(graph.inputs):
             raise BuildError(f"its body takes {len(graph.inputs)} inputs, not {len(arguments)}.")
-        return self.lift(graph, ChainMap(dict(zip(graph.inputs, arguments, strict=True)), outer))
+        inner = dict(zip(graph.inputs, arguments, strict=True))
+        # A Loop's body gets its counter and its condition in the shape that it declares.
+        for formal, x in list(inner.items())[:2]:
+            if x.type.shape == () and not x.type.is_float and declared_shape(formal) == (1,):
+                (inner[formal],) = apply("Reshape", [x, [1]], {})
+        return self.lift(graph, ChainMap(inner, outer))
 
     def _lift_node(self, node: ir.Node, environment: Environment) -> None:
         attributes = self._attributes(node)

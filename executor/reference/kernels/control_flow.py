@@ -29,18 +29,20 @@ def loop(
     most = np.inf if trip_count is None else trip_count.item()
     going = np.array(True) if condition is None else condition
     carried, trips = len(state), 0
+    counter_rank = int(declared_shape(body.graph.inputs[0]) == (1,))  # As runtimes have it.
     columns: list[list[Array]] = [[] for _ in body.graph.outputs[1 + carried :]]
     while trips < most and going.item():
         check_trips(trips + 1)
         check_deadline()
-        results = body(np.array(trips, np.int64), going, *state)
+        results = body(np.array(trips, np.int64, ndmin=counter_rank), going, *state)
         going, state = results[0], results[1 : 1 + carried]
         trips += 1
         for column, value in zip(columns, results[1 + carried :], strict=True):
             check_tensor_size((trips, *value.shape), value.dtype)
             column.append(value)
     if not trips:
-        return *state, *_unscanned(body, 1 + carried, (np.array(0, np.int64), going, *state))
+        first = np.array(0, np.int64, ndmin=counter_rank)
+        return *state, *_unscanned(body, 1 + carried, (first, going, *state))
     return *state, *map(np.stack, columns)
 
 

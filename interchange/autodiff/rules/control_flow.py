@@ -10,10 +10,12 @@ from interchange.autodiff.backward import MissingRulesError
 from interchange.autodiff.backward_step import (
     BackwardStep,
     Given,
+    in_trial,
     placeholder,
     split_at,
     spread,
     take,
+    trial_gradients,
 )
 from interchange.autodiff.cotangents import or_zeros
 from interchange.autodiff.pullback import noise_types, pull_back, run_forward, supersede
@@ -23,6 +25,7 @@ from interchange.builder import op
 from interchange.builder.closed_scan import closed
 from interchange.builder.expression import Body, Call
 from interchange.builder.leaves import constant
+from interchange.builder.sizes import reshape_like
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 
@@ -95,6 +98,8 @@ def scan(
     num_scan_inputs: int,
     **layout: Sequence[int],
 ) -> Gradients:
+    if in_trial.get():
+        return trial_gradients(call, g, needed)
     count = len(inputs) - num_scan_inputs
     carried = list(zip(body.arguments[:count], body.results, strict=False))
     wanted = compress((*body.arguments, *call.captures), needed)
@@ -180,6 +185,8 @@ def loop(
     masked: bool,
     body: Body,
 ) -> Gradients:
+    if in_trial.get():
+        return trial_gradients(call, g, needed)
     limit, condition, *initial = (*inputs, None) if len(inputs) == 1 else inputs
     count = len(initial)
     carried = list(zip(body.arguments[2:], body.results[1:], strict=False))
@@ -215,7 +222,8 @@ def loop(
     def backward(done: Value, going: Value, *state: Value) -> list[Value]:
         trip = op.sub(op.sub(trips, 1), done)
         read = [tape.read(entry, trip) for tape, entry in zip(tapes, saved, strict=True)]
-        residuals = step.restored([trip, going, *read], [True, True, *is_saved[2:]])
+        is_on = reshape_like(going, Value(body.arguments[1]))
+        residuals = step.restored([trip, is_on, *read], [True, True, *is_saved[2:]])
         given = [None if stack is None else op.gather(stack, trip) for stack in g[count:]]
         return [going, *step.run(state, residuals, given)[0]]
 

@@ -1,5 +1,7 @@
 """Gradients through If, Scan and Loop, against finite differences."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from interchange import op
+from interchange.builder.expression import next_serial
 from tests.support.gradients import all_nodes, assert_gradients
 from tests.support.nodes import run_onnxruntime
 
@@ -139,6 +142,73 @@ def test_loop_whose_trips_depend_on_the_data():
 def test_loop_whose_state_grows():
     x, _, w = leaves()
     check(op.loop(3, True, x, body=lambda _, go, s: (go, op.concat(s, op.sin(s @ w), axis=0))))
+
+
+def parsed(graph):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {graph}')
+
+
+@pytest.mark.parametrize("sizes", ["N,C,1,T", "1,C,1,8", "1,1,1,8"])
+def test_what_follows_an_if_may_suit_only_one_branch(sizes):
+    model = parsed(f"""g (float[{sizes}] x) => (float[N,1,U] y)
+        <int64[1] one = {{1}}, float[1,1,3] w = {{1, 2, 4}}> {{
+            size = Shape<start = 1, end = 2>(x)
+            is_single = Equal(size, one)
+            signal = If(is_single) <
+                then_branch = squeeze () => (a) {{ a = Squeeze(x, one) }},
+                else_branch = keep () => (b) {{ b = Identity(x) }}>
+            y = Conv(signal, w)
+        }}""")
+    assert_gradients(model, {"x": X[:, :2].reshape(1, 1, 1, 8)}, wrt=["x", "w"], order=2)
+
+
+@pytest.mark.parametrize("trip", ["int64", "int64[1]"])
+@pytest.mark.parametrize(("start", "keep"), [("bool[1]", 1), ("bool[1]", 0), ("bool", 1)])
+def test_a_loop_whose_counter_or_condition_has_the_shape_one(trip, start, keep):
+    model = parsed(f"""g (float[4] x) => (float[4] y, rows)
+        <int64[1] most = {{4}}, {start} start = {{1}}, float limit = {{20}}> {{
+            y, rows = Loop(most, start, x) <body = step ({trip} i, {start} go, float[4] v)
+                => (more, float[4] w, row) {{
+                    on = Cast<to = 1>(go)
+                    twice = Add(v, v)
+                    w = Mul(twice, on)
+                    row = Gather(w, i)
+                    total = ReduceSum<keepdims = {keep}>(w)
+                    more = Less(total, limit)
+                }}>
+        }}""")
+    feeds = {"x": np.float32([1, 0.5, 1, 0.5])}
+    backward = assert_gradients(model, feeds)
+    y, rows = run_onnxruntime(model, feeds)
+    seeded = feeds | {"y_grad": y, "rows_grad": rows}
+    np.testing.assert_array_equal(run_onnxruntime(backward, seeded)[1], rows, strict=True)
+    np.testing.assert_array_equal(ex.Session(model, "reference").run(feeds)["rows"], rows)
+
+
+NESTINGS = {
+    "loop": lambda inner, x: op.loop(2, True, x, body=lambda _, go, s: (go, inner(s)))[0],
+    "growing loop": lambda inner, x: op.loop(
+        2, True, op.reduce_sum(x), body=lambda _, go, s: (go, op.tile(inner(s), [2]))
+    )[0],
+    "scan": lambda inner, x: op.scan(x, H, body=lambda s, r: inner(s) * r, num_scan_inputs=1)[0],
+    "if": lambda inner, x: op.if_(
+        total(x) < 9, then_branch=lambda: inner(x), else_branch=lambda: x
+    )[0],
+}
+
+
+@pytest.mark.parametrize("kind", NESTINGS)
+def test_the_work_grows_polynomially_with_the_depth_of_nesting(kind):
+    def nested(depth, x):
+        return op.sin(NESTINGS[kind](partial(nested, depth - 1), x) if depth else x)
+
+    def terms_made(depth):
+        start = next_serial()
+        ix.grad(ix.build({"y": nested(depth, ix.input("x", "float32", ["n"]))}), wrt="x")
+        return next_serial() - start
+
+    assert terms_made(12) < 2**3 * terms_made(6)  # Doubling at each level would make it 2**6.
+    assert_gradients(ix.build({"y": nested(3, ix.input("x", "float32", ["n"]))}), {"x": H})
 
 
 def test_if_and_scan_nested_in_a_loop():
