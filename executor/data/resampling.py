@@ -33,11 +33,11 @@ class Resampler:
                 self.held = np.zeros((margin, *block.shape[1:]), block.dtype)
             self.held = np.concatenate([self.held, block])
             if (ready := (len(self.held) - 2 * margin) // down * down) > 0:
-                yield self._converted(self.held)[: ready * self._up // down]
-                self.held = self.held[ready:]
+                converted, self.held = self._converted(self.held), self.held[ready:]
+                yield converted[: ready * self._up // down]
         if self.held is not None and not goes_on:
-            yield self._converted(self.held)
-            self.held = None
+            converted, self.held = self._converted(self.held), None
+            yield converted
 
     def _converted(self, samples: Array) -> Array:
         from scipy import signal

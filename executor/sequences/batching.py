@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from interchange.tensors import Array
 # A batch is closed rather than padded by more than this share, unless that is only a few steps.
 _PADDING = 0.1
 _FEW_STEPS = 8
+# What `batched_results` sorts at once: enough batches to find neighbours in length, if they fit.
+_POOL_BATCHES = 16
+_POOL_BYTES = 2**26
 _log = logging.getLogger("onnxloom")
 
 
@@ -52,14 +56,46 @@ def run_batched(
         return []
     packer = Packer(session, samples[0], feeds or {}, pad_value)
     prepared = [packer.sample(sample, number) for number, sample in enumerate(samples)]
+    return _run_pool(session, packer, outputs, prepared, batch_size)
+
+
+def batched_results(
+    session: Session,
+    samples: Iterator[Any],
+    feeds: Mapping[str, Any],
+    batch_size: int,
+    outputs: Sequence[str] | None,
+    pad_value: float,
+) -> Iterator[Sample]:
+    """As `run_batched` on at least one sample, but with only a bounded number of them in memory."""
+    first = next(samples)
+    packer = Packer(session, first, feeds, pad_value)
+    pool, size = list[Sample](), 0
+    for number, sample in enumerate(chain([first], samples)):
+        pool.append(packer.sample(sample, number))
+        size += sum(array.nbytes for array in pool[-1].values())
+        batches, rest = divmod(len(pool), batch_size)
+        if not rest and (batches == _POOL_BATCHES or size > _POOL_BYTES):
+            yield from _run_pool(session, packer, outputs, pool, batch_size)
+            pool, size = [], 0
+    yield from _run_pool(session, packer, outputs, pool, batch_size)
+
+
+def _run_pool(
+    session: Session,
+    packer: Packer,
+    outputs: Sequence[str] | None,
+    prepared: list[Sample],
+    batch_size: int,
+) -> list[Sample]:
     kinds = defaultdict(list)
-    for index in sorted(range(len(samples)), key=lambda index: packer.length(prepared[index])):
+    for index in sorted(range(len(prepared)), key=lambda index: packer.length(prepared[index])):
         kinds[packer.kind(prepared[index])].append(index)
     results: dict[int, Sample] = {}
     for indices in kinds.values():
         batcher = _Batcher(session, packer, outputs, [prepared[index] for index in indices])
         results.update(zip(indices, batcher.results(batch_size), strict=True))
-    return [results[index] for index in range(len(samples))]
+    return [results[index] for index in range(len(prepared))]
 
 
 class _Batcher:

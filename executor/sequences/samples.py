@@ -1,5 +1,7 @@
 """The sequences of `onnxloom batch`, from JSON lines or from a folder."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +13,28 @@ from executor.sequences.recognition import data_input
 from executor.session import Session
 from interchange.errors import FileError
 from interchange.files.arrays import read_arrays
-from interchange.files.content import read_text, unpacked
+from interchange.files.content import as_text, undecodable, unpacked
 
 
-def read_samples(path: Path, session: Session) -> dict[str, Any]:
-    """Each sample, under a name that suits its file of results."""
+def read_samples(path: Path, session: Session) -> Iterator[tuple[str, Any]]:
+    """Each sample, read when it is asked for, under a name that suits its file of results."""
     samples = _read_folder(path, session) if path.is_dir() else _read_lines(path)
-    if not samples:
+    if (first := next(samples, None)) is None:
         raise FileError(f"{path} holds no samples.")
-    return samples
+    return chain([first], samples)
 
 
-def _read_lines(path: Path) -> dict[str, Any]:
-    with unpacked(path) as file:
-        lines = enumerate(read_text(file, path).split("\n"), 1)
-    samples = [parse_json(line, f"{path}, line {number}") for number, line in lines if line.strip()]
-    return {str(index): sample for index, sample in enumerate(samples)}
+def _read_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    with unpacked(path) as file, as_text(file) as text:
+        lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+        try:
+            for index, (number, line) in enumerate(lines):
+                yield str(index), parse_json(line.rstrip("\n"), f"{path}, line {number}")
+        except UnicodeError as error:
+            raise undecodable(path, error) from error
 
 
-def _read_folder(folder: Path, session: Session) -> dict[str, Any]:
+def _read_folder(folder: Path, session: Session) -> Iterator[tuple[str, Any]]:
     main = {port.name: port for port in session.inputs}[data_input(session)]
     rank = len(main.shape or ())
     unbatched = Port(main.name, main.dtype, (None,) * (rank - 1) if rank else None, main.type)
@@ -40,4 +45,4 @@ def _read_folder(folder: Path, session: Session) -> dict[str, Any]:
 
     paths = [path for path in visible_entries(folder) if path.is_file()]
     has_twins = would_collide([path.stem for path in paths])
-    return {path.name if has_twins else path.stem: read(path) for path in paths}
+    return ((path.name if has_twins else path.stem, read(path)) for path in paths)

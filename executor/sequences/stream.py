@@ -68,7 +68,8 @@ class Stream:
         self._unproven = declared.rewritten and bool(self.pairs)
         self._rate_input = declared.rate_input
         self._fingerprints = cache(partial(fingerprint, self.session.model))
-        self._lock = RLock()
+        self.lock = RLock()
+        """Hold it to make several calls with no other thread's between them."""
         self._steady: list[Any] | None = None
         self._state: State | None = None
         self._context: Array | None = None
@@ -88,7 +89,7 @@ class Stream:
                 raise InputError(f"Feeds map input names to arrays, not {type(feeds).__name__}.")
             feeds = dict(feeds)
         layout = layout_of(feeds, self._rate_input)
-        with self._lock:
+        with self.lock:
             if layout and layout == self._steady and self._state and seconds_left() is None:
                 results, self._state = self._stepper.unchecked(self._state, feeds)
             else:
@@ -135,7 +136,7 @@ class Stream:
 
     def reset(self, rows: int | Iterable[int] | Array | None = None) -> None:
         """Returns to the first state: all of it, or only some rows, given by index or by mask."""
-        with self._lock:
+        with self.lock:
             if rows is None:
                 self._state, self._context, self.pending, self.steps = None, None, {}, 0
             elif self._state is not None:
@@ -148,7 +149,7 @@ class Stream:
 
     def save(self, path: PathLike) -> None:
         """Writes the state to a file, from which any backend can go on."""
-        with self._lock:
+        with self.lock:
             samples = {**self.pending, **({} if self._context is None else {"": self._context})}
             snapshot = Snapshot(self.steps, self._rows, self.state, samples)
         write_snapshot(snapshot, path, self._fingerprints)
@@ -156,7 +157,7 @@ class Stream:
     def restore(self, path: PathLike) -> None:
         """Goes on from what `save` wrote for this model."""
         saved = read_snapshot(path, self._fingerprints, list(self.pairs))
-        with self._lock:
+        with self.lock:
             self._state, self._steady = self._first.converted(saved.state) or None, None
             self.pending = {name: x for name, x in saved.samples.items() if name}
             self._context, self._rows, self.steps = saved.samples.get(""), saved.rows, saved.steps
@@ -164,8 +165,8 @@ class Stream:
     def __copy__(self, memo: object = None) -> "Stream":
         """A stream that goes on from the same state by itself, on the same session."""
         other = object.__new__(type(self))
-        with self._lock:
-            vars(other).update(vars(self), _lock=RLock())
+        with self.lock:
+            vars(other).update(vars(self), lock=RLock())
         return other
 
     __deepcopy__ = __copy__

@@ -1,5 +1,6 @@
 """`onnxloom batch`."""
 
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,26 +48,29 @@ def command(
     """
     from executor.data.reading import read_feeds
     from executor.data.writing import write_results
-    from executor.sequences.batching import run_batched
+    from executor.sequences.batching import batched_results
     from executor.sequences.samples import read_samples
     from executor.session import Session
     from interchange.files import atomic_folder
 
     options = parse_pairs(settings, "--option")
     session = Session(model, backend, precision=precision, threads=threads, options=options)
-    named = read_samples(samples, session)
+    names: deque[str] = deque()
 
-    def results() -> Iterator[tuple[str, dict[str, Any]]]:
-        feeds = read_feeds(inputs, session.inputs)
-        chosen: dict[str, Any] = {"outputs": tensors or None, "pad_value": pad_value}
-        found = run_batched(session, named.values(), feeds, batch_size=batch_size, **chosen)
-        return zip(named, found, strict=True)
+    def noting_names() -> Iterator[Any]:
+        for name, sample in read_samples(samples, session):
+            names.append(name)
+            yield sample
 
+    feeds = read_feeds(inputs, session.inputs)
+    results = batched_results(
+        session, noting_names(), feeds, batch_size, tensors or None, pad_value
+    )
     if output is None:
-        for name, result in results():
-            print_json({"sample": name, "outputs": result})
+        for result in results:
+            print_json({"sample": names.popleft(), "outputs": result})
         return
     with atomic_folder(output) as folder:
-        for name, result in results():
-            write_results(result, folder / f"{name}.npz")
-    note(f"Wrote {len(named):,} file{'s' * (len(named) > 1)} to {output}")
+        for count, result in enumerate(results, 1):  # noqa: B007
+            write_results(result, folder / f"{names.popleft()}.npz")
+    note(f"Wrote {count:,} file{'s' * (count > 1)} to {output}")

@@ -126,14 +126,17 @@ def command(
     note(f"State: {stream}")
     if restore is not None:
         stream.restore(restore)
+
+    def finish(count: int) -> None:
+        if save is not None:
+            stream.save(save)
+        if written := [str(path) for path in (output, plot, save) if path and path.exists()]:
+            note(f"Ran {count:,} samples. Wrote {', '.join(written)}")
+
     # A bar would get in the way of results on the same terminal.
     with progress("Steps", hidden=output is None) as show:
         options = {**framing, "note": note}
-        _, count = deliver(stream, files, feeds, options, output, format, plot, lambda _: show())
-    if save is not None:
-        stream.save(save)
-    if written := [str(path) for path in (output, plot, save) if path is not None]:
-        note(f"Ran {count:,} samples. Wrote {', '.join(written)}")
+        deliver(stream, files, feeds, options, output, format, plot, lambda _: show(), finish)
     return None
 
 

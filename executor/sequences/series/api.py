@@ -1,12 +1,14 @@
 """Runs series through a stream, and delivers the results."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from executor.data.folders import is_same_place
 from executor.data.plots import check_plot_path
+from executor.interruption import Interruption
 from executor.sequences.series.plotting import plot_results
 from executor.sequences.series.rows import Rows
 from executor.sequences.series.running import SeriesRun
@@ -68,42 +70,58 @@ def deliver(
     format: str | None,
     plot: PathLike | None = None,
     on_rows: Callable[[Rows], object] = lambda rows: None,
+    on_end: Callable[[int], object] = lambda samples: None,
 ) -> tuple[dict[str, Array], int]:
     """The results if there is no `format`, and the number of samples that they stand for.
 
-    Lines without an `output` go to standard output.
+    Lines without an `output` go to standard output. `on_end` is called once the results are
+    whole. A signal is how a live series ends, so it is raised only after that.
     """
     target = None if output is None else Path(output)
     picture = None if plot is None else check_plot_path(plot)
     _check_distinct(series, target)
-    is_live = any(isinstance(source, str) and source == "-" for source in series.values())
-    with ExitStack() as stack:
-        run = SeriesRun(stream, series, feeds, stack, **options)
-        has_lines = format in ("csv", "jsonl")
-        sinks = [on_rows]
-        if format and has_lines:
-            sinks.append(Lines(target, format, run.rate, stack, is_live=is_live))
-        spool = Spool(run.no_rows, stack, target.parent if target and not has_lines else None)
-        sinks += [spool] if picture or not has_lines else []
-        samples = 0
-
-        def finish() -> None:
-            if target is not None and not has_lines:
-                spool.write(target)
-            if picture is not None:
-                plot_results(spool.arrays(), picture, samples, run.rate)
-
-        try:
-            for rows in run:
+    is_live, has_lines = any(map(_is_live, series.values())), format in ("csv", "jsonl")
+    interruption, samples = Interruption(), 0
+    with stream.lock, ExitStack() as sources, ExitStack() as stack:
+        run = SeriesRun(stream, series, feeds, sources, interruption, **options)
+        opened = sources.pop_all()
+        stack.callback(opened.close)
+        steps = stack.enter_context(closing(_reading(run, opened)))
+        if is_live:
+            stack.enter_context(interruption)
+        with ExitStack() as files:
+            sinks = [on_rows]
+            if format and has_lines:
+                sinks.append(Lines(target, format, run.rate, files, is_live=is_live))
+            spool = Spool(run.no_rows, files, target if not has_lines else None)
+            sinks += [spool] if picture or not has_lines else []
+            for rows in steps:
                 for sink in sinks:
-                    sink(rows)
+                    try:
+                        sink(rows)
+                    except BrokenPipeError:
+                        if not interruption.pending:  # Ctrl-C ends a pipeline's reader too.
+                            raise
                 samples = rows.end
-        except KeyboardInterrupt:
-            if samples and is_live:
-                finish()  # That is how a live recording ends.
-            raise
-        finish()
-        return {} if format else spool.arrays(mapped=False), samples
+            if samples or not interruption.pending:
+                if target is not None and not has_lines:
+                    spool.write(target)
+                if picture is not None:
+                    plot_results(spool.arrays(), picture, samples, run.rate)
+            results = {} if format else spool.arrays(mapped=False)
+        on_end(samples)
+    return results, samples
+
+
+def _reading(run: SeriesRun, sources: ExitStack) -> Generator[Rows, None, None]:
+    """The sources see only what fails in here, so that they never take the blame for a write."""
+    with sources:
+        yield from run
+
+
+def _is_live(source: object) -> bool:
+    """Standard input, a pipe or a device: what has been read from it cannot be read again."""
+    return isinstance(source, str | Path) and (source == "-" or not os.path.isfile(source))  # noqa: PTH113
 
 
 def _check_distinct(series: Mapping[str, Any], target: Path | None) -> None:

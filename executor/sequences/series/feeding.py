@@ -10,6 +10,7 @@ import numpy as np
 from executor.data.audio import RawFormat, full_scale
 from executor.data.conversion import as_array
 from executor.data.resampling import Resampler
+from executor.interruption import Interruption
 from executor.ports import Port
 from executor.sequences.recognition import Conventions
 from executor.sequences.roles import free_axes, likely_axes
@@ -31,6 +32,8 @@ class Request(NamedTuple):
     raw: RawFormat | None
     goes_on: bool
     """Whether another series will take up where this one ends."""
+    interruption: Interruption
+    """A signal that it holds back ends the series."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def open_feeds(
     stream: Stream, sources: Mapping[str, Any], request: Request, note: Note, stack: ExitStack
 ) -> tuple[list[Feed], Declaration]:
     """The series at the model's rate, and what the model declares for that rate."""
-    session, (window, rate, raw, _) = stream.session, request
+    session, (window, rate, raw, *_) = stream.session, request
     graph, conventions = session.model.graph, Conventions(session)
     declared = conventions.declared
     ports = [port for name in sources for port in session.inputs if port.name == name]
@@ -76,6 +79,7 @@ def open_feeds(
     spreads = (window or framing.window or 1) > 1 and not has_rows
     feeds = []
     for port, axis, series in zip(ports, axes, opened, strict=True):
+        series = replace(series, blocks=request.interruption.until_signal(series.blocks))
         resamplers = _resamplers(series, port, framing.rate, stream.pending)
         if series.audio:
             resampler = next(iter(resamplers.values()), None)

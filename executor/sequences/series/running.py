@@ -11,6 +11,7 @@ import numpy as np
 
 from executor.data.audio import RawFormat
 from executor.feeds import describe_ports, unknown_input
+from executor.interruption import Interruption
 from executor.ports import Port
 from executor.sequences.roles import Role, filled, role
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
@@ -40,6 +41,7 @@ class SeriesRun:
         series: Mapping[str, Any],
         feeds: Mapping[str, Any],
         stack: ExitStack,
+        interruption: Interruption,
         *,
         window: int | None = None,
         context: int | None = None,
@@ -49,12 +51,13 @@ class SeriesRun:
         note: Note = _log.info,
     ) -> None:
         _check_arguments(stream, series, feeds, window, context, rate, last)
-        self._stream, self._note = stream, note
+        self._stream, self._note, self._interruption = stream, note, interruption
         ports = stream.session.inputs
         rate_input = next((p.name for p in ports if p.name.lower() in _RATE_NAMES), None)
         if rate_input is not None and rate_input in feeds:
             rate = rate or int(np.ravel(feeds[rate_input])[0])
-        request = Request(window, rate, RawFormat.parse(raw) if raw else None, last == "keep")
+        layout = RawFormat.parse(raw) if raw else None
+        request = Request(window, rate, layout, last == "keep", interruption)
         self._feeds, declared = open_feeds(stream, series, request, note, stack)
         self.rate = declared.rate
         self._constants = self._with_rate(feeds, declared.rate_input or rate_input)
@@ -112,6 +115,8 @@ class SeriesRun:
             framer(feed.blocks, most) for framer, feed in zip(framers, self._feeds, strict=True)
         )
         for frames in zip_longest(*cutters):
+            if self._interruption.pending:
+                break  # The framers still hold these frames, for the next series.
             if None in frames or (len(frames) > 1 and len({frame.fresh for frame in frames}) > 1):
                 raise InputError(
                     f"The series {listing(f.name for f in self._feeds)} differ in length."
@@ -131,7 +136,7 @@ class SeriesRun:
         }
         held |= {name: r.held for feed in self._feeds for name, r in feed.resamplers.items()}
         self._stream.pending = {name: np.array(x) for name, x in held.items() if x is not None}
-        if left_over := framers[0].left_over:
+        if (left_over := framers[0].left_over) and not self._interruption.pending:
             fate = {"pad": "padded with zeros", "drop": "dropped", "keep": "kept with the state"}
             if self._ending in fate:
                 self._note(

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from os import SEEK_END
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import IO, Any
 
 import numpy as np
@@ -34,9 +34,12 @@ def format_of(path: PathLike) -> str:
 class Spool:
     """Collects rows in temporary files, so that they take no memory until the end."""
 
-    def __init__(self, empty: Mapping[str, Array], stack: ExitStack, folder: Path | None) -> None:
+    def __init__(self, empty: Mapping[str, Array], stack: ExitStack, target: Path | None) -> None:
         self._empty = {name: widened(array) for name, array in empty.items()}
-        self._files = {name: stack.enter_context(TemporaryFile(dir=folder)) for name in empty}  # noqa: SIM115
+        self._place = target or f"a temporary file in {gettempdir()}"
+        with _write_errors(self._place):
+            folder = target and target.parent
+            self._files = {name: _closed_by(stack, TemporaryFile(dir=folder)) for name in empty}  # noqa: SIM115
         self._texts: dict[str, list[Array]] = {
             n: [x] for n, x in empty.items() if x.dtype == object
         }
@@ -51,7 +54,7 @@ class Spool:
             if name in self._texts:
                 self._texts[name].append(array)
             else:
-                with _write_errors("a temporary file"):
+                with _write_errors(self._place):
                     self._files[name].write(widened(array).tobytes())
 
     def arrays(self, *, mapped: bool = True) -> dict[str, Array]:
@@ -62,7 +65,8 @@ class Spool:
         if name in self._texts:
             return np.concatenate(self._texts[name])
         file = self._files[name]
-        file.flush()
+        with _write_errors(self._place):
+            file.flush()
         if not file.seek(0, SEEK_END):
             return like
         file.seek(0)
@@ -98,7 +102,7 @@ class Lines:
         count = counts.pop()
         starts = [rows.start + row * rows.span // count for row in range(count)]
         times = [start / self._rate for start in starts] if self._rate else starts
-        with _write_errors(self._path):
+        with _write_errors(self._path or "to standard output"):
             self._file = self._file or self._open(results)
             for time, *values in zip(times, *results.values(), strict=True):
                 self._write(self._file, time, dict(zip(results, values, strict=True)))
@@ -109,7 +113,7 @@ class Lines:
         if self._path is not None and self._path.is_file() and not self._is_live:
             file = self._stack.enter_context(atomic(self._path, "w"))
         elif self._path is not None:
-            file = self._stack.enter_context(self._path.open("w", encoding="utf-8", newline=""))
+            file = _closed_by(self._stack, self._path.open("w", encoding="utf-8", newline=""))
         if self._format == "csv":
             file.write(csv_line([self._clock, *column_names(results)], "\n"))
         return file
@@ -122,11 +126,22 @@ class Lines:
             file.write(to_json(line) + "\n")
 
 
+def _closed_by(stack: ExitStack, file: IO[Any]) -> IO[Any]:
+    """All that matters is flushed. Closing only tries a failed write again, and hides its error."""
+
+    def close() -> None:
+        with suppress(OSError):
+            file.close()
+
+    stack.callback(close)
+    return file
+
+
 @contextmanager
 def _write_errors(place: object) -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        if place is None or isinstance(error, BrokenPipeError):
-            raise
         raise FileError(f"Cannot write {place}: {error.strerror or error}.") from error

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -137,6 +138,24 @@ def test_the_command_takes_lines_or_a_folder(tmp_path, capsys, monkeypatch):
     (tmp_path / "in" / "c.csv").rename("in/A.csv")  # A.npz is a.npz on Windows and macOS.
     assert main(["batch", "model.onnx", "in", "-o", "twins"]) == 0
     assert [np.load(f"twins/{name}.npz")["total"] for name in ("a.npy", "A.csv")] == [3, 4]
+
+
+def test_the_command_holds_a_bounded_number_of_samples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(masked_sum("[b, t]"), "model.onnx")
+
+    def peak(count):
+        lines = (json.dumps([number] * (2000 + number % 7)) for number in range(count))
+        (tmp_path / "in.jsonl").write_text("\n".join(lines))
+        tracemalloc.start()
+        arguments = f"batch model.onnx in.jsonl -t total -t kept --batch-size 4 -o {count}"
+        assert main(arguments.split()) == 0
+        return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+
+    peak(2)
+    assert peak(400)[0] < 1.5 * peak(130)[0]
+    for number in (0, 63, 64, 399):
+        assert np.load(f"400/{number}.npz")["total"] == number * (2000 + number % 7)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["time first", "batch first"])
