@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from interchange.tensors import FLOAT_TYPES, onnx_type
 
-_TYPE_ATTRIBUTES = frozenset(
+TYPE_ATTRIBUTES = frozenset(
     {
         "dtype",
         "output_datatype",
@@ -34,7 +34,7 @@ def widen(value: Any) -> Any:
 def widen_attributes(domain: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes that ask for float64 wherever they named or held a narrower float."""
     # In a user's operator, `precision=1` may mean anything.
-    typed = _TYPE_ATTRIBUTES if domain in ("", "ai.onnx.preview") else ()
+    typed = TYPE_ATTRIBUTES if domain in ("", "ai.onnx.preview") else ()
     return {
         name: ir.DataType.DOUBLE.value if name in typed and value in _FLOAT_CODES else widen(value)
         for name, value in attributes.items()

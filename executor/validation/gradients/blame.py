@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ import onnx
 import onnx_ir as ir
 
 from executor.validation.gradients.differences import compare_derivatives, open_in_float64
-from executor.validation.numerics.tolerance import is_float
+from executor.validation.numerics.tolerance import is_float, scale_of
 from interchange.autodiff.selection import DifferentiableModel
 from interchange.errors import GradientError
 from interchange.files import as_model
+from interchange.graph.flow import downstream
 from interchange.graph.queries import dependencies, named_values, node_label, subgraphs
 from interchange.tensors import Array, onnx_type, to_array, to_tensor
+
+# Relative to a tensor's scale: ten times the largest step of the finite differences.
+_OFF_THE_KINK = 1e-3
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def blame(
     session = open_in_float64(model, seed)
     graph = session.model.graph
     tensors = named_values(graph)
-    active = _downstream(graph, {tensors[name] for name in wrt})
+    active = downstream(graph, {tensors[name] for name in wrt})
     # A hook is not told what a node's bodies capture, so those values are kept as they appear.
     captured = {v for node in graph.all_nodes() if any(subgraphs(node)) for v in dependencies(node)}
     seen = {tensors[name]: feed for name, feed in session.check_feeds(feeds).items()}
@@ -63,16 +68,6 @@ def blame(
     return [fault for found in faults.values() for fault in found]
 
 
-def _downstream(graph: ir.Graph, active: set[ir.Value]) -> set[ir.Value]:
-    for node in graph:
-        if not active.isdisjoint(dependencies(node)):
-            active.update(node.outputs)
-            for body in subgraphs(node):
-                active.update(body.inputs)
-                _downstream(body, active)
-    return active
-
-
 def _check_node(
     model: ir.Model,
     node: ir.Node,
@@ -92,9 +87,13 @@ def _check_node(
     stored = {v.name or "": x for v, x in arrays.items() if v.name not in feeds}
     alone = _alone(model, node, feeds, stored, of)
     faults = []
-    for name in feeds:
+    for name, x in feeds.items():
+        check = partial(compare_derivatives, alone, of, [name], seed=seed, rtol=rtol)
         try:
-            (found,) = compare_derivatives(alone, of, [name], feeds, seed=seed, rtol=rtol)
+            (found,) = check(feeds)
+            if found.verdict == "kink":  # It would hide a rule that is wrong on either side.
+                noise = np.random.default_rng([seed, 1]).normal(size=x.shape)
+                (found,) = check(feeds | {name: x + _OFF_THE_KINK * (scale_of(x) or 1) * noise})
         except GradientError:
             continue  # The node reads only the shape of this input.
         if found.verdict == "wrong":

@@ -6,6 +6,7 @@ from typing import Any
 from executor.validation.gradients.blame import blame
 from executor.validation.gradients.differences import compare_derivatives
 from executor.validation.gradients.report import GradientReport
+from executor.validation.gradients.widening import widen_half_types
 from executor.validation.inputs import generate_feeds
 from interchange.arguments import check_integers, typechecked
 from interchange.autodiff.selection import DifferentiableModel, Selection
@@ -47,6 +48,7 @@ def check_gradients(
     # In this form every weight is in the main graph, under a name of its own.
     lifted.select_wrt(wrt, lifted.select(of))
     forward = lifted.to_model()
+    widen_half_types(forward)
     lifted = DifferentiableModel(forward)
     names = [x.name or "" for x in lifted.select_wrt(wrt, lifted.select(of))]
 

@@ -1,7 +1,8 @@
 """Compares gradients with finite differences, along one random direction for each tensor."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,11 @@ Verdict = Literal["ok", "zero", "kink", "wrong"]
 
 # Relative to a tensor's scale. A smaller step crosses fewer kinks; a larger one rounds less.
 _STEPS = (1e-6, 1e-8, 1e-4)
+# The rounding error of an output, relative to its size: a few spacings in each of two runs.
 _ROUNDING = 16 * np.finfo(np.float64).eps
+# At a kink, the left and right slopes differ by about as much as the gradient does from them.
+# Where they differ by less than this share of that, a kink is not the reason.
+_SMOOTH_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,12 @@ def compare_derivatives(
     gradients = open_in_float64(backward, seed).run({**feeds, **seeds}, names).values()
 
     for name, x, gradient in zip(wrt, probe.points, gradients, strict=True):
-        direction = rng.normal(size=x.shape)
-        analytic = float(np.sum(gradient * direction))
-        tolerance = rtol * float(np.linalg.norm(gradient.ravel()))
-        numeric, verdict = probe.assess(name, x, direction, weights, analytic, tolerance)
-        yield Derivative(name, analytic, numeric, verdict)
+        along = partial(probe.derivative, name, x, gradient, weights, rtol)
+        found = along(rng.normal(size=x.shape))
+        # Along one direction, several kinks may cancel and look smooth.
+        if found.verdict == "wrong" and along(rng.normal(size=x.shape)).verdict == "kink":
+            found = replace(found, verdict="kink")
+        yield found
 
 
 def _is_seeded(backward: ir.Model, of: Sequence[str]) -> list[bool]:
@@ -103,17 +109,20 @@ class _Probe:
         self.outputs: list[Array] = [results[name] for name in self._of]
         self.points: list[Array] = [results[name] for name in wrt]
 
-    def assess(
+    def derivative(
         self,
         name: str,
         x: Array,
-        direction: Array,
+        gradient: Array,
         weights: Sequence[Array],
-        analytic: float,
-        tolerance: float,
-    ) -> tuple[float, Verdict]:
+        rtol: float,
+        direction: Array,
+    ) -> Derivative:
+        analytic = float(np.sum(gradient * direction))
+        tolerance = rtol * float(np.linalg.norm(gradient.ravel()))
+        found = partial(Derivative, name, analytic)
         if not any(np.isfinite(y).any() or not y.size for y in self.outputs):
-            return np.nan, "kink"
+            return found(np.nan, "kink")
         finite = x[np.isfinite(x)]
         scale = float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
         noise = _ROUNDING * self._weighted([np.abs(y) for y in self.outputs], map(np.abs, weights))
@@ -123,11 +132,10 @@ class _Probe:
             estimates.append((right + left) / 2)
             allowed = tolerance + noise / step
             if abs(estimates[-1] - analytic) <= allowed:
-                return estimates[-1], "ok" if analytic or right or left else "zero"
-            # At a kink the two slopes differ by about as much as the gradient does from them.
+                return found(estimates[-1], "ok" if analytic or right or left else "zero")
             error = abs(estimates[-1] - analytic) if np.isfinite(analytic) else np.inf
-            is_smooth |= bool(abs(right - left) < 0.01 * error)
-        return estimates[0], "wrong" if is_smooth else "kink"
+            is_smooth |= bool(abs(right - left) < _SMOOTH_SHARE * error)
+        return found(estimates[0], "wrong" if is_smooth else "kink")
 
     def _change(self, name: str, nudge: Array, weights: Sequence[Array]) -> float:
         moved = self._session.run({**self._feeds, self._nudges[name]: nudge}, self._of)

@@ -91,3 +91,51 @@ def test_the_command_writes_checks_and_reports(tmp_path, monkeypatch, capsys):
     assert "At fault: 'wave' (Sin)" in capsys.readouterr().out
     assert main(["grad", "model.onnx", "--wrt", "z", "-o", "out.onnx"]) == 2
     assert "no tensor 'z'" in capsys.readouterr().err
+
+
+def half_model(steps, dtype):
+    text = f"g ({dtype}[n] x) => ({dtype}[n] y) {{ {steps} }}"
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 22]> {text}')
+
+
+# Each kink of the activations below is among these, or lies next to one.
+ON_KINKS = {"x": [-4, -3, -2.5, -1.3, -0.3, 0, 0.3, 1.1, 2.5, 3, 4]}
+HALF_STEPS = [
+    "y = HardSigmoid(x)",
+    "y = HardSwish(x)",
+    "y = Selu(x)",
+    "y = LeakyRelu <alpha = 0.3> (x)",
+    "y = ThresholdedRelu <alpha = 0.3> (x)",
+    'y = Gelu <approximate = "tanh"> (x)',
+    "y = Erf(x)",
+    "a = Cast <to = 1> (x) b = Cast <to = 10> (a) c = Erf(b) y = CastLike(c, x)",
+]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("steps", HALF_STEPS)
+def test_a_right_rule_passes_in_a_half_type(steps, dtype):
+    model = half_model(steps, dtype)
+    smooth = ex.check_gradients(model, wrt="x", feeds={"x": np.linspace(-2, 2, 8)})
+    assert verdicts(smooth) == {"x": "ok"}
+    assert ex.check_gradients(model, wrt="x", feeds=ON_KINKS).ok
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float"])
+@pytest.mark.parametrize("feeds", [{"x": [-1, 0.5]}, ON_KINKS], ids=["smooth", "kinks"])
+def test_a_slightly_wrong_rule_is_found_in_any_type_and_on_kinks(feeds, dtype, monkeypatch):
+    break_rule(monkeypatch, "Relu", lambda g, y, x: ix.where(x > 0, g * 1.002, 0))
+    report = ex.check_gradients(half_model("[ramp] y = Relu(x)", dtype), wrt="x", feeds=feeds)
+    assert [fault.node for fault in report.faults] == ["ramp"]
+
+
+def test_kinks_that_cancel_along_one_direction_are_no_fault():
+    x = ix.input("x", "float32", [2])
+    model = ix.build({"y": x.relu()[0] - x.relu()[1]})
+    seed = next(s for s in range(999) if _is_level(np.random.default_rng(s).normal(size=2)))
+    report = ex.check_gradients(model, wrt="x", feeds={"x": [0, 0]}, seed=seed)
+    assert verdicts(report) == {"x": "kink"}
+
+
+def _is_level(direction):
+    return abs(direction.sum()) < 0.002 * abs(np.diff(direction)[0])
