@@ -9,8 +9,8 @@ import numpy as np
 
 from executor.data.conversion import as_array
 from executor.validation.context import Context
-from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example
+from executor.validation.kinds import Cause
 from executor.validation.numerics.casting import kind_of
 from executor.validation.numerics.expectation import Expectation
 from interchange.errors import InputError
@@ -18,7 +18,6 @@ from interchange.errors import InputError
 
 def check_outputs(
     context: Context,
-    prepared: PreparedModel,
     expectation: Expectation,
     results: Mapping[str, Any],
     side: str,
@@ -32,23 +31,23 @@ def check_outputs(
     findings = context.findings
     # Nor does anything tell how it was computed, and float32 is the usual way.
     tolerance = context.tolerance.computed_in("float32")
-    for value in prepared.model.graph.outputs:
+    for value in expectation.reference.model.graph.outputs:
         if (name := value.name or "") not in results:
             continue
         theirs = _comparable(results[name], expectation.native[name], name, are_typed)
         own = getattr(results[name], "dtype", "")
         bounds = tolerance.computed_in(str(own).removeprefix("torch."))
         deviation = expectation.assess(name, theirs, bounds)
-        findings.measured(prepared, value, side, deviation, whole=True)
+        findings.measured(value, side, deviation, whole=True)
         if deviation.ill_conditioned:
             findings.note_rounding(name, side, deviation)
         elif not deviation.agrees:
-            expected = expectation.expected() | {name: theirs}
-            example = partial(copy, Example(prepared.model, dict(expectation.feeds), expected))
+            example = Example.of(expectation)
+            example.expected[name] = theirs
             message = f"Against the model on the reference, the {side} side {deviation.problem}"
             if _is_too_wide(theirs, expectation.native[name]):
                 message += ", which cannot hold its values"
-            findings.fault(prepared, value, side, "model", message, example=example)
+            findings.fault(value, side, Cause.MODEL, message, example=partial(copy, example))
 
 
 def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:
@@ -57,7 +56,7 @@ def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:
         return [_comparable(*pair, name, is_typed) for pair in zip(value, like, strict=True)]
     if not isinstance(like, np.ndarray):
         return value
-    if is_typed and isinstance(value, np.ndarray) and kind_of(value) != kind_of(like):
+    if is_typed and isinstance(value, np.ndarray) and kind_of(value.dtype) != kind_of(like.dtype):
         return value
     label = f"The expected output {name!r}"
     try:
@@ -71,4 +70,4 @@ def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:
 def _is_too_wide(theirs: Any, native: Any) -> bool:
     if not isinstance(theirs, np.ndarray) or not isinstance(native, np.ndarray):
         return False
-    return theirs.dtype != native.dtype and kind_of(theirs) == kind_of(native)
+    return theirs.dtype != native.dtype and kind_of(theirs.dtype) == kind_of(native.dtype)

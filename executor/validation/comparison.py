@@ -26,12 +26,13 @@ from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs.recipes import FeedMaker
 from executor.validation.inputs.search import FeedSearch
 from executor.validation.inputs.values import describe_feed
+from executor.validation.kinds import EXPECTED, ORACLE, OTHER, NoteKind
 from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import Tolerance
 from executor.validation.padding import PaddingCheck
 from executor.validation.report import Report, Sample
-from executor.validation.samples import GivenSample, model_file, ports_of, read_samples
+from executor.validation.samples import GivenSample, model_file, read_samples
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike
@@ -89,8 +90,7 @@ def compare(
     with ExitStack() as stack:
         # First, so that their processes start while the models are read.
         candidates = [stack.enter_context(Candidate(name, settings)) for name in names]
-        first = PreparedModel(model, seed)
-        second = None if other is None else PreparedModel(model_file(other), seed, first.pinned)
+        first, second = prepare(model, other, seed=seed)
         comparison = _Comparison(first, second, candidates, tolerance, seed, progress)
         for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
             comparison.check(sample)
@@ -98,12 +98,22 @@ def compare(
         return comparison.finish()
 
 
+def prepare(
+    model: Any, other: Any = None, *, seed: int
+) -> tuple[PreparedModel, PreparedModel | None]:
+    """Reads the models. `compare` takes the results in their place, to read them only once."""
+    if isinstance(model, PreparedModel):
+        return model, other
+    first = PreparedModel(model_file(model), seed)
+    return first, None if other is None else PreparedModel(model_file(other), seed, first.pinned)
+
+
 def _holds_outputs(other: Any) -> bool:
     if isinstance(other, str | os.PathLike):
         return Path(other).suffix.lower() in _ARRAY_SUFFIXES
     if isinstance(other, Session):
         raise InputError("To check a backend, name it in `backends`. Or give `session.run`.")
-    return other is not None and not isinstance(other, onnx.ModelProto | ir.Model)
+    return other is not None and not isinstance(other, onnx.ModelProto | ir.Model | PreparedModel)
 
 
 class _Comparison:
@@ -119,8 +129,8 @@ class _Comparison:
         self._first, self._candidates = first, candidates
         self._has_derived = False
         self._report = Report(first.name, second.name if second else None, seed)
-        findings = self._findings = Findings(self._report)
         tested = second or first
+        findings = self._findings = Findings(first, tested)
         self._progress = Progress(progress, len(tested.scopes))
         context = self._context = Context(tested, tolerance, findings, self._progress)
         self._runtimes = RuntimeCheck(context, candidates)
@@ -130,13 +140,17 @@ class _Comparison:
         self._opaque = second.reference.problem() if second and candidates else None
         """Why the reference cannot run the second model, if only a backend can."""
         if self._opaque:
-            findings.note("unchecked", f"Only outputs were compared. {self._opaque}", "", "other")
+            findings.note(
+                NoteKind.UNCHECKED, f"Only outputs were compared. {self._opaque}", "", OTHER
+            )
         if tested.pinned:
             message = f"Every side gets the same draws from {listing(tested.pinned, 3)}"
-            findings.note("random", message)
+            findings.note(NoteKind.RANDOM, message)
         if tested.unpinned:
             message = f"The draws of {listing(tested.unpinned, 3)} cannot be fixed before opset 11"
-            findings.note("unchecked", f"{message}, so outputs that depend on them are left out")
+            findings.note(
+                NoteKind.UNCHECKED, f"{message}, so outputs that depend on them are left out"
+            )
 
     def samples(
         self,
@@ -147,7 +161,7 @@ class _Comparison:
     ) -> Iterator[GivenSample]:
         """Complete samples, each with whatever is expected of it."""
         prepared = self._first
-        outputs = ports_of(prepared.model)[1]
+        outputs = prepared.outputs
         required = {port.name for port in prepared.inputs if port.is_required}
         for number, given in enumerate(read_samples(feeds, prepared.inputs, outputs)):
             is_saved = expected is not None and not callable(expected)
@@ -206,14 +220,8 @@ class _Comparison:
             self._padding.check(feeds)
         if sample.expected:
             expectation = expectation or Expectation(self._first.reference, feeds)
-            check_outputs(
-                self._context,
-                self._first,
-                expectation,
-                sample.expected,
-                "expected",
-                are_typed=sample.is_typed,
-            )
+            outputs, are_typed = sample.expected, sample.is_typed
+            check_outputs(self._context, expectation, outputs, EXPECTED, are_typed=are_typed)
 
     def _check_opaque(self, models: ModelPair, feeds: Feeds) -> None:
         """Compares the outputs of a second model that only a backend can run."""
@@ -227,13 +235,13 @@ class _Comparison:
                     f"{self._opaque} Nor does {candidate.name} run it: {failure}"
                 ) from None
             outputs = models.as_first(results)
-            check_outputs(self._context, self._first, expectation, outputs, "other", are_typed=True)
+            check_outputs(self._context, expectation, outputs, OTHER, are_typed=True)
 
     def note_training_mode(self, expected: Any) -> None:
         """The usual reason why a PyTorch module differs from its export."""
-        if getattr(expected, "training", False) and self._findings.blames("expected"):
+        if getattr(expected, "training", False) and self._findings.blames(EXPECTED):
             message = "The module is in training mode, where dropout and batch statistics act"
-            self._findings.note("random", f"{message}. Call its eval() first", "", "expected")
+            self._findings.note(NoteKind.RANDOM, f"{message}. Call its eval() first", "", EXPECTED)
 
     def finish(self) -> Report:
         if not self._report.samples:
@@ -246,5 +254,6 @@ class _Comparison:
             "onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64"
         )
         described = {candidate.name: candidate.description for candidate in self._candidates}
-        self._report.backends = {"judge": reference, **described}
-        return self._findings.finish()
+        self._report.backends = {ORACLE: reference, **described}
+        self._findings.fill(self._report)
+        return self._report

@@ -10,8 +10,9 @@ import onnx_ir as ir
 from executor.validation.graphs.draws import STANDS_FOR
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example
+from executor.validation.kinds import Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation
-from executor.validation.report import Fault, Measurement, Note, Report
+from executor.validation.results import Fault, Measurement, Note, Results
 from interchange.graph.queries import node_label
 from interchange.tensors import describe_tensor
 
@@ -20,8 +21,12 @@ _EXAMPLES_KEPT = 4
 
 
 class Findings:
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, *models: PreparedModel) -> None:
+        self._scopes: dict[ir.Node | None, str] = {None: ""}
+        self._positions: dict[ir.Node | None, int] = {None: -1}
+        for prepared in models:
+            self._scopes.update(prepared.scopes.items())
+            self._positions.update(prepared.positions.items())
         self.sample = ""
         self._faults: dict[tuple[str, str, int], Fault] = {}
         self._notes: dict[tuple[str, str, str], Note] = {}
@@ -30,10 +35,9 @@ class Findings:
 
     def fault(
         self,
-        prepared: PreparedModel,
         output: ir.Value,
         backend: str,
-        cause: str,
+        cause: Cause,
         message: str,
         *,
         inputs: Sequence[Any] = (),
@@ -45,10 +49,10 @@ class Findings:
         fault = Fault(
             *_identity(output),
             backend,
-            cause,
+            Cause(cause),
             message.rstrip(".") + ".",
-            scope=prepared.scopes[node] if node else "",
-            position=prepared.positions[node] if node else -1,
+            scope=self._scopes[node],
+            position=self._positions[node],
             sample=self.sample,
             nodes=tuple(f"{node_label(n)} ({n.op_type})" for n in group) if len(group) > 1 else (),
             inputs=_inputs(node, inputs) if node else (),
@@ -63,24 +67,24 @@ class Findings:
     def blames(self, backend: str) -> bool:
         return any(fault.backend == backend for fault in self._faults.values())
 
-    def withdraw(self, prepared: PreparedModel, output: ir.Value, backend: str, cause: str) -> None:
-        if node := output.producer():
-            self._faults.pop((backend, cause, prepared.positions[node]), None)
+    def withdraw(self, output: ir.Value, backend: str, cause: Cause) -> None:
+        self._faults.pop((backend, cause, self._positions[output.producer()]), None)
 
-    def note(self, kind: str, message: str, node: ir.Node | str = "", backend: str = "") -> None:
+    def note(
+        self, kind: NoteKind, message: str, node: ir.Node | str = "", backend: str = ""
+    ) -> None:
         label = node if isinstance(node, str) else node_label(node)
         if isinstance(node, ir.Node):
             message = f"{label} ({node.op_type}): {message}"
-        note = Note(kind, message.rstrip(".") + ".", label, backend)
+        note = Note(NoteKind(kind), message.rstrip(".") + ".", label, backend)
         self._notes.setdefault((kind, label or message, backend), note)
 
     def note_rounding(self, output: str, side: str, deviation: Deviation) -> None:
         message = f"{output!r} differs by up to {deviation.error:.3g}, as rounding can make it"
-        self.note("ill-conditioned", message, output, side)
+        self.note(NoteKind.ILL_CONDITIONED, message, output, side)
 
     def measured(
         self,
-        prepared: PreparedModel,
         output: ir.Value,
         backend: str,
         deviation: Deviation,
@@ -89,8 +93,7 @@ class Findings:
         total_snr_db: float | None = None,
     ) -> None:
         """Keeps the worst measurement of each node, or with `whole` of each output."""
-        node = output.producer()
-        position = prepared.positions[node] if node else -1
+        position = self._positions[output.producer()]
         table: dict[Any, Measurement] = self._outputs if whole else self._nodes
         key = (backend, output.name if whole else position)
         old = table.get(key)
@@ -98,13 +101,11 @@ class Findings:
             numbers = (deviation.error, deviation.excess, deviation.snr_db, deviation.cosine)
             table[key] = Measurement(*_identity(output), backend, position, *numbers, total_snr_db)
 
-    def finish(self) -> Report:
-        report = self._report
+    def fill(self, report: Results) -> None:
         report.faults = sorted(self._faults.values(), key=lambda fault: fault.position)
         report.notes = list(self._notes.values())
         report.nodes = sorted(self._nodes.values(), key=lambda row: row.position)
         report.outputs = list(self._outputs.values())
-        return report
 
 
 def _identity(output: ir.Value) -> tuple[str, str, str]:

@@ -9,24 +9,25 @@ from typing import Any
 from executor.data.json_files import to_json
 from executor.jobs import Worker
 from executor.jobs.running import sample_feeds
-from executor.runtimes.base import Description
-from executor.validation.comparison import compare
-from executor.validation.report import Fault, Measurement, Note, Report, Sample
-from executor.validation.samples import GivenSample, ports_of, saved_outputs
-from interchange.files import atomic, load
+from executor.validation.comparison import compare, prepare
+from executor.validation.kinds import NoteKind
+from executor.validation.report import Measurement, Report, from_dict
+from executor.validation.samples import GivenSample, saved_outputs
+from interchange.files import atomic
 
 # These speak of all samples together, so they hold only if they hold for each.
-_UNIVERSAL = ("branch", "constant", "saturated")
+_UNIVERSAL = (NoteKind.BRANCH, NoteKind.CONSTANT, NoteKind.SATURATED)
 
 
 def open_comparer(*models: Path, prefix: str, shared: Mapping[str, Any], **options: Any) -> Worker:
     """A worker that compares on one sample and writes the report. `options` are `compare`'s."""
-    inputs, outputs = ports_of(load(models[0]))
+    prepared: Any = prepare(*models, seed=options["seed"])
+    inputs, outputs = prepared[0].inputs, prepared[0].outputs
 
     def work(sample: Path, target: Path) -> dict[str, Any]:
         expected = saved_outputs(sample, outputs) if sample.is_dir() and not shared else {}
         given = GivenSample(sample.name, sample_feeds(sample, prefix, inputs, shared), expected)
-        report = compare(*models, feeds=given, **options)
+        report = compare(*prepared, feeds=given, **options)
         with atomic(target, "w") as file:
             file.write(to_json(report.to_dict()))
         return {"ok": report.ok}
@@ -35,25 +36,7 @@ def open_comparer(*models: Path, prefix: str, shared: Mapping[str, Any], **optio
 
 
 def read_report(path: Path) -> Report:
-    document = json.loads(path.read_text("utf-8"))
-    numbers = ("error", "excess", "snr_db", "cosine", "total_snr_db")
-
-    def measurement(row: dict[str, Any]) -> Measurement:
-        # JSON has infinity only as a string.
-        row.update({key: float(row[key]) for key in numbers if row[key] is not None})
-        return Measurement(**row)
-
-    return Report(
-        model=document["model"],
-        other=document["other"],
-        seed=document["seed"],
-        backends={name: Description(**entry) for name, entry in document["backends"].items()},
-        samples=[Sample(**sample) for sample in document["samples"]],
-        faults=[Fault(**fault) for fault in document["faults"]],
-        notes=[Note(**note) for note in document["notes"]],
-        nodes=list(map(measurement, document["nodes"])),
-        outputs=list(map(measurement, document["outputs"])),
-    )
+    return from_dict(json.loads(path.read_text("utf-8")))
 
 
 def merged(first: Report, second: Report) -> Report:

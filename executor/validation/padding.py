@@ -15,6 +15,7 @@ from executor.validation.inputs.dimensions import Dimensions, Shape
 from executor.validation.inputs.layout import Axes, sequence_axes
 from executor.validation.inputs.roles import Kind, find_roles
 from executor.validation.inputs.values import marks_padding
+from executor.validation.kinds import REFERENCE, Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation, measure
 from executor.validation.numerics.lockstep import in_step
 from executor.validation.numerics.reference import Feeds
@@ -66,7 +67,9 @@ class PaddingCheck:
         try:
             alone = reference.exact(trial.alone)
         except ExecutionError as error:
-            self._findings.note("unchecked", f"A row cannot be run without its padding: {error}")
+            self._findings.note(
+                NoteKind.UNCHECKED, f"A row cannot be run without its padding: {error}"
+            )
             return
         if not (leaks := self._leaks(alone, trial.as_fed, trial)):
             return
@@ -75,7 +78,7 @@ class PaddingCheck:
             self._blame(value, deviation, trial)
         for name in (value.name or "" for value in leaks if value not in with_zeros):
             message = f"In {name!r}, a row equals that row alone only if its padding is zeros"
-            self._findings.note("padding", message, name)
+            self._findings.note(NoteKind.PADDING, message, name)
 
     def _leaks(self, alone: Feeds, feeds: Feeds, trial: _Trial) -> dict[ir.Value, Deviation]:
         batch = self._prepared.reference.exact(feeds)
@@ -172,9 +175,7 @@ class PaddingCheck:
             expected[name][tuple(map(slice, alone[name].shape))] = alone[name]
             return Example(self._prepared.model, trial.batch, expected)
 
-        self._findings.fault(
-            self._prepared, first, "reference", "padding", message, example=example
-        )
+        self._findings.fault(first, REFERENCE, Cause.PADDING, message, example=example)
 
 
 def _axes_of(declared: Shape, array: Array, key: int | str, size: int) -> list[int]:

@@ -1,121 +1,25 @@
-"""What a comparison found."""
+"""The results of a comparison, with the ways to show and to store them."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import Any
 
 from executor.runtimes.base import Description
+from executor.validation.kinds import Cause, NoteKind
+from executor.validation.rendering.page import write_page
+from executor.validation.rendering.repro import write_repro
+from executor.validation.rendering.terminal import verdict
+from executor.validation.results import Fault, Measurement, Note, Results, Sample
 from interchange.files.storage import PathLike
 
-if TYPE_CHECKING:
-    from executor.validation.graphs.submodels import Example
+# Pickled reports look their classes up here.
+__all__ = ["Fault", "Measurement", "Note", "Report", "Sample", "from_dict"]
 
 REPORT_VERSION = 1
+_FIGURES = ("error", "excess", "snr_db", "cosine", "total_snr_db")
 
 
-@dataclass(frozen=True)
-class Fault:
-    """A node that is to blame for a disagreement."""
-
-    node: str
-    """The node's name, or that of its first output if it has none."""
-    output: str
-    """The tensor that is wrong."""
-    op_type: str
-    backend: str
-    """The side at fault: a backend, `other` for a second model, `expected` for saved or computed
-    outputs, or `reference` where the model itself is at fault."""
-    cause: str
-    """`kernel`, `optimizer`, `refusal`, `crash`, `model`, `padding`, `precision` or `rounding`."""
-    message: str
-    scope: str = ""
-    """The If, Loop and Scan bodies around the node."""
-    position: int = 0
-    """The node's place in the graph."""
-    sample: str = ""
-    nodes: tuple[str, ...] = ()
-    """The smallest group that shows the fault, where one node alone does not."""
-    inputs: tuple[str, ...] = ()
-    attributes: tuple[str, ...] = ()
-    example: "Callable[[], Example] | None" = field(default=None, repr=False, compare=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """An example holds on to a running comparison, which cannot be pickled."""
-        return vars(self) | {"example": None}
-
-    def __deepcopy__(self, memo: object) -> "Fault":
-        return self
-
-    def __str__(self) -> str:
-        return f"{self.node} ({self.op_type}), {self.cause} fault of {self.backend}: {self.message}"
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something worth knowing that is not a fault."""
-
-    kind: str
-    """`ill-conditioned`, `unspecified`, `nonfinite`, `branch`, `constant`, `saturated`,
-    `unchecked`, `padding`, `placement`, `random` or `equivalent`."""
-    message: str
-    node: str = ""
-    backend: str = ""
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """The error that one node adds on one side, or for an output the error of the whole model."""
-
-    node: str
-    output: str
-    op_type: str
-    backend: str
-    position: int
-    error: float
-    """The largest absolute difference."""
-    excess: float
-    """The error as a multiple of what is allowed."""
-    snr_db: float
-    cosine: float
-    total_snr_db: float | None = None
-    """Between two models, the signal-to-noise ratio with inherited error included."""
-
-
-@dataclass(frozen=True)
-class Sample:
-    """A set of feeds that was tried, with each input in words."""
-
-    name: str
-    inputs: dict[str, str]
-
-
-@dataclass(repr=False)
-class Report:
+class Report(Results):
     """The result of `compare`. Printing it gives the verdict."""
-
-    model: str
-    other: str | None = None
-    seed: int = 0
-    backends: dict[str, Description] = field(default_factory=dict)
-    samples: list[Sample] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
-    """In graph order."""
-    notes: list[Note] = field(default_factory=list)
-    nodes: list[Measurement] = field(default_factory=list)
-    outputs: list[Measurement] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not self.faults
-
-    def __bool__(self) -> bool:
-        """Or else `assert compare(...)` could never fail."""
-        return self.ok
-
-    def ranking(self) -> list[Measurement]:
-        """The layers of a second model that add error, the worst first."""
-        layers = (row for row in self.nodes if row.backend == "other" and row.excess > 1)
-        return sorted(layers, key=lambda row: row.snr_db)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain values. This is what `--json` prints."""
@@ -127,16 +31,14 @@ class Report:
             "seed": self.seed,
             "backends": {name: asdict(entry) for name, entry in self.backends.items()},
             "samples": [asdict(sample) for sample in self.samples],
-            "faults": [{k: v for k, v in vars(f).items() if k != "example"} for f in self.faults],
-            "notes": [asdict(note) for note in self.notes],
-            "outputs": [dict(vars(row)) for row in self.outputs],
-            "nodes": [dict(vars(row)) for row in self.nodes],
+            "faults": list(map(_plain, self.faults)),
+            "notes": list(map(_plain, self.notes)),
+            "outputs": list(map(_plain, self.outputs)),
+            "nodes": list(map(_plain, self.nodes)),
         }
 
     def write_html(self, path: PathLike) -> None:
         """Writes one self-contained page."""
-        from executor.validation.rendering.page import write_page
-
         write_page(self, path)
 
     def write_repro(self, folder: PathLike) -> Fault | None:
@@ -144,13 +46,33 @@ class Report:
 
         Returns that fault, or None where there is nothing to write.
         """
-        from executor.validation.rendering.repro import write_repro
-
         return write_repro(self, folder)
 
-    def __str__(self) -> str:
-        from executor.validation.rendering.terminal import verdict
-
+    def __repr__(self) -> str:
         return "\n".join(line.text for line in verdict(self))
 
-    __repr__ = __str__
+
+def from_dict(document: dict[str, Any]) -> Report:
+    """Reads what `to_dict` or `--json` gave."""
+    return Report(
+        model=document["model"],
+        other=document["other"],
+        seed=document["seed"],
+        backends={name: Description(**entry) for name, entry in document["backends"].items()},
+        samples=[Sample(**sample) for sample in document["samples"]],
+        faults=[Fault(**f | {"cause": Cause(f["cause"])}) for f in document["faults"]],
+        notes=[Note(**n | {"kind": NoteKind(n["kind"])}) for n in document["notes"]],
+        nodes=list(map(_measurement, document["nodes"])),
+        outputs=list(map(_measurement, document["outputs"])),
+    )
+
+
+def _plain(row: Fault | Note | Measurement) -> dict[str, Any]:
+    fields = vars(row).items()
+    return {k: str(v) if isinstance(v, str) else v for k, v in fields if k != "example"}
+
+
+def _measurement(row: dict[str, Any]) -> Measurement:
+    # JSON has infinity only as a string.
+    figures: dict[str, Any] = {key: float(row[key]) for key in _FIGURES if row[key] is not None}
+    return Measurement(**row | figures)

@@ -1,21 +1,21 @@
 """Pairs the tensors of two models, by name and by structure."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from executor.validation.against_model.operands import (
-    COMMUTATIVE,
-    fingerprint,
-    is_stored,
-    settings,
-    variables,
-)
 from executor.validation.graphs.prepared import PreparedModel
 from interchange.errors import InputError, listing
+from interchange.graph.constants import is_constant_node, is_fed, is_stored, stored_tensor
 from interchange.graph.flow import bodies
+from interchange.graph.queries import node_attributes
+from interchange.operators import traits
+from interchange.tensors import to_array
 
 # A weight of this size is no coincidence: the nodes that read it are the same layer.
 _TELLING_SIZE = 32
@@ -26,11 +26,11 @@ class Alignment:
 
     def __init__(self, first: PreparedModel, second: PreparedModel) -> None:
         self.first, self.second = first, second
-        self.fingerprint = cache(fingerprint)
+        self.fingerprint = cache(_fingerprint)
         self.pairs: dict[ir.Value, ir.Value] = {}
         self._taken: set[ir.Value] = set()
         a, b = first.model.graph, second.model.graph
-        fed, given = ([v for v in graph.inputs if not v.is_initializer()] for graph in (b, a))
+        fed, given = (list(filter(is_fed, graph.inputs)) for graph in (b, a))
         self.inputs = _match_ports(fed, given, "inputs", partial=False)
         self.outputs = _match_ports(b.outputs, a.outputs, "outputs", partial=True)
         for mine, theirs in (*self.inputs.items(), *self.outputs.items()):
@@ -79,16 +79,10 @@ class Alignment:
             self._pair(*pair)
 
     def _by_name(self) -> None:
-        def named(prepared: PreparedModel) -> dict[tuple[str, str | None], ir.Value]:
+        def named(prepared: PreparedModel) -> dict[object, ir.Value]:
             # Two branches may use one name. What their If is called does not matter.
-            return {
-                (
-                    "/".join(part.rpartition(".")[2] for part in scope.split("/") if "." in part),
-                    v.name,
-                ): v
-                for node, scope in prepared.scopes.items()
-                for v in node.outputs
-            }
+            graph = prepared.model.graph
+            return {(path, v.name): v for path, node in _paths(graph, ()) for v in node.outputs}
 
         theirs = named(self.first)
         for key, value in named(self.second).items():
@@ -102,7 +96,7 @@ class Alignment:
             found: dict[object, list[ir.Node]] = defaultdict(list)
             paired = set(done)
             for node in (node for node in _working(prepared) if paired.isdisjoint(node.outputs)):
-                tensors = (ir.convenience.get_const_tensor(v) for v in node.inputs if v is not None)
+                tensors = map(stored_tensor, node.inputs)
                 if any(tensor is not None and tensor.size >= _TELLING_SIZE for tensor in tensors):
                     found[node.op_type, tuple(map(self.fingerprint, node.inputs))].append(node)
             return found
@@ -119,7 +113,7 @@ class Alignment:
             read = [self.pairs.get(value) for value in variables(node)]
             if not read or read[0] is None or not all(read) or node.outputs[0] in self.pairs:
                 continue
-            arrange = set if node.op_type in COMMUTATIVE else list
+            arrange = set if traits(node).commutative else list
             candidates = [
                 user
                 for user in dict.fromkeys(use.node for use in read[0].uses())
@@ -146,6 +140,39 @@ class Alignment:
                 self._pair_all(mine, [v for v in variables(match) if v not in self._taken])
 
 
+def variables(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None and not is_stored(value)]
+
+
+def settings(prepared: PreparedModel, node: ir.Node) -> dict[str, str]:
+    """A node's attributes as text, with the defaults of those that it leaves out."""
+    attributes = node_attributes(node, prepared.model.opset_imports).items()
+    return {name: _spelled(value) for name, value in attributes if name not in bodies(node)}
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, np.ndarray):  # Its own text leaves out the middle of a long one.
+        return str(value.tolist())
+    return str(np.float32(value) if isinstance(value, float) else value)
+
+
+def _fingerprint(value: ir.Value | None) -> bytes | None:
+    """A digest of a stored value's content."""
+    if (tensor := stored_tensor(value)) is None:
+        return None
+    is_text = tensor.dtype == ir.DataType.STRING
+    content = repr(to_array(tensor).ravel().tolist()).encode() if is_text else tensor.tobytes()
+    return hashlib.blake2b(content, digest_size=16).digest()
+
+
+def _paths(graph: ir.Graph, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], ir.Node]]:
+    """Each node, with the names of the attributes that hold the bodies around it."""
+    for node in graph:
+        for name, body in bodies(node).items():
+            yield from _paths(body, (*path, name))
+        yield path, node
+
+
 def _match_ports(
     mine: Sequence[ir.Value], theirs: Sequence[ir.Value], noun: str, *, partial: bool
 ) -> dict[ir.Value, ir.Value]:
@@ -165,22 +192,24 @@ def _match_ports(
 def _before_dropped_clamp(mine: ir.Value, theirs: ir.Value) -> ir.Value | None:
     """A quantiser lets QuantizeLinear do a clamp's work, and gives its name to the node before."""
     node, clamp = mine.producer(), theirs.producer()
-    source = clamp.inputs[0] if clamp and clamp.op_type in ("Relu", "Clip") else None
+    is_clamp = traits(clamp).elementwise and traits(clamp).orders
+    source = clamp.inputs[0] if clamp and is_clamp else None
     earlier = source.producer() if source else None
-    is_quantized = {use.node.op_type for use in mine.uses()} == {"QuantizeLinear"}
+    readers = [traits(use.node) for use in mine.uses()]
+    is_quantized = readers and all(r.quantizes and not r.dynamic_scale for r in readers)
     is_dropped = is_quantized and node and earlier and node.op_type == earlier.op_type
     return source if is_dropped else theirs
 
 
 def _looks_up_codes(mine: ir.Node, theirs: ir.Node) -> bool:
     """Rows of a quantised table stand for the float ones only once they are dequantised."""
-    tables = (node.inputs[0] for node in (mine, theirs) if node.op_type == "Gather")
+    tables = (node.inputs[0] for node in (mine, theirs) if traits(node).indices)
     types = [table.dtype for table in tables if table and table.dtype]
     return [dtype.is_integer() for dtype in types] == [True, False]
 
 
 def _working(prepared: PreparedModel) -> Iterable[ir.Node]:
-    return (node for node in prepared.scopes if node.op_type != "Constant")
+    return (node for node in prepared.scopes if not is_constant_node(node))
 
 
 def _is_weight(value: ir.Value) -> bool:

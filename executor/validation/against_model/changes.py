@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from executor.validation.against_model.alignment import Alignment
-from executor.validation.against_model.operands import COMMUTATIVE, is_stored, settings, variables
+from executor.validation.against_model.alignment import Alignment, settings, variables
 from executor.validation.numerics.casting import measure_across_types
 from executor.validation.numerics.tolerance import Tolerance
+from interchange.graph.constants import is_stored, stored_tensor
 from interchange.graph.queries import node_label
-from interchange.operators.schemas import attribute_value
+from interchange.operators import traits
+from interchange.operators.schemas import attribute_value, find_schema
 from interchange.tensors import Array, describe_tensor, to_array
 
 _LONGEST_SETTING = 60
@@ -34,11 +35,11 @@ def changes(alignment: Alignment, value: ir.Value) -> list[str]:
     if mine.op_type != theirs.op_type:
         return [f"the operator was {theirs.op_type}"]
     found = list(_changed_settings(alignment, mine, theirs).values())
-    for _, new, old in _operands(mine, theirs):
+    for new, old in _operands(mine, theirs):
         if new is not None and alignment.fingerprint(new) != alignment.fingerprint(old):
             found.append(f"the weight {new.name!r} is another")
     read = [alignment.pairs.get(source) for source in variables(mine)]
-    if mine.op_type not in COMMUTATIVE and read != variables(theirs):
+    if not traits(mine).commutative and read != variables(theirs):
         found.append("its inputs are in another order")
     return found
 
@@ -59,12 +60,13 @@ def unread_changes(alignment: Alignment, value: ir.Value, tolerance: Tolerance) 
         elif change := _between(f"the table {name!r}", new, old, tolerance):
             yield change
     else:
-        schema = alignment.second.schema(mine)
-        for index, weight, match in _operands(mine, theirs):
-            new, old = _stored(weight), _stored(match)
-            if weight is None or new is None or old is None:
+        opset = alignment.second.model.opset_imports.get(mine.domain, 1)
+        schema = find_schema(mine.domain, mine.op_type, opset)
+        for index, (weight, match) in enumerate(_operands(mine, theirs)):
+            stored = [to_array(t) for t in map(stored_tensor, (weight, match)) if t is not None]
+            if weight is None or len(stored) < 2:
                 continue
-            if change := _between(f"the weight {weight.name!r}", new, old, tolerance):
+            if change := _between(f"the weight {weight.name!r}", stored[0], stored[1], tolerance):
                 yield Change(change.text) if _is_positional(schema, index) else change
 
 
@@ -83,20 +85,12 @@ def _shown(setting: str | None) -> str:
     return setting if len(setting) <= _LONGEST_SETTING else f"{setting[:_LONGEST_SETTING]}..."
 
 
-def _operands(
-    mine: ir.Node, theirs: ir.Node
-) -> Iterator[tuple[int, ir.Value | None, ir.Value | None]]:
+def _operands(mine: ir.Node, theirs: ir.Node) -> Iterator[tuple[ir.Value | None, ...]]:
     """The inputs of two nodes of one operator that have the same part to play."""
     sides = [list(node.inputs) for node in (mine, theirs)]
-    for inputs in sides if mine.op_type in COMMUTATIVE else ():
+    for inputs in sides if traits(mine).commutative else ():
         inputs.sort(key=lambda value: value is not None and is_stored(value))
-    for index, (new, old) in enumerate(zip(*sides, strict=False)):
-        yield index, new, old
-
-
-def _stored(value: ir.Value | None) -> Array | None:
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
-    return None if tensor is None else to_array(tensor)
+    return zip(*sides, strict=False)
 
 
 def _table(node: ir.Node, name: str) -> Array | None:

@@ -11,14 +11,14 @@ from executor.validation.against_model.layers import layer_example, layer_of
 from executor.validation.against_model.pair import ModelPair, PairedRun
 from executor.validation.context import Context
 from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.kinds import OTHER, Cause, NoteKind
 from executor.validation.numerics.casting import like, measure_across_types
 from executor.validation.numerics.deviation import Deviation
 from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Feeds
 from interchange.errors import listing
+from interchange.graph.constants import is_constant_node
 from interchange.graph.flow import bodies, upstream
-
-SIDE = "other"
 
 
 class ModelCheck:
@@ -30,7 +30,7 @@ class ModelCheck:
         self._findings = context.findings
         self._one_to_one = self._alignment.is_one_to_one()
         self._has_parted = False
-        self._harmful: set[ir.Value] = set()
+        self._reached_output: set[ir.Value] = set()
         self._cancelling: set[ir.Value] = set()
         self._agreed: dict[ir.Value, bool] = {}
         """For each pair that ran, whether it always agreed."""
@@ -38,7 +38,7 @@ class ModelCheck:
         outputs = (*first.model.graph.outputs, *self._second.model.graph.outputs)
         if spare := [value.name or "" for value in outputs if value not in paired]:
             message = f"Only one of the models has the outputs {listing(spare)}"
-            self._findings.note("unchecked", message)
+            self._findings.note(NoteKind.UNCHECKED, message)
 
     def check(self, feeds: Feeds) -> bool:
         """Returns whether the second model ran at all."""
@@ -59,8 +59,10 @@ class ModelCheck:
         ]
         if not wrong and not free.failure and self._cancel_out(culprits):
             culprits = []
-        culprits = list(dict.fromkeys(self._instigator(value, free, local) for value in culprits))
-        self._harmful.update(culprits if wrong or free.failure else ())
+        culprits = list(
+            dict.fromkeys(self._changed_loop_around(value, free, local) for value in culprits)
+        )
+        self._reached_output.update(culprits if wrong or free.failure else ())
         self._record(feeds, free, local, culprits)
         self._has_parted |= bool(culprits or wrong or free.failure)
         if not culprits:
@@ -91,9 +93,9 @@ class ModelCheck:
             for change in unread_changes(self._alignment, value, self._tolerance):
                 message = f"No sample showed it, but {change.text}"
                 if change.alters_results and self._one_to_one and speaks_for_all_feeds:
-                    self._findings.fault(self._second, value, SIDE, "model", message)
+                    self._findings.fault(value, OTHER, Cause.MODEL, message)
                 elif change.alters_results or (self._one_to_one and not self.pair.halved):
-                    self._findings.note("unchecked", message, node, SIDE)
+                    self._findings.note(NoteKind.UNCHECKED, message, node, OTHER)
 
     def _layer_by_layer(self, feeds: Feeds, free: PairedRun, reached: set[ir.Value]) -> PairedRun:
         """A run in which the first model's tensors replace the matches that can be trusted."""
@@ -105,7 +107,7 @@ class ModelCheck:
             deviation = free.deviations.get(value)
             if self._one_to_one or (deviation and deviation.agrees):
                 return True
-            return value in reached and self._is_plausible(value, deviation)
+            return value in reached and self._is_same_tensor(value, deviation)
 
         pairs = {v: match for v, match in self._alignment.computed().items() if is_trusted(v)}
         return self.pair.run(feeds, pairs, substitute=True)
@@ -117,19 +119,18 @@ class ModelCheck:
         if len({value.producer() for value in culprits}) == 1:
             return False
         self._cancelling.update(culprits)
-        for value in self._cancelling - self._harmful:
-            self._findings.withdraw(self._second, value, SIDE, "model")
+        for value in self._cancelling - self._reached_output:
+            self._findings.withdraw(value, OTHER, Cause.MODEL)
         names = listing((value.name or "" for value in culprits), 4)
         message = f"The models differ at {names}, but their outputs agree"
-        self._findings.note("equivalent", message, backend=SIDE)
+        self._findings.note(NoteKind.EQUIVALENT, message, backend=OTHER)
         return True
 
-    def _instigator(self, value: ir.Value, free: PairedRun, local: PairedRun) -> ir.Value:
+    def _changed_loop_around(self, value: ir.Value, free: PairedRun, local: PairedRun) -> ir.Value:
         """An unchanged node in a body is not to blame for what a changed Loop or Scan feeds it."""
         if self._changes(value):
             return value
-        loops = (node for node in self._second.scopes if node.op_type in ("Loop", "Scan"))
-        owners = (node for node in loops if value.graph in bodies(node).values())
+        owners = (node for node in self._second.loops if value.graph in bodies(node).values())
         outputs = [v for node in owners for v in node.outputs if v in free.deviations]
         output = max(outputs, key=lambda v: free.deviations[v].excess, default=None)
         if output is None or not self._changes(output):
@@ -138,14 +139,22 @@ class ModelCheck:
         local.deviations[output] = local.deviations[value] if deviation.agrees else deviation
         return output
 
-    def _is_plausible(self, value: ir.Value, deviation: Deviation | None) -> bool:
+    def _is_same_tensor(self, value: ir.Value, deviation: Deviation | None) -> bool:
+        """Whether a pair that differs is one tensor gone wrong, and not two that share a name.
+
+        Its place shows that: the same operands, node or readers. Or else its values do.
+        """
         if deviation is None or value.is_graph_output() or self._alignment.is_wired_alike(value):
             return True
-        match = self._alignment.pairs[value].producer()
-        node = value.producer()
-        same_node = bool(node and match and node.name == match.name and "/" in (node.name or ""))
-        fits = deviation.error < inf and self._is_read_alike(value)
-        return same_node or fits or deviation.cosine > 0.5
+        node, match = value.producer(), self._alignment.pairs[value].producer()
+        if (
+            node
+            and match
+            and node.name
+            and (node.name, node.op_type) == (match.name, match.op_type)
+        ):
+            return True
+        return deviation.is_related or (deviation.error < inf and self._is_read_alike(value))
 
     def _is_read_alike(self, value: ir.Value) -> bool:
         """Whether every node that reads a value is unchanged from the first model."""
@@ -166,9 +175,9 @@ class ModelCheck:
                 expectation = expectation or Expectation(self._first.reference, feeds)
                 actual = like(actual, expectation.native[name])
                 deviation = expectation.assess(name, actual, self._tolerance)
-            self._findings.measured(self._second, mine, SIDE, deviation, whole=True)
+            self._findings.measured(mine, OTHER, deviation, whole=True)
             if deviation.ill_conditioned:
-                self._findings.note_rounding(name, SIDE, deviation)
+                self._findings.note_rounding(name, OTHER, deviation)
             if not deviation.agrees:
                 wrong[mine] = deviation
         return wrong
@@ -179,17 +188,17 @@ class ModelCheck:
         for value, deviation in local.deviations.items():
             if value in culprits or deviation.agrees:
                 total = free.deviations.get(value, deviation).snr_db
-                self._findings.measured(self._second, value, SIDE, deviation, total_snr_db=total)
+                self._findings.measured(value, OTHER, deviation, total_snr_db=total)
         for value in culprits:
             changed = "; ".join(self._changes(value))
             message = f"On the first model's tensors, it {local.deviations[value].problem}"
             message += f". Against the first model, {changed}" if changed else ""
             group = layer_of(value, set(local.deviations))
-            example = partial(layer_example, self.pair, feeds, value, group, local.trips[value])
-            working = [node for node in group if node.op_type != "Constant"]
-            self._findings.fault(
-                self._second, value, SIDE, "model", message, group=working, example=example
+            example = partial(
+                layer_example, self.pair, feeds, value, group, max(local.trips[value], 1)
             )
+            working = [node for node in group if not is_constant_node(node)]
+            self._findings.fault(value, OTHER, Cause.MODEL, message, group=working, example=example)
 
     def _blame_outputs(
         self, feeds: Feeds, free: PairedRun, wrong: Mapping[ir.Value, Deviation]
@@ -199,12 +208,12 @@ class ModelCheck:
             node = self._second.node_named_in(free.failure)
             output = node.outputs[0] if node else self._second.model.graph.outputs[0]
             message = f"It fails on feeds that the first model takes: {free.failure}"
-            self._findings.fault(self._second, output, SIDE, "model", message)
+            self._findings.fault(output, OTHER, Cause.MODEL, message)
         if wrong and self._one_to_one:
             wrong = self._wrong_outputs(feeds, free, allow_rounding=True)
         for value, deviation in wrong.items():
             message = f"No layer adds much error, but in all {value.name!r} {deviation.problem}"
-            cause = "rounding"
+            cause = Cause.ROUNDING
             if value not in free.deviations:  # One model stores it, or passes an input on.
-                cause, message = "model", f"{value.name!r} {deviation.problem}"
-            self._findings.fault(self._second, value, SIDE, cause, message)
+                cause, message = Cause.MODEL, f"{value.name!r} {deviation.problem}"
+            self._findings.fault(value, OTHER, cause, message)

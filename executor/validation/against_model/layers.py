@@ -1,22 +1,16 @@
 """Cuts a layer out of the second model, to show how it differs from the first."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from executor.reference.program import Hook
 from executor.validation.against_model.pair import ModelPair
-from executor.validation.graphs.submodels import Example, cut_out, values_met
+from executor.validation.graphs.submodels import Example, cut_out, declare_rank, recorded
 from executor.validation.numerics.casting import forced_like, like
 from executor.validation.numerics.reference import Feeds
-from interchange.errors import ExecutionError
 from interchange.graph.extraction import entries
 from interchange.graph.flow import upstream
-from interchange.tensors import onnx_type
 
 
 def layer_of(value: ir.Value, paired: set[ir.Value]) -> list[ir.Node]:
@@ -31,9 +25,9 @@ def layer_example(
     """A layer of the second model, with the first model's values."""
     sources = {v: models.alignment.pairs.get(v) for v in (*entries(nodes), value)}
     first = partial(models.first.reference.native, feeds)
-    theirs = _recorded(first, set(sources.values()), sources[value], trip)
+    theirs = recorded(first, set(sources.values()), sources[value], trip)
     own = models.feeds_for_second(feeds)
-    mine = _recorded(partial(models.second.reference.native, own), set(sources), value, trip)
+    mine = recorded(partial(models.second.reference.native, own), set(sources), value, trip)
     values = own | {
         v.name or "": forced_like(theirs.get(match, mine.get(v)), mine.get(v))
         for v, match in sources.items()
@@ -43,26 +37,5 @@ def layer_example(
     example = cut_out(models.second.model, nodes, [value], values, constants)
     result = mine.get(value)
     example.expected = {value.name or "": like(theirs.get(sources[value], result), result)}
-    if isinstance(result, np.ndarray):  # It may be unlike the expected one.
-        (output,) = example.model.graph.outputs
-        output.type = ir.TensorType(onnx_type(result.dtype))
-        output.shape = ir.Shape([None] * result.ndim)
+    declare_rank(example.model.graph.outputs[0], result)  # It may be unlike the expected one.
     return example
-
-
-def _recorded(
-    run: Callable[[Hook], object], wanted: set[ir.Value | None], last: ir.Value | None, trip: int
-) -> dict[Any, Any]:
-    """What some values held when `last` was computed for a given time, or the run ended."""
-    left = max(trip, 1)
-    found: dict[Any, Any] = {}
-
-    def record(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-        nonlocal left
-        if left:
-            found.update(pair for pair in values_met(node, inputs, outputs) if pair[0] in wanted)
-            left -= last in node.outputs
-
-    with suppress(ExecutionError):
-        run(record)
-    return found

@@ -13,7 +13,7 @@ from executor.reference.program import Hook
 from executor.validation.against_model.alignment import Alignment
 from executor.validation.context import Context
 from executor.validation.graphs.prepared import PreparedModel
-from executor.validation.numerics.casting import forced_like, kind_of, measure_across_types
+from executor.validation.numerics.casting import forced_like, is_whole, measure_across_types
 from executor.validation.numerics.deviation import Deviation, worst_of
 from executor.validation.numerics.lockstep import in_step
 from executor.validation.numerics.reference import Feeds
@@ -23,6 +23,8 @@ from interchange.errors import ExecutionError
 # Both sides compute in float64, so a node that keeps its place can be held far more tightly than
 # a runtime: only its stored float32 numbers may have been rounded otherwise.
 _SAME_NODE_STRICTNESS = 30
+# A layer of a copy in a half type rounds its inputs and weights too, and not just its result.
+_HALVED_STRICTNESS = 1 / 4
 
 
 @dataclass
@@ -43,10 +45,10 @@ class ModelPair:
         self.alignment = Alignment(first, self.second)
         self._progress = context.progress
         # Float64 would hide just what a conversion to a half type does, overflow above all.
-        self.halved = next(iter(_half_types(self.second) - _half_types(first)), None)
+        self.halved = next(iter(self.second.half_types - first.half_types), None)
         self.tolerance = context.tolerance.computed_in(self.halved or "float32")
         if self.halved:
-            self.tolerance = replace(self.tolerance, strictness=0.25)
+            self.tolerance = replace(self.tolerance, strictness=_HALVED_STRICTNESS)
 
     def fixed_sizes(self) -> dict[str, int]:
         """The sizes that are dynamic in the first model and fixed in the second."""
@@ -84,7 +86,8 @@ class ModelPair:
             if substitute and not self.halved and self.alignment.is_wired_alike(value):
                 tolerance = replace(tolerance, strictness=_SAME_NODE_STRICTNESS)
             # Inside a model, floats may stand in for whole numbers, as they do in masks.
-            if is_float(mine) and _is_whole(theirs) and value not in self.alignment.outputs:
+            is_count = isinstance(theirs, np.ndarray) and is_whole(theirs.dtype)
+            if is_count and is_float(mine) and value not in self.alignment.outputs:
                 theirs = theirs.astype(np.float64)
             deviation = measure_across_types(mine, theirs, tolerance)
             result.trips[value] += result.deviations.get(value, Deviation()).agrees
@@ -104,28 +107,11 @@ class ModelPair:
             result.first = self.first.reference.exact(feeds, hook)
 
         def follow(hook: Hook) -> None:
+            run = self.second.reference.native if self.halved else self.second.reference.exact
             try:
-                result.second = self._run_second(feeds, hook)
+                result.second = run(self.feeds_for_second(feeds), hook)
             except ExecutionError as error:
                 result.failure = str(error)
 
         in_step(lead, follow, pairs, visit, finish=not substitute)
         return result
-
-    def _run_second(self, feeds: Feeds, hook: Hook) -> dict[str, Any]:
-        reference = self.second.reference
-        run = reference.native if self.halved else reference.exact
-        return run(self.feeds_for_second(feeds), hook)
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and kind_of(value) in ("booleans", "integers")
-
-
-def _half_types(prepared: PreparedModel) -> set[str]:
-    graph = prepared.model.graph
-    types: set[Any] = {value.dtype for value in (*graph.inputs, *graph.initializers.values())}
-    types.update(node.attributes["to"].value for node in prepared.scopes if node.op_type == "Cast")
-    return {
-        code.numpy().name for code in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if code in types
-    }

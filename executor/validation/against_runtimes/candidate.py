@@ -13,12 +13,8 @@ from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import bytes_or_path
 from executor.runtimes.registry import is_onnxruntime
 from executor.runtimes.worker import Request
-from executor.validation.against_runtimes.child import (
-    Child,
-    RuntimeFailure,
-    borrow,
-    give_back,
-)
+from executor.validation.against_runtimes.child import Child, RuntimeFailure, borrow, give_back
+from executor.validation.kinds import Cause
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import BackendError, Error, LimitError
@@ -31,7 +27,8 @@ from interchange.files.storage import scratch_folder
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.limits import current_limits
 
-PATIENCE_SECONDS = 300.0
+# A backend has hung once it takes this long, plus a multiple of the reference's time.
+PATIENCE_SECONDS, PATIENCE_FACTOR = 300.0, 50
 _MOST_PIPED_BYTES = 2**20
 # Threads that spin while they wait for work would take the cores from the reference.
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
@@ -108,7 +105,7 @@ class Candidate:
         if isinstance(answer, BackendError | LimitError):
             raise answer
         if isinstance(answer, Error):
-            raise RuntimeFailure("refusal", str(answer))
+            raise RuntimeFailure(Cause.REFUSAL, str(answer))
         description, outputs = answer
         if whole:
             self.description = description

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from executor.validation.kinds import Cause
 from interchange.limits import check_deadline, seconds_left
 
 if TYPE_CHECKING:
@@ -23,9 +24,9 @@ _SERVE = "import sys; from executor.runtimes.worker import serve; serve(sys.argv
 
 
 class RuntimeFailure(Exception):
-    """A runtime gave no result. `cause` is `refusal` or `crash`."""
+    """A runtime gave no result: it refused, or crashed."""
 
-    def __init__(self, cause: str, message: str) -> None:
+    def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
 
@@ -73,7 +74,7 @@ class Child:
             ending = f"gave no answer within {patience:.0f} s" if hung else self._ending()
             self.close()
             check_deadline()
-            raise RuntimeFailure("crash", f"the runtime {ending}") from None
+            raise RuntimeFailure(Cause.CRASH, f"the runtime {ending}") from None
         except BaseException:
             self.close()
             raise

@@ -14,9 +14,10 @@ from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import ExecutionError
 from interchange.graph.flow import upstream
 
-# No run is closer to another than float32 allows, and a jump from there is what counts.
-_BEST_DB = 140.0
-_JUMP_DB = 30.0
+# No run is closer to another than float32's seven digits, or further than ten times the signal.
+_BEST_DB, _WORST_DB = 140.0, -20.0
+# A node amplifies if it loses a digit and a half at once, and leaves fewer than four.
+_JUMP_DB, _POOR_DB = 30.0, 80.0
 
 
 def first_amplifier(
@@ -29,25 +30,17 @@ def first_amplifier(
     def visit(value: ir.Value, disturbed: Any, plain: Any) -> None:
         node = value.producer()
         assert node is not None
-        snr[value] = max(-20, min(measure(disturbed, plain, tolerance=tolerance).snr_db, _BEST_DB))
+        found = measure(disturbed, plain, tolerance=tolerance).snr_db
+        snr[value] = max(_WORST_DB, min(found, _BEST_DB))
         inherited = min((snr.get(source, _BEST_DB) for source in node.inputs), default=_BEST_DB)
-        if snr[value] < 80:
+        if snr[value] < _POOR_DB:
             losses[node] = max(losses.get(node, 0), inherited - snr[value])
 
-    def disturbed_run(hook: Any) -> None:
-        noise = RoundingNoise(tolerance, 0)
-
-        def both(*arguments: Any) -> None:
-            noise(*arguments)
-            hook(*arguments)
-
-        prepared.reference.native({name: noise.disturbed(x) for name, x in feeds.items()}, both)
-
-    values = upstream([output], ()) - prepared.constants
+    plain = partial(prepared.reference.native, feeds)
+    disturbed = partial(prepared.reference.disturbed, feeds, RoundingNoise(tolerance, 0))
+    values = upstream([output]) - prepared.constants
     try:
-        in_step(
-            partial(prepared.reference.native, feeds), disturbed_run, {v: v for v in values}, visit
-        )
+        in_step(plain, disturbed, {value: value for value in values}, visit)
     except ExecutionError:
         return None
     return next((node for node, loss in losses.items() if loss >= _JUMP_DB), None)

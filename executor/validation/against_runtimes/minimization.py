@@ -4,21 +4,22 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.graphs.submodels import Example, cut_out, values_met
+from executor.validation.graphs.submodels import Example, cut_out, recorded
+from executor.validation.kinds import Cause
 from executor.validation.numerics.deviation import Deviation
 from executor.validation.numerics.reference import Reference
 from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import ExecutionError, ModelError
 from interchange.files.copying import copy_model
+from interchange.graph.constants import is_constant_node
 from interchange.graph.extraction import ancestors, entries, exits
-from interchange.graph.flow import bodies, constant_values
+from interchange.graph.flow import bodies, constant_values, first_output
 
 _MOST_TO_TRY_SINGLY = 32
 
@@ -30,7 +31,7 @@ class Symptom:
     example: Example
     output: str
     problem: str
-    failure: str | None = None
+    failure: Cause | None = None
     """`refusal` or `crash`, where there was no result at all."""
     assess: Callable[..., Deviation] | None = None
     """Measures the same wrong result again, given a number of `trials`."""
@@ -39,7 +40,7 @@ class Symptom:
 class Minimizer:
     """Shrinks models for as long as they go wrong in one way: by failing, or by wrong values."""
 
-    def __init__(self, candidate: Candidate, tolerance: Tolerance, failure: str | None) -> None:
+    def __init__(self, candidate: Candidate, tolerance: Tolerance, failure: Cause | None) -> None:
         self._candidate = candidate
         self._tolerance = tolerance
         self._failure = failure
@@ -76,7 +77,7 @@ class Minimizer:
             best = found or best
             return found is not None
 
-        nodes = [node for node in model.graph if node.op_type != "Constant"]
+        nodes = [node for node in model.graph if not is_constant_node(node)]
         nodes = nodes[: _least(len(nodes), lambda count: fails(nodes[:count]))]
         wrong = [v for node in nodes for v in node.outputs if v.name == best.output]
         # Other exits may have to stay: a fusion can depend on what else reads a tensor.
@@ -124,17 +125,11 @@ class _Cutter:
         """A body as a model, fed what it met on its first trip. None if it never ran."""
         outputs = [v for v in dict.fromkeys(graph.outputs) if v.producer() and v.graph is graph]
         nodes = ancestors(list(graph), outputs)
-        wanted = set(entries(nodes))
-        values: dict[str, Any] = dict(self._example.feeds)
-        ran = set()
-
-        def record(node: ir.Node, inputs: Sequence[Any], results: list[Any]) -> None:
-            ran.add(node.graph)
-            for value, array in values_met(node, inputs, results):
-                if value in wanted:
-                    values.setdefault(value.name or "", array)
-
-        self._reference.native(self._example.feeds, record)
-        if graph not in ran or not nodes:
+        if not nodes:
             return None
+        feeds, last = self._example.feeds, first_output(nodes[-1])
+        met = recorded(partial(self._reference.native, feeds), {*entries(nodes), last}, last)
+        if last not in met:
+            return None
+        values = {value.name or "": x for value, x in met.items() if value} | feeds
         return cut_out(self._example.model, nodes, outputs, values, self._constants)

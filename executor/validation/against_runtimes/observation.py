@@ -8,13 +8,16 @@ import onnx_ir as ir
 
 from executor.validation.findings import Findings
 from executor.validation.graphs.prepared import PreparedModel
-from executor.validation.numerics.families import REARRANGING
+from executor.validation.kinds import NoteKind
 from executor.validation.numerics.tolerance import is_float
 from interchange.graph.flow import bodies, descendants
+from interchange.graph.moves import moves, origins
 from interchange.graph.queries import node_label
+from interchange.operators import traits
 from interchange.tensors import Array
 
-_BOUNDS = {"Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
+# Within a few float32 spacings of its bound, a squashed value no longer shows its input.
+_SATURATED_WITHIN = 1e-6
 
 
 class NonFiniteOrigin(NamedTuple):
@@ -38,10 +41,10 @@ class Observer:
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
         self._ran.add(node.graph)
-        if node.op_type == "If":  # A branch may have no nodes.
-            self._ran.add(bodies(node)["then_branch" if inputs[0].item() else "else_branch"])
+        if "then_branch" in (inner := bodies(node)):  # A branch may have no nodes.
+            self._ran.add(inner["then_branch" if inputs[0].item() else "else_branch"])
         for value, array in zip(node.outputs, outputs, strict=False):
-            if value in self._prepared.constants or bodies(node) or node in self.origins:
+            if value in self._prepared.constants or inner or node in self.origins:
                 continue
             if is_float(array) and not np.isfinite(array).all():
                 floats = list(filter(is_float, inputs))
@@ -50,11 +53,10 @@ class Observer:
                 elif all(np.isfinite(x).all() for x in floats):
                     self.origins[node] = NonFiniteOrigin(value, "infinity")
 
-    def origin_of(self, output: ir.Value) -> NonFiniteOrigin | None:
-        """The first origin that an output depends on."""
+    def origins_of(self, output: ir.Value) -> Iterator[NonFiniteOrigin]:
+        """Those that an output depends on, in the order of running."""
         graph = self._prepared.model.graph
-        found = (o for node, o in self.origins.items() if output in descendants(graph, {node}))
-        return next(found, None)
+        return (o for node, o in self.origins.items() if output in descendants(graph, {node}))
 
     def close_sample(
         self, feeds: Mapping[str, Any], results: Mapping[str, Any], findings: Findings
@@ -62,7 +64,7 @@ class Observer:
         self._samples += 1
         for name, feed in feeds.items():
             if is_float(feed) and not np.isfinite(feed).all():
-                findings.note("nonfinite", f"The input {name!r} holds NaN or infinity", name)
+                findings.note(NoteKind.NONFINITE, f"The input {name!r} holds NaN or infinity", name)
         for value in self._prepared.model.graph.outputs:
             name = value.name or ""
             if not is_float(result := results[name]) or not result.size:
@@ -79,30 +81,28 @@ class Observer:
         self.origins = {}
 
     def _trace(self, output: ir.Value, findings: Findings) -> None:
-        graph = self._prepared.model.graph
-        firsts: dict[str, ir.Node] = {}
-        for node, origin in self.origins.items():
-            if origin.what not in firsts and output in descendants(graph, {node}):
-                firsts[origin.what] = node
-        for what, node in firsts.items():
-            message = (
-                f"{what} first appears here, on the reference too; {output.name!r} is not finite"
-            )
-            findings.note("nonfinite", message, node)
+        firsts: dict[str, ir.Value] = {}
+        for origin in self.origins_of(output):
+            firsts.setdefault(origin.what, origin.value)
+        for what, value in firsts.items():
+            message = f"first appears here, on the reference too; {output.name!r} is not finite"
+            findings.note(NoteKind.NONFINITE, f"{what} {message}", value.producer() or "")
 
     def conclude(self, findings: Findings) -> None:
         for node, name in self._unvisited(self._prepared.model.graph):
             message = f"{node_label(node)} ({node.op_type}): its {name} never ran, so is unchecked"
-            findings.note("branch", message, f"{node_label(node)}.{name}")
+            findings.note(NoteKind.BRANCH, message, f"{node_label(node)}.{name}")
         advice = "which can hide a fault. Try real inputs"
         for name, seen in self._flat.items():
             if self._saturated[name]:
-                findings.note("saturated", f"The output {name!r} was saturated, {advice}", name)
+                findings.note(
+                    NoteKind.SATURATED, f"The output {name!r} was saturated, {advice}", name
+                )
             elif seen and len({number for number, _ in seen}) == 1:
                 number, has_many = max(seen)
                 if has_many or self._samples > 1:
                     message = f"The output {name!r} was constant at {number:g}, {advice}"
-                    findings.note("constant", message, name)
+                    findings.note(NoteKind.CONSTANT, message, name)
 
     def _unvisited(self, graph: ir.Graph) -> Iterator[tuple[ir.Node, str]]:
         for node in graph:
@@ -114,19 +114,13 @@ class Observer:
 
 
 def _is_saturated(value: ir.Value, result: Array) -> bool:
-    """Whether nearly all values sit at the bounds of the squashing function that made them."""
-    low, high = _bounds(value) or (0, 0)
-    wide = result.astype(np.float64)
-    near = (np.abs(wide - low) < 1e-6) | (np.abs(wide - high) < 1e-6)
-    return low < high and bool(near.all())
+    """Whether all values sit at the bounds of the squashing function that made them."""
+    found = (traits(origin.producer()).saturates_at for origin in origins(value, _keeps_bounds))
+    if (bounds := next(filter(None, found), None)) is None:
+        return False
+    distances = np.abs(result.astype(np.float64)[..., None] - bounds).min(-1)
+    return bool((distances < _SATURATED_WITHIN).all())
 
 
-def _bounds(value: ir.Value | None) -> tuple[int, int] | None:
-    while value is not None and (node := value.producer()) is not None:
-        if node.op_type == "If":
-            found = (_bounds(body.outputs[value.index() or 0]) for body in bodies(node).values())
-            return next(filter(None, found), None)
-        if node.op_type not in REARRANGING and node.op_type != "ReduceMean":
-            return _BOUNDS.get(node.op_type)
-        value = node.inputs[0]
-    return None
+def _keeps_bounds(node: ir.Node, index: int) -> bool:
+    return moves(node, index) or (node.op_type == "ReduceMean" and index == 0)

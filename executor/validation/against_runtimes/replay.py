@@ -15,19 +15,21 @@ from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
 from executor.validation.context import Context
 from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
+from executor.validation.kinds import Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation, measure
-from executor.validation.numerics.families import APPROXIMATED, EXACT
 from executor.validation.numerics.reference import Reference
 from executor.validation.numerics.tolerance import Tolerance, is_float
 from interchange.errors import ExecutionError
 from interchange.files.conversion import collector_paused
-from interchange.graph.flow import bodies, descendants, is_used
-from interchange.graph.queries import declared_shape
+from interchange.graph.constants import is_constant_node
+from interchange.graph.flow import bodies, is_used
+from interchange.operators import traits
 
 # Opening a model costs far more than running a node, so nodes are replayed in batches. These
 # bound a batch, and with it the memory that a comparison takes.
 _BATCH_NODES = 200
 _BATCH_BYTES = 16 * 2**20
+# Polynomial approximations of Erf, Tanh and their like stay within this many spacings at 1.
 _APPROXIMATION_SPACINGS = 8
 
 
@@ -47,7 +49,7 @@ class _Answer(NamedTuple):
     """What a backend gave for the outputs of one node, and what float64 gives."""
 
     candidate: Candidate
-    case: NodeRun
+    run: NodeRun
     actual: list[Any]
     exact: list[Any]
 
@@ -61,7 +63,6 @@ class Replay:
         self._context = context
         self._prepared, self._findings = context.prepared, context.findings
         self._dense_trips = dense_trips
-        self._dynamic = _dynamic_values(context.prepared.model.graph)
         self._visits: Counter[ir.Node] = Counter()
         self._batch: list[NodeRun] = []
         self._bytes = 0
@@ -74,21 +75,15 @@ class Replay:
         visits = self._visits[node]
         if visits == 1:
             self._context.progress.advance()
-        arrays = [value for value in (*inputs, *outputs) if value is not None]
         # In a loop, trips 1, 2, 4, 8... Nodes with bodies are checked by their nodes and as part
         # of the whole model, as are nodes of sequences and maps.
         is_skipped = visits > self._dense_trips and visits & (visits - 1)
-        if is_skipped or node.op_type == "Constant" or bodies(node):
+        if is_skipped or is_constant_node(node) or bodies(node):
             return
+        arrays = (run := NodeRun(node, inputs, list(outputs))).arrays()
         if node.op_type.startswith("Optional") or not all(type(x) is np.ndarray for x in arrays):
             return
-        x = node.inputs[0] if node.inputs else None
-        dynamic = (
-            x is not None
-            and not _is_static(x)
-            and (x in self._dynamic or bool(self._dynamic and self._prepared.scopes[node]))
-        )
-        self._batch.append(NodeRun(node, inputs, list(outputs), dynamic))
+        self._batch.append(run)
         self._bytes += sum(array.nbytes for array in arrays)
         if len(self._batch) >= _BATCH_NODES or self._bytes >= _BATCH_BYTES:
             self._run_batch()
@@ -100,37 +95,34 @@ class Replay:
         self._examine_suspects()
 
     def _run_batch(self) -> None:
-        cases, self._batch, self._bytes = self._batch, [], 0
-        if cases and self.outcomes:
+        runs, self._batch, self._bytes = self._batch, [], 0
+        if runs and self.outcomes:
             # A batch's graphs are cycles. Left alone until they are dead, one pass frees them.
             with collector_paused():
-                self._replay(cases)
+                self._replay(runs)
 
-    def _replay(self, cases: Sequence[NodeRun]) -> None:
+    def _replay(self, runs: Sequence[NodeRun]) -> None:
         @cache
         def exact() -> dict[NodeRun, list[Any]]:
-            rounding = self._in_float64([case for case in cases if _rounds(case)])
-            return {case: list(case.outputs) for case in cases} | rounding
+            rounding = self._in_float64([run for run in runs if _rounds(run)])
+            return {run: list(run.outputs) for run in runs} | rounding
 
-        assembled = self._assemble(cases)
+        assembled = side_by_side(self._prepared, runs)
         for candidate in self.outcomes:
-            self._ask(candidate, cases, exact, assembled)
+            self._ask(candidate, runs, exact, assembled)
 
-    def _in_float64(self, cases: Sequence[NodeRun]) -> dict[NodeRun, list[Any]]:
-        example, names = self._assemble(cases)
+    def _in_float64(self, runs: Sequence[NodeRun]) -> dict[NodeRun, list[Any]]:
+        example, names = side_by_side(self._prepared, runs)
         try:
-            results = Reference(example.model).exact(example.feeds) if cases else {}
+            results = Reference(example.model).exact(example.feeds) if runs else {}
         except ExecutionError:
             return {}
-        return {case: list(map(results.get, own)) for case, own in zip(cases, names, strict=True)}
-
-    def _assemble(self, cases: Sequence[NodeRun]) -> tuple[Example, list[list[str]]]:
-        return side_by_side(self._prepared.model, cases, self._prepared.constants)
+        return {run: list(map(results.get, own)) for run, own in zip(runs, names, strict=True)}
 
     def _ask(
         self,
         candidate: Candidate,
-        cases: Sequence[NodeRun],
+        runs: Sequence[NodeRun],
         exact: Callable[[], dict[NodeRun, list[Any]]],
         assembled: tuple[Example, list[list[str]]] | None = None,
     ) -> None:
@@ -140,114 +132,103 @@ class Replay:
             self._screen_answers()  # Those of the batch before.
             exact()
 
-        example, names = assembled or self._assemble(cases)
+        example, names = assembled or side_by_side(self._prepared, runs)
         try:
             given = candidate.run(example.model, example.feeds, optimize=False, meanwhile=meanwhile)
         except RuntimeFailure as failure:
-            if len(cases) == 1:
-                self.outcomes[candidate].failures.append((cases[0], failure))
+            if len(runs) == 1:
+                self.outcomes[candidate].failures.append((runs[0], failure))
             else:
-                self._ask(candidate, cases[: len(cases) // 2], exact)
-                self._ask(candidate, cases[len(cases) // 2 :], exact)
+                self._ask(candidate, runs[: len(runs) // 2], exact)
+                self._ask(candidate, runs[len(runs) // 2 :], exact)
             return
-        for case, own in zip(cases, names, strict=True):
-            self._answers.append(_Answer(candidate, case, list(map(given.get, own)), exact()[case]))
+        for run, own in zip(runs, names, strict=True):
+            self._answers.append(_Answer(candidate, run, list(map(given.get, own)), exact()[run]))
 
     def _screen_answers(self) -> None:
         """Passes the nodes that plainly agree."""
         answers, self._answers = self._answers, []
         for answer in answers:
-            candidate, case, actual, exact = answer
-            compare = partial(measure, tolerance=self._bounds(candidate, case), floor=_floor(case))
-            outputs = zip(case.node.outputs, actual, exact, case.outputs, strict=False)
+            candidate, run, actual, exact = answer
+            compare = partial(measure, tolerance=self._bounds(candidate, run), floor=_floor(run))
+            outputs = zip(run.node.outputs, actual, exact, run.outputs, strict=False)
             deviations = {value: compare(*sides) for value, *sides in outputs if is_used(value)}
             if all(deviation.agrees for deviation in deviations.values()):
                 for value, deviation in deviations.items():
-                    self._findings.measured(self._prepared, value, candidate.name, deviation)
+                    self._findings.measured(value, candidate.name, deviation)
             else:
                 self._suspects.append(answer)
 
     def _examine_suspects(self) -> None:
         suspects, self._suspects = self._suspects, []
         for suspect in suspects:
-            self._examine(suspect.candidate, suspect.case)
+            self._examine(suspect.candidate, suspect.run)
 
-    def _bounds(self, candidate: Candidate, case: NodeRun) -> Tolerance:
+    def _bounds(self, candidate: Candidate, run: NodeRun) -> Tolerance:
         tolerance = candidate.allowed(self._context.tolerance)
-        for array in filter(is_float, case.inputs):
+        for array in filter(is_float, run.inputs):
             tolerance = tolerance.computed_in(array.dtype.name)
         return tolerance
 
-    def _examine(self, candidate: Candidate, case: NodeRun) -> None:
-        """Runs a suspect quite alone, and hears every excuse before blaming it."""
-        arrays = [x for x in (*case.inputs, *case.outputs) if x is not None]
-        if quirks.saturates(candidate.description.runtime, arrays):
+    def _examine(self, candidate: Candidate, run: NodeRun) -> None:
+        """Runs a suspect alone, and blames it unless rounding or an open point explains it."""
+        if quirks.saturates(candidate.description.runtime, run.arrays()):
             return
-        example, (names,) = self._assemble([case])
+        example, (names,) = side_by_side(self._prepared, [run])
         try:
             results = candidate.run(example.model, example.feeds, optimize=False)
         except RuntimeFailure as failure:
-            self.outcomes[candidate].failures.append((case, failure))
+            self.outcomes[candidate].failures.append((run, failure))
             return
         expectation = example.solve()
-        bounds = self._bounds(candidate, case)
-        for index, (value, name) in enumerate(zip(case.node.outputs, names, strict=False)):
+        bounds = self._bounds(candidate, run)
+        for index, (value, name) in enumerate(zip(run.node.outputs, names, strict=False)):
             if is_used(value):
-                assess = partial(expectation.assess, name, tolerance=bounds, floor=_floor(case))
-                deviation = self._rule(candidate, case, index, results[name], assess, example)
-                self._findings.measured(self._prepared, value, candidate.name, deviation)
+                assess = partial(expectation.assess, name, tolerance=bounds, floor=_floor(run))
+                deviation = self._verdict(candidate, run, index, results[name], assess, example)
+                self._findings.measured(value, candidate.name, deviation)
 
-    def _rule(
+    def _verdict(
         self,
         candidate: Candidate,
-        case: NodeRun,
+        run: NodeRun,
         index: int,
         actual: Any,
         assess: Callable[[Any], Deviation],
         example: Example,
     ) -> Deviation:
         deviation = assess(actual)
-        node, runtime = case.node, candidate.description.runtime
+        node, runtime = run.node, candidate.description.runtime
         note = partial(self._findings.note, node=node, backend=candidate.name)
-        is_tie = not self._context.tolerance.is_explicit and is_rounding_tie(case, index, actual)
+        is_tie = not self._context.tolerance.is_explicit and is_rounding_tie(run, index, actual)
         if deviation.agrees or is_tie:
             if deviation.ill_conditioned or not deviation.agrees:
-                note("ill-conditioned", f"is off by {deviation.error:.3g}, as rounding can make it")
+                note(
+                    NoteKind.ILL_CONDITIONED,
+                    f"is off by {deviation.error:.3g}, as rounding can make it",
+                )
             return replace(deviation, excess=min(deviation.excess, 1.0))
         self.outcomes[candidate].deviant.add(node)
-        self.outcomes[candidate].misshapen |= np.shape(actual) != np.shape(case.outputs[index])
-        opset = self._prepared.model.opset_imports.get("", 1)
-        mended, reason = set_aside(case, index, actual, opset, runtime)
+        self.outcomes[candidate].misshapen |= np.shape(actual) != np.shape(run.outputs[index])
+        mended, reason = set_aside(run, index, actual, self._prepared.model.opset_imports, runtime)
         if reason and (deviation := assess(mended)).agrees:
-            note("unspecified", f"differs in {reason}, which the specification leaves open")
+            note(NoteKind.UNSPECIFIED, f"differs in {reason}, which the specification leaves open")
             return deviation
         known = quirks.known_fault(runtime, node)
         self._findings.fault(
-            self._prepared,
             node.outputs[index],
             candidate.name,
-            "kernel",
+            Cause.KERNEL,
             f"Run alone, it {deviation.problem}. {known or ''}".strip(),
-            inputs=case.inputs,
+            inputs=run.inputs,
             example=lambda: example,
         )
         return deviation
 
 
-def _rounds(case: NodeRun) -> bool:
-    return case.node.op_type not in EXACT and any(map(is_float, (*case.inputs, *case.outputs)))
+def _rounds(run: NodeRun) -> bool:
+    return traits(run.node).rounds and any(map(is_float, run.arrays()))
 
 
-def _floor(case: NodeRun) -> float:
-    return _APPROXIMATION_SPACINGS if case.node.op_type in APPROXIMATED else 0
-
-
-def _is_static(value: ir.Value) -> bool:
-    shape = declared_shape(value)
-    return shape is not None and all(isinstance(size, int) for size in shape)
-
-
-def _dynamic_values(graph: ir.Graph) -> set[ir.Value]:
-    """The inputs that have a dynamic shape, and what is computed from them."""
-    inputs = {value for value in graph.inputs if not _is_static(value)}
-    return inputs | descendants(graph, {use.node for value in inputs for use in value.uses()})
+def _floor(run: NodeRun) -> float:
+    return _APPROXIMATION_SPACINGS if traits(run.node).approximated else 0

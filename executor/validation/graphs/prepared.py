@@ -2,28 +2,30 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from executor.feeds import FeedChecker
 from executor.ports import Port
 from executor.validation.graphs.draws import pin_draws
-from executor.validation.numerics.reference import Feeds, Reference
+from executor.validation.numerics.reference import Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors
-from interchange.graph.flow import bodies, constant_values
+from interchange.graph.flow import bodies, constant_values, downstream
 from interchange.graph.inlining import inline_functions
-from interchange.graph.queries import node_label
-from interchange.operators.schemas import find_schema
+from interchange.graph.queries import declared_shape, node_label, subgraphs
 from interchange.plain_text import inert
+from interchange.tensors import HALF_TYPES
 
 
 class PreparedModel:
-    """A model with its functions inlined and its random draws fixed, and facts about its nodes."""
+    """A model with its functions inlined and its random draws fixed, and facts about its nodes.
+
+    A comparison makes one for each model. Every check reads it, and none changes it.
+    """
 
     def __init__(self, source: ModelLike, seed: int = 0, draws_like: Sequence[str] = ()) -> None:
         original = as_model(source)
@@ -41,18 +43,29 @@ class PreparedModel:
             if is_mapped and not self.pinned:
                 self.untouched = str(Path(source).absolute())
         self.inputs = [Port.of(value) for value in self.model.graph.inputs]
+        self.outputs = [Port.of(value) for value in self.model.graph.outputs]
+        self.checked = FeedChecker(self.inputs, match_dimensions=False)
         self.reference = Reference(self.model)
 
         self.scopes: dict[ir.Node, str] = dict(_scoped_nodes(self.model.graph, ""))
         """The path of bodies around each node. A node comes after the nodes of its bodies."""
         self.positions = {node: position for position, node in enumerate(self.scopes)}
         self.constants = constant_values(self.model.graph)
+        self.loops = [node for node in self.scopes if any(b.inputs for b in subgraphs(node))]
 
-    def checked(self, feeds: Feeds) -> dict[str, Any]:
-        return FeedChecker(self.inputs, match_dimensions=False)(feeds)
+    @cached_property
+    def dynamic(self) -> set[ir.Value]:
+        """The values whose shape a runtime cannot know before the run."""
+        graph = self.model.graph
+        inputs = [value for value in graph.inputs if not _is_static(value)]
+        return {value for value in downstream(graph, inputs) if not _is_static(value)}
 
-    def schema(self, node: ir.Node) -> onnx.defs.OpSchema | None:
-        return find_schema(node.domain, node.op_type, self.model.opset_imports.get(node.domain, 1))
+    @cached_property
+    def half_types(self) -> set[str]:
+        """The names of the half types that the model takes, stores or casts to."""
+        values = (*self.model.graph.inputs, *self.model.graph.initializers.values())
+        types = {value.dtype.numpy() for value in values if value.dtype}
+        return {t.name for t in HALF_TYPES & types.union(self.reference.half_casts.values())}
 
     def value_named(self, name: str, labels: Collection[str | None]) -> ir.Value:
         """Two branches may use one name, so one that a node of `labels` computes comes first."""
@@ -65,6 +78,11 @@ class PreparedModel:
         text = inert(message)
         named = (node for node in self.scopes if text.startswith(f"{inert(node_label(node))} ("))
         return next(named, None)
+
+
+def _is_static(value: ir.Value) -> bool:
+    shape = declared_shape(value)
+    return shape is not None and all(isinstance(size, int) for size in shape)
 
 
 def _scoped_nodes(graph: ir.Graph, scope: str) -> Iterator[tuple[ir.Node, str]]:

@@ -1,17 +1,21 @@
 """Small models made of some of a model's nodes, with the values that those nodes met."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
 
-from executor.runtimes.quirks import RECURRENT
+from executor.reference.program import Hook
+from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Reference
+from interchange.errors import ExecutionError
 from interchange.graph.extraction import extract
 from interchange.graph.queries import declared_shape, node_label
+from interchange.operators import traits
 from interchange.tensors import Array, Dim, onnx_type, to_tensor
 
 
@@ -41,39 +45,42 @@ class NodeRun:
     node: ir.Node
     inputs: Sequence[Any]
     outputs: Sequence[Any]
-    has_dynamic_shapes: bool
+
+    def arrays(self) -> list[Any]:
+        return [x for x in (*self.inputs, *self.outputs) if x is not None]
 
 
 def side_by_side(
-    model: ir.Model, cases: Sequence[NodeRun], constants: Collection[ir.Value]
+    prepared: PreparedModel, runs: Sequence[NodeRun]
 ) -> tuple[Example, list[list[str]]]:
-    """One model in which each case is a node of its own, and the names of each one's outputs.
+    """One model in which each run is a node of its own, and the names of each one's outputs.
 
     Nothing connects the nodes, so none inherits another's error and none can be fused.
     """
+    model = prepared.model
     graph = ir.Graph([], [], nodes=[], opset_imports=dict(model.opset_imports), name="replay")
     feeds: dict[str, Any] = {}
     names = []
-    for number, case in enumerate(cases):
-        suffix = f"#{number}" if len(cases) > 1 else ""
+    for number, run in enumerate(runs):
+        node = run.node
+        suffix = f"#{number}" if len(runs) > 1 else ""
         copies: dict[ir.Value | None, ir.Value | None] = {None: None}
-        for index, (value, array) in enumerate(zip(case.node.inputs, case.inputs, strict=False)):
+        for index, (value, array) in enumerate(zip(node.inputs, run.inputs, strict=False)):
             if value is not None and value not in copies:
                 copy = copies[value] = _value(f"{value.name}{suffix}", array, array.shape)
-                if value in constants:
+                if value in prepared.constants:
                     copy.const_value = to_tensor(np.asarray(array, order="C"), copy.name)
                     graph.register_initializer(copy)
                     continue
                 # Runtimes choose among their recurrent kernels by what they know of the shape.
-                if case.has_dynamic_shapes and case.node.op_type in RECURRENT and not index:
+                if traits(node).states and not index and value in prepared.dynamic:
                     copy.shape = ir.Shape([None, None, *array.shape[2:]])
                 graph.inputs.append(copy)
                 feeds[copy.name or ""] = np.asarray(array, order="C")
         outputs = [
             _value(f"{value.name}{suffix}", array, None) if value.name else ir.Value(name="")
-            for value, array in zip(case.node.outputs, case.outputs, strict=False)
+            for value, array in zip(node.outputs, run.outputs, strict=False)
         ]
-        node = case.node
         inputs = [copies[value] for value in node.inputs]
         attributes = node.attributes.values()
         label = node_label(node)
@@ -116,12 +123,34 @@ def cut_out(
     return Example(piece, feeds)
 
 
-def values_met(
-    node: ir.Node, inputs: Sequence[Any], outputs: Sequence[Any]
-) -> Iterator[tuple[ir.Value, Any]]:
-    """Each value that a node read or computed, with what it held, from the arguments of a hook."""
-    pairs = (*zip(node.inputs, inputs, strict=False), *zip(node.outputs, outputs, strict=False))
-    return ((value, array) for value, array in pairs if value is not None)
+def recorded(
+    run: Callable[[Hook], object],
+    wanted: Collection[ir.Value | None],
+    last: ir.Value | None,
+    trip: int = 1,
+) -> dict[ir.Value | None, Any]:
+    """What some values held when `last` was computed for a given time, or the run ended."""
+    left = trip
+    found: dict[ir.Value | None, Any] = {}
+
+    def record(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        nonlocal left
+        if left:
+            for values, arrays in (node.inputs, inputs), (node.outputs, outputs):
+                pairs = zip(values, arrays, strict=False)
+                found.update((v, x) for v, x in pairs if v is not None and v in wanted)
+            left -= last in node.outputs
+
+    with suppress(ExecutionError):
+        run(record)
+    return found
+
+
+def declare_rank(value: ir.Value, result: Any) -> None:
+    """Gives an output the type and rank of a result, if that is a tensor."""
+    if isinstance(result, np.ndarray):
+        value.type = ir.TensorType(onnx_type(result.dtype))
+        value.shape = ir.Shape([None] * result.ndim)
 
 
 def _shape_for(value: ir.Value, array: Array) -> Sequence[Dim]:

@@ -8,9 +8,9 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from executor.runtimes.quirks import RECURRENT
-from executor.validation.numerics.families import REARRANGING
 from interchange.graph.flow import bodies
 from interchange.graph.queries import declared_shape
+from interchange.operators import traits
 from interchange.tensors import Array, to_array
 
 
@@ -112,7 +112,7 @@ def _uses(value: ir.Value, seen: set[ir.Value]) -> Iterator[Use]:
     for node, index in value.uses():
         yield node, index
         following: list[ir.Value] = []
-        if (node.op_type in REARRANGING and not index) or node.op_type in ("Concat", "Where"):
+        if index in traits(node).moves or node.op_type == "Where":
             following = list(node.outputs)
         elif node.op_type in ("Loop", "Scan") and (index or node.op_type == "Scan"):
             following = list(bodies(node)["body"].inputs[index : index + 1])
@@ -123,7 +123,7 @@ def _uses(value: ir.Value, seen: set[ir.Value]) -> Iterator[Use]:
 
 def _source(value: ir.Value | None) -> ir.Value | None:
     """A value before it was moved or cast."""
-    while value is not None and (node := value.producer()) and node.op_type in REARRANGING:
+    while value is not None and (node := value.producer()) and traits(node).moves == [0]:
         value = node.inputs[0]
     return value
 
@@ -182,10 +182,11 @@ def _compared_values(node: ir.Node, index: int) -> Iterator[float]:
 
 
 def _decides_a_branch(node: ir.Node) -> bool:
-    logical = (*REARRANGING, "And", "Not", "Or", "ReduceMax", "ReduceMin")
+    logical = ("And", "Not", "Or", "ReduceMax", "ReduceMin")
     users = [use.node for use in node.outputs[0].uses()]
     return any(
-        user.op_type == "If" or (user.op_type in logical and _decides_a_branch(user))
+        user.op_type == "If"
+        or ((traits(user).moves or user.op_type in logical) and _decides_a_branch(user))
         for user in users
     )
 

@@ -8,7 +8,7 @@ from executor.reference.precision import widen
 from executor.validation.numerics.deviation import Deviation, measure, mismatch
 from executor.validation.numerics.tolerance import Tolerance
 from interchange.files.arrays import widened
-from interchange.tensors import Array
+from interchange.tensors import DType
 
 _KINDS = {
     "b": "booleans",
@@ -19,15 +19,19 @@ _KINDS = {
 }
 
 
-def kind_of(array: Array) -> str:
+def kind_of(dtype: DType) -> str:
     """Types of one kind are the same to a comparison, as long as they hold the same values."""
-    return _KINDS.get(widened(np.empty(0, array.dtype)).dtype.kind, "strings")
+    return _KINDS.get(widened(np.empty(0, dtype)).dtype.kind, "strings")
+
+
+def is_whole(dtype: DType) -> bool:
+    return kind_of(dtype) in ("booleans", "integers")
 
 
 def measure_across_types(actual: Any, exact: Any, tolerance: Tolerance) -> Deviation:
     if _differ_in_type(actual, exact):
-        if kind_of(actual) != kind_of(exact):
-            return mismatch(f"gives {kind_of(actual)} instead of {kind_of(exact)}")
+        if kind_of(actual.dtype) != kind_of(exact.dtype):
+            return mismatch(f"gives {kind_of(actual.dtype)} instead of {kind_of(exact.dtype)}")
         actual, exact = widened(actual), widened(exact)
         common = np.promote_types(actual.dtype, exact.dtype)
         actual, exact = (x.astype(common, copy=False) for x in (actual, exact))
@@ -36,7 +40,7 @@ def measure_across_types(actual: Any, exact: Any, tolerance: Tolerance) -> Devia
 
 def forced_like(value: Any, model: Any) -> Any:
     """A value in the type of another of its kind, even if it overflows there."""
-    if not _differ_in_type(value, model) or kind_of(value) != kind_of(model):
+    if not _differ_in_type(value, model) or kind_of(value.dtype) != kind_of(model.dtype):
         return value
     with np.errstate(all="ignore"):
         return value.astype(model.dtype)
@@ -46,7 +50,7 @@ def like(value: Any, model: Any) -> Any:
     """A value in the type of another of its kind, unless it overflows there."""
     if (cast := forced_like(value, model)) is value:
         return value
-    if kind_of(value) == "integers":
+    if is_whole(value.dtype):
         fits = np.array_equal(widened(cast), widened(value))
     else:
         fits = np.array_equal(np.isfinite(cast), np.isfinite(value))

@@ -37,6 +37,12 @@ class Deviation:
     def agrees(self) -> bool:
         return self.excess <= 1
 
+    @property
+    def is_related(self) -> bool:
+        """Whether the tensors, each scaled to length 1, are nearer to each other than to zero."""
+        squared_distance = 2 - 2 * self.cosine
+        return squared_distance < 1
+
 
 def difference(actual: Array, expected: Array) -> Array:
     """Absolute differences in float64: 0 between equal NaN or infinities, else infinite there."""

@@ -12,10 +12,12 @@ from executor.validation.numerics.reference import Feeds, Reference
 from executor.validation.numerics.rounding import RoundingNoise
 from executor.validation.numerics.tolerance import NOISE_MARGIN, Tolerance, is_float
 from interchange.errors import ExecutionError
-from interchange.tensors import Array
 
-# Below this signal-to-noise ratio, a difference that rounding explains is worth a remark.
-_REMARKABLE_DB = 60
+# A difference that rounding explains gets a note if it shows in the first three digits of the
+# tensor, unless it is below what numpy.allclose lets pass beside a 1.
+_REMARKABLE_DB, _REMARKABLE_ERROR = 60, 1e-5
+# A value on a threshold crosses it in half of all disturbed runs, so these miss one in 16.
+_TRIALS = 4
 
 
 class Expectation:
@@ -47,7 +49,13 @@ class Expectation:
             }
 
     def assess(
-        self, name: str, actual: Any, tolerance: Tolerance, *, floor: float = 0, trials: int = 4
+        self,
+        name: str,
+        actual: Any,
+        tolerance: Tolerance,
+        *,
+        floor: float = 0,
+        trials: int = _TRIALS,
     ) -> Deviation:
         """Measures an output. One that is off gets a conditioning check, with disturbed runs."""
         exact = self.exact[name]
@@ -56,17 +64,16 @@ class Expectation:
             disturbed = (self._trial(tolerance, trial).get(name) for trial in range(trials))
             if any(_reaches(trial, actual, exact) for trial in disturbed):
                 deviation = replace(deviation, excess=1.0)
-        remarkable = deviation.snr_db < _REMARKABLE_DB and deviation.error > 1e-5
+        remarkable = deviation.snr_db < _REMARKABLE_DB and deviation.error > _REMARKABLE_ERROR
         explained = deviation.agrees and not tolerance.is_explicit
-        coarse = is_float(actual) and tolerance.spacing(actual.dtype) > 1e-4
+        coarse = is_float(actual) and tolerance.is_coarse(actual.dtype)
         return replace(deviation, ill_conditioned=explained and remarkable and not coarse)
 
     def _trial(self, tolerance: Tolerance, trial: int) -> dict[str, Any]:
         if (tolerance, trial) not in self._trials:
             noise = RoundingNoise(tolerance, trial)
-            feeds = {name: noise.disturbed(feed) for name, feed in self.feeds.items()}
             try:
-                self._trials[tolerance, trial] = self.reference.native(feeds, noise)
+                self._trials[tolerance, trial] = self.reference.disturbed(self.feeds, noise)
             except ExecutionError:
                 self._trials[tolerance, trial] = {}
         return self._trials[tolerance, trial]
@@ -91,13 +98,5 @@ def _reaches(trial: Any, actual: Any, exact: Any) -> bool:
         return False
     if not noise.any():
         return False
-    noise, error = (np.where(x < inf, x, 0) for x in (noise, error))
-    return _within(error.max(), noise.max()) and _within(_norm(error), _norm(noise))
-
-
-def _within(error: Any, noise: Any) -> bool:
-    return bool(error <= NOISE_MARGIN * noise)
-
-
-def _norm(values: Array) -> Any:
-    return np.linalg.norm(values.reshape(-1))
+    noise, error = (np.where(x < inf, x, 0).ravel() for x in (noise, error))
+    return all(size(error) <= NOISE_MARGIN * size(noise) for size in (np.max, np.linalg.norm))

@@ -11,10 +11,12 @@ from executor.reference.precision import widen
 from executor.reference.program import Hook
 from executor.runtimes.base import Settings
 from executor.runtimes.reference import ReferenceRuntime
+from executor.validation.numerics.rounding import RoundingNoise
 from interchange.errors import ModelError
+from interchange.operators import traits
+from interchange.tensors import HALF_TYPES, numpy_type
 
 Feeds = Mapping[str, Any]
-_HALF_CODES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 class Reference:
@@ -23,10 +25,11 @@ class Reference:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.outputs = tuple(value.name or "" for value in model.graph.outputs)
-        self._rounding_casts = {
-            node: ir.DataType(code).numpy()
+        self.half_casts = {
+            node: dtype
             for node in model.graph.all_nodes()
-            if node.op_type == "Cast" and (code := node.attributes["to"].value) in _HALF_CODES
+            if traits(node).converts and "to" in node.attributes
+            if (dtype := numpy_type(node.attributes["to"].as_int())) in HALF_TYPES
         }
 
     @cached_property
@@ -52,15 +55,29 @@ class Reference:
         names = self.outputs if outputs is None else tuple(outputs)
         return dict(zip(names, self._native.run(feeds, names, hook), strict=True))
 
+    def disturbed(
+        self, feeds: Feeds, noise: RoundingNoise, hook: Hook | None = None
+    ) -> dict[str, Any]:
+        """Runs in the declared types, with noise on the feeds and after each node."""
+        feeds = {name: noise.disturbed(feed) for name, feed in feeds.items()}
+        return self.native(feeds, _in_turn(noise, hook))
+
     def exact(self, feeds: Feeds, hook: Hook | None = None) -> dict[str, Any]:
         """Runs in float64. A Cast to a half type still rounds, since the model asks for that."""
 
         def rounding(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-            if node in self._rounding_casts:
-                outputs[0] = outputs[0].astype(self._rounding_casts[node]).astype(np.float64)
-            if hook is not None:
-                hook(node, inputs, outputs)
+            if node in self.half_casts:
+                outputs[0] = outputs[0].astype(self.half_casts[node]).astype(np.float64)
 
         wide = {name: widen(feed) for name, feed in feeds.items()}
-        results = self._exact.run(wide, self.outputs, rounding if self._rounding_casts else hook)
-        return dict(zip(self.outputs, results, strict=True))
+        hook = _in_turn(rounding, hook) if self.half_casts else hook
+        return dict(zip(self.outputs, self._exact.run(wide, self.outputs, hook), strict=True))
+
+
+def _in_turn(first: Hook, second: Hook | None) -> Hook:
+    def both(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        first(node, inputs, outputs)
+        if second is not None:
+            second(node, inputs, outputs)
+
+    return both

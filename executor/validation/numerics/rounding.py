@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.validation.numerics.families import APPROXIMATED, EXACT, SUMMING
 from executor.validation.numerics.tolerance import Tolerance, is_float, scale_of
+from interchange.operators.traits import UNKNOWN, Traits, traits
 from interchange.tensors import HALF_TYPES, Array
+
+# A vectorised kernel is off by a few spacings. One for a half type rounds only once, at its end.
+_KERNEL_SPACINGS = 4
+# A number is round if these last bits of its fraction are zero: 12 of 23, and 2 of a half type's.
+_LAST_BITS, _LAST_HALF_BITS = 0xFFF, 0x3
 
 
 class RoundingNoise:
@@ -23,24 +28,23 @@ class RoundingNoise:
         self._salt = np.uint64((2 * trial + 1) * 0x9E3779B97F4A7C15 % 2**64)
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-        if node.op_type not in EXACT:
-            outputs[:] = [self.disturbed(value, node.op_type) for value in outputs]
+        if (facts := traits(node)).rounds:
+            outputs[:] = [self.disturbed(value, facts) for value in outputs]
 
     @np.errstate(all="ignore")
-    def disturbed(self, value: Any, op_type: str = "") -> Any:
+    def disturbed(self, value: Any, facts: Traits = UNKNOWN) -> Any:
         if not is_float(value) or not value.size:
             return value
         exact = value.astype(np.float64)
-        size = np.abs(exact) + (scale_of(exact) if op_type in SUMMING else 0)
-        size += op_type in APPROXIMATED
-        spacing = self._tolerance.spacing(value.dtype)
+        size = np.abs(exact) + (scale_of(exact) if facts.accumulates else 0)
+        size += facts.approximated
+        size *= 1 if self._tolerance.is_coarse(value.dtype) else _KERNEL_SPACINGS
         bits = value.view(f"u{value.itemsize}")
-        inexact = bits & (0x3 if value.dtype in HALF_TYPES else 0xFFF) != 0
+        inexact = bits & (_LAST_HALF_BITS if value.dtype in HALF_TYPES else _LAST_BITS) != 0
         keys = exact
-        if op_type in ("DFT", "STFT"):  # Their zeros come out as tiny numbers of either sign.
+        if facts.cancels:
             inexact, keys = np.True_, np.arange(value.size, dtype=float).reshape(value.shape)
-        # Kernels for the half types compute in float32, and round only once.
-        noise = self._noise(keys) * size * (spacing if spacing > 1e-4 else 4 * spacing)
+        noise = self._noise(keys) * size * self._tolerance.spacing(value.dtype)
         moved = (exact + noise).astype(value.dtype)
         return np.where(inexact & np.isfinite(moved), moved, value)
 

@@ -2,27 +2,40 @@
 
 from dataclasses import dataclass, replace
 from math import inf, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from interchange.errors import InputError
 from interchange.tensors import FLOAT_TYPES, Array
 
-# For each precision: the spacing of numbers at 1, the relative error of a sound kernel, and the
-# size below which a number may be lost, since runtimes flush denormal numbers to zero.
+
+class _Precision(NamedTuple):
+    spacing: float
+    """The distance from 1 to the next number."""
+    rtol: float
+    """The relative error of a sound kernel. One for a half type sums in float32, and so stays
+    within 4 spacings. The others sum in their own type, and get far more."""
+    least: float
+    """A smaller number may be lost, since runtimes flush denormal numbers to zero."""
+
+
 _PRECISIONS = {
-    "float64": (2.0**-52, 1e-9, 2.0**-1022),
-    "float32": (2.0**-23, 3e-5, 2.0**-126),
-    "tf32": (2.0**-10, 4e-3, 2.0**-126),
-    "float16": (2.0**-10, 4e-3, 2.0**-24),
-    "bfloat16": (2.0**-7, 3e-2, 2.0**-126),
+    "float64": _Precision(2.0**-52, 1e-9, 2.0**-1022),
+    "float32": _Precision(2.0**-23, 3e-5, 2.0**-126),
+    "tf32": _Precision(2.0**-10, 4e-3, 2.0**-126),
+    "float16": _Precision(2.0**-10, 4e-3, 2.0**-24),
+    "bfloat16": _Precision(2.0**-7, 3e-2, 2.0**-126),
 }
-_EXACT = (0.0, 0.0, 0.0)
+_EXACT = _Precision(0, 0, 0)
 # Another order of summation gives another rounding error: this is how much larger it may be.
 NOISE_MARGIN = 8
 # Values beyond this stand for infinity, as in attention masks. They say nothing of the scale.
 SENTINEL = 1e30
+# Values this many times a tensor's lower quartile are outliers, and not part of its bulk.
+_OUTLIER_RATIO = 1000
+# A bulk below this share of the outliers is lost beside them in float32, which has 7 digits.
+_LEAST_BULK = 1e-8
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class Tolerance:
     precision: str = "as declared"
     """A precision that was computed in, which counts where it is coarser than the tensor's."""
     strictness: float = 1.0
+    """Divides the relative error that is allowed."""
 
     def __post_init__(self) -> None:
         for name, bound in (("rtol", self.rtol), ("atol", self.atol)):
@@ -49,9 +63,13 @@ class Tolerance:
         return replace(self, precision=coarsest)
 
     def spacing(self, dtype: np.dtype[Any]) -> float:
-        return self._row(dtype)[0]
+        return self._row(dtype).spacing
 
-    def _row(self, dtype: np.dtype[Any]) -> tuple[float, float, float]:
+    def is_coarse(self, dtype: np.dtype[Any]) -> bool:
+        """Whether a tensor was computed with fewer digits than float32 has."""
+        return self.spacing(dtype) > _PRECISIONS["float32"].spacing
+
+    def _row(self, dtype: np.dtype[Any]) -> _Precision:
         return max(_PRECISIONS[dtype.name], _PRECISIONS.get(self.precision, _EXACT))
 
     def allowance(self, expected: Array, dtype: np.dtype[Any], floor: float) -> Array:
@@ -82,5 +100,5 @@ def scale_of(values: Array) -> float:
 def _scale_of_bulk(sizes: Array) -> float:
     """Like `scale_of`, but outliers such as a mask's -1e9 do not hide the values beside them."""
     scale, nonzero = scale_of(sizes), sizes[sizes > 0]
-    bulk = 1000 * float(np.quantile(nonzero, 0.25)) if nonzero.size else scale
-    return min(scale, max(bulk, 1e-8 * scale))
+    bulk = _OUTLIER_RATIO * float(np.quantile(nonzero, 0.25)) if nonzero.size else scale
+    return min(scale, max(bulk, _LEAST_BULK * scale))

@@ -6,32 +6,33 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 from math import inf
 
+from executor.validation.kinds import Cause
 from executor.validation.rendering.markup import Markup, tag
 from executor.validation.rendering.plot import plot
 from executor.validation.rendering.terminal import decibels, headline
-from executor.validation.report import Fault, Measurement, Report
+from executor.validation.results import Fault, Measurement, Results
 from interchange.files import atomic
 from interchange.files.storage import PathLike
 
 _OPEN_FAULTS = 3
 _CAUSES = {
-    "kernel": "The runtime computes this operator wrongly.",
-    "optimizer": "The runtime's graph optimiser changes the result.",
-    "refusal": "The runtime will not run this node.",
-    "crash": "The runtime crashed or hung.",
-    "model": "The two sides compute different things.",
-    "padding": "The model lets padding or other rows into a row's result.",
-    "precision": "The model's element types cannot hold the result.",
-    "rounding": "Small errors add up to more than the tolerance.",
+    Cause.KERNEL: "The runtime computes this operator wrongly.",
+    Cause.OPTIMIZER: "The runtime's graph optimiser changes the result.",
+    Cause.REFUSAL: "The runtime will not run this node.",
+    Cause.CRASH: "The runtime crashed or hung.",
+    Cause.MODEL: "The two sides compute different things.",
+    Cause.PADDING: "The model lets padding or other rows into a row's result.",
+    Cause.PRECISION: "The model's element types cannot hold the result.",
+    Cause.ROUNDING: "Small errors add up to more than the tolerance.",
 }
 
 
-def write_page(report: Report, path: PathLike) -> None:
+def write_page(report: Results, path: PathLike) -> None:
     with atomic(path) as file:
         file.write(render(report).encode())
 
 
-def render(report: Report) -> str:
+def render(report: Results) -> str:
     assets = resources.files(__package__)
     style, script = (assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -96,7 +97,7 @@ def _fault(fault: Fault, number: int) -> Markup:
     return tag("details", *content, id=f"fault-{number}", open=number < _OPEN_FAULTS)
 
 
-def _nodes(report: Report) -> Markup | None:
+def _nodes(report: Results) -> Markup | None:
     table = _measurements(report.nodes, "nodes")
     hint = "Filter by node, operator or side"
     return table and Markup(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import log10
 
 from executor.validation.rendering.markup import Markup, tag
-from executor.validation.report import Report
+from executor.validation.results import Results
 
 _WIDTH, _HEIGHT = 1000, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 984, 14, 262
@@ -13,7 +13,7 @@ _LOWEST, _HIGHEST = -4, 6
 _COLOURS = 5
 
 
-def plot(report: Report) -> Markup:
+def plot(report: Results) -> Markup:
     sides = list(dict.fromkeys(row.backend for row in report.nodes))
     last = max([1, *(row.position for row in report.nodes), *(f.position for f in report.faults)])
     faults = {(fault.backend, fault.position): n for n, fault in enumerate(report.faults)}

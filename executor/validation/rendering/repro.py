@@ -7,14 +7,15 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from executor.validation.report import Fault, Report
+from executor.validation.graphs.submodels import declare_rank
+from executor.validation.results import Fault, Results
 from interchange.files import atomic_folder, save
 from interchange.files.copying import copy_model
 from interchange.files.storage import PathLike
-from interchange.tensors import onnx_type, to_tensor
+from interchange.tensors import to_tensor
 
 
-def write_repro(report: Report, folder: PathLike) -> Fault | None:
+def write_repro(report: Results, folder: PathLike) -> Fault | None:
     fault = next((fault for fault in report.faults if fault.example), None)
     if fault is None or fault.example is None:
         return None
@@ -22,10 +23,8 @@ def write_repro(report: Report, folder: PathLike) -> Fault | None:
     model = copy_model(example.model)
     graph = model.graph
     for value in graph.outputs:  # The checker wants each output's type and rank.
-        array = example.expected[value.name or ""]
-        if isinstance(array, np.ndarray) and (value.type is None or value.shape is None):
-            value.type = ir.TensorType(onnx_type(array.dtype))
-            value.shape = ir.Shape([None] * array.ndim)
+        if value.type is None or value.shape is None:
+            declare_rank(value, example.expected[value.name or ""])
     for name in example.feeds.keys() & graph.initializers.keys():
         del graph.initializers[name]
     inputs = [value for value in graph.inputs if not value.is_initializer()]

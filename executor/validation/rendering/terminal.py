@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from executor.validation.report import Fault, Measurement, Report
+from executor.validation.kinds import EXPECTED, ORACLE, OTHER, NoteKind
+from executor.validation.results import Fault, Measurement, Results
 from interchange.plain_text import inert
 
 _FAULTS, _LAYERS, _NOTES, _SAMPLES = 3, 5, 4, 4
 _LONGEST_LINE = 400
-_NOTE_ORDER = ("nonfinite", "branch", "constant", "saturated", "unchecked")
 
 
 class Line(NamedTuple):
@@ -18,11 +18,11 @@ class Line(NamedTuple):
     style: str = ""
 
 
-def headline(report: Report) -> str:
-    sides = [name for name in report.backends if name != "judge"]
+def headline(report: Results) -> str:
+    sides = [name for name in report.backends if name != ORACLE]
     if report.other:
         sides.insert(0, "the second model")
-    if any(row.backend == "expected" for row in report.outputs):
+    if any(row.backend == EXPECTED for row in report.outputs):
         sides.append("the expected outputs")
     if report.ok:
         nodes = len({row.position for row in report.nodes})
@@ -44,7 +44,7 @@ def decibels(snr_db: float | None) -> str:
     return "" if snr_db is None else "exact" if snr_db == inf else f"{snr_db:.1f} dB"
 
 
-def verdict(report: Report) -> list[Line]:
+def verdict(report: Results) -> list[Line]:
     """The lines to print. Names from the model hold no control characters."""
     lines = [Line(headline(report), "bold green" if report.ok else "bold red")]
     for section in (_faults(report), _layers(report), _notes(report), _setting(report)):
@@ -57,7 +57,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 3]}..."
 
 
-def _faults(report: Report) -> Iterator[Line]:
+def _faults(report: Results) -> Iterator[Line]:
     # The ranking tells more of a second model than its second and third faults would.
     shown = report.faults[: 1 if len(report.ranking()) > 1 else _FAULTS]
     for fault in shown:
@@ -76,7 +76,7 @@ def _fault(fault: Fault) -> Iterator[Line]:
     yield Line(f"  Tensor {fault.output}{sample}{group}", "dim")
 
 
-def _layers(report: Report) -> Iterator[Line]:
+def _layers(report: Results) -> Iterator[Line]:
     if len(ranking := report.ranking()) > 1:
         yield Line(f"{'Adds error':>10} {'So far':>9} {'Cosine':>9}  Layer, by its tensor", "bold")
         for row in ranking[:_LAYERS]:
@@ -86,9 +86,8 @@ def _layers(report: Report) -> Iterator[Line]:
             yield Line(f"{numbers}  {row.output}")
 
 
-def _notes(report: Report) -> Iterator[Line]:
-    order = {kind: place for place, kind in enumerate(_NOTE_ORDER)}
-    notes = sorted(report.notes, key=lambda note: order.get(note.kind, len(order)))
+def _notes(report: Results) -> Iterator[Line]:
+    notes = sorted(report.notes, key=lambda note: list(NoteKind).index(note.kind))
     # One of each kind comes before a second of any.
     firsts = list({note.kind: note for note in reversed(notes)}.values())
     notes.sort(key=lambda note: note not in firsts)
@@ -100,10 +99,10 @@ def _notes(report: Report) -> Iterator[Line]:
         yield Line(f"More notes: {kinds}. --html shows all.", "dim")
 
 
-def _setting(report: Report) -> Iterator[Line]:
+def _setting(report: Results) -> Iterator[Line]:
     sides = {name: str(description) for name, description in report.backends.items()}
-    sides |= {"other": report.other} if report.other else {}
-    sides |= {row.backend: "given" for row in report.outputs if row.backend == "expected"}
+    sides |= {OTHER: report.other} if report.other else {}
+    sides |= {row.backend: "given" for row in report.outputs if row.backend == EXPECTED}
     width = max(map(len, ["inputs", *sides]))
     for name, text in sides.items():
         worst = _worst([row for row in report.outputs if row.backend == name])

@@ -1,6 +1,7 @@
 """A model against a second model, saved outputs or a function."""
 
 import copy
+import json
 import pickle
 import warnings
 
@@ -11,6 +12,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from executor.testing import assert_agree
+from executor.validation.report import from_dict
 from tests.support import rewritten
 from tests.support.graphs import blamed, branching, noted, parse, perceptron, with_weights
 from tests.support.mutations import renamed
@@ -215,3 +217,25 @@ def test_a_torch_module_can_be_one_side():
     with warnings.catch_warnings(action="ignore"):  # Tracing is deprecated, but still in use.
         traced = torch.jit.trace(module, torch.ones(1, 8))
     assert ex.compare(model, traced).ok
+
+
+def test_causes_and_kinds_behave_as_their_strings():
+    other = perceptron()
+    change_operator(other)
+    other.graph.output.add(name="a")
+    report = ex.compare(perceptron(), other, backends=[])
+    stored = json.loads(json.dumps(document := report.to_dict()))
+    for same in (report, pickle.loads(pickle.dumps(report)), from_dict(stored)):
+        words = [same.faults[0].cause, same.notes[0].kind]
+        assert set(words) == {"model", "unchecked"}
+        assert f"{words} {words[0]}" == "['model', 'unchecked'] model"
+    assert type(document["faults"][0]["cause"]) is type(document["notes"][0]["kind"]) is str
+
+
+@pytest.mark.parametrize("name", ["/block/Sin", "sine"])
+def test_a_node_that_keeps_its_name_is_blamed_however_its_exporter_spells_names(name):
+    text = "g (float[n,4] x) => (float[n,4] y) { %s b = Sin(e) c = Mul(b, b) y = %s }"
+    first = parse(text.replace("Sin(e)", "Sin(x)") % ("", "Add(b, c)"))
+    second = parse(text.replace("Mul(b, b)", "Identity(b)") % ("e = Neg(x)", "Sum(b, c)"))
+    first.graph.node[0].name = second.graph.node[1].name = name
+    assert ex.compare(first, second, backends=[]).faults[0].node == name

@@ -270,3 +270,42 @@ def test_a_gradient_graph_raises_no_alarm(backend):
     model = ix.build({"y": y, "loss": y.square().sum(dim=[2, 3]).mean()})
     backward = ix.grad(model, of=["loss", "y"], wrt=["W", "x"])
     assert ex.compare(backward, backends=[backend]).faults == []
+
+
+def test_an_old_default_opset_that_no_node_uses_is_no_fault():
+    model = parse("""g (float[n,2] x) => (float[n,2] y)
+        { y = ai.onnx.ml.Scaler <offset = [1.0, 2.0], scale = [2.0, 3.0]> (x) }""")
+    model.opset_import[0].version = 1
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert ex.compare(model).ok
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "RMSNormalization(x, w)",
+        "SimplifiedLayerNormalization(x, w)",
+        "com.microsoft.SkipSimplifiedLayerNormalization(x, x, w)",
+        "com.microsoft.BiasGelu(x, w)",
+        "com.microsoft.Gelu(x)",
+        "com.microsoft.FusedMatMul(x, m)",
+    ],
+)
+def test_norms_and_fused_operators_raise_no_alarm_and_hide_no_fault(compare_faulty, step):
+    model = parse(f"g (float[2,n,64] x) => (float[2,n,64] y) {{ a = {step} y = Neg(a) }}")
+    model.opset_import[0].version = 23
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model = with_weights(model, w=(64,), m=(64, 64))
+    op_type = model.graph.node[0].op_type
+    assert ex.compare(model).ok
+    assert compare_faulty(model, op_type, "ulp").ok
+    assert blamed(compare_faulty(model, op_type)) == [("a", "kernel")]
+
+
+def test_the_tail_of_a_fused_gelu_is_held_to_the_spacing_at_one():
+    model, feeds = node_model(
+        "Gelu", np.linspace(-6, -4, 64, dtype="f"), domain="com.microsoft", opset=1
+    )
+    report = ex.compare(model, feeds=feeds)
+    assert report.ok
+    assert report.nodes[0].error > 0
