@@ -16,13 +16,17 @@ from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
 from interchange.graph.queries import all_graphs, node_label, subgraphs
 from interchange.operators.schemas import attribute_types, find_schema
+from interchange.operators.traits import DESCRIPTIONS
 
 _REEXPORT = "The model is malformed: export it again, or repair the tool that edited it."
+_NEWEST_RUNNABLE = 28  # The last opset of the oldest onnxruntime that we support.
 
 
 def check_and_sort(model: ir.Model) -> None:
     """Sorts a model's nodes in place, and refuses one that is malformed."""
     _check_versions(model)
+    if model.opset_imports:  # Without any, the file is more likely cut short.
+        _add_missing_imports(model)
     roots = [model.graph, *(function.graph for function in model.functions.values())]
     for root in roots:
         opsets = {**model.opset_imports, **root.opset_imports}
@@ -69,6 +73,20 @@ def _check_versions(model: ir.Model) -> None:
                 )
             if not (1 if domain in newest else 0) <= version < 2**31:
                 raise ModelError(f"The model imports {opset}, which cannot exist. {_REEXPORT}")
+
+
+def _add_missing_imports(model: ir.Model) -> None:
+    """As onnxruntime does, reads the nodes of a known domain with no import as its newest."""
+    known = {domain for domain, _ in DESCRIPTIONS} | {f.domain for f in model.functions.values()}
+    added: dict[str, int] = {}
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        missing = known.difference(model.opset_imports, root.opset_imports)
+        for node in root.all_nodes():
+            if node.domain in missing:
+                schema = find_schema(node.domain, node.op_type, _NEWEST_RUNNABLE)
+                since = schema.since_version if schema else 1
+                added[node.domain] = max(since, added.get(node.domain, 1))
+    model.opset_imports.update(added)
 
 
 def _check_graph(graph: ir.Graph, opsets: Mapping[str, int], model: ir.Model) -> None:
@@ -182,27 +200,23 @@ def _fault(node: ir.Node, form: _Form) -> str | None:
         if attribute.type != expected and not attribute.is_ref():
             wanted = expected.name
             return f"has {attribute.type.name} for the attribute {name!r}, which must be {wanted}"
-    return None if node.domain else _contradiction(node)
+    return None if node.domain else _contradiction(node, form)
 
 
-def _contradiction(node: ir.Node) -> str | None:
+def _contradiction(node: ir.Node, form: _Form) -> str | None:
     """What no inputs could make right in a standard node, and later code would stumble over."""
     for name, attribute in node.attributes.items():
-        value = attribute.value
-        if isinstance(value, bytes) and node.op_type != "Constant":
+        value, count = attribute.value, len(node.outputs)
+        if isinstance(value, bytes) and name != "value_string":  # That is data, and no setting.
             return f"has bytes that are not UTF-8 for the attribute {name!r}, which is invalid"
-        if (
-            node.op_type == "If"
-            and isinstance(value, ir.Graph)
-            and len(value.outputs) < len(node.outputs)
-        ):
+        if value is None or name not in form.attribute_types:
+            continue
+        if isinstance(value, ir.Graph) and len(value.outputs) < count:
             return f"has more outputs than its {name}, which is invalid"
-        if node.op_type == "Transpose" and name == "perm" and not _is_permutation(value or ()):
+        if name == "perm" and not _is_permutation(value):
             return f"has the perm {list(value)}, which must name each axis once"
-    # onnxruntime aborts the process on this one.
-    parts = node.attributes.get("num_outputs") if node.op_type == "Split" else None
-    if parts is not None and parts.value not in (None, len(node.outputs)):
-        return f"has {len(node.outputs)} outputs, which must equal its num_outputs of {parts.value}"
+        if name == "num_outputs" and value != count:  # onnxruntime aborts the process on this one.
+            return f"has {count} outputs, which must equal its num_outputs of {value}"
     return None
 
 

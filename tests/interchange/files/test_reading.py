@@ -3,6 +3,7 @@ import gzip
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -179,3 +180,29 @@ def test_examples_are_reached_by_name():
     assert [value.name for value in ix.load("example:tagger").graph.inputs] == ["x", "lengths"]
     with pytest.raises(ix.FileError, match="Did you mean 'tagger'"):
         ix.load("example:taggre")
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("imported", "nodes"),
+    [
+        ('"": 18', "y = com.microsoft.Gelu(x)"),
+        ('"": 18', "y = ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>(x)"),
+        ('"com.microsoft": 1', "h = com.microsoft.Gelu(x) y = Softmax(h)"),
+        ('"ai.onnx.ml": 1', "h = Gemm<transB = 1>(x, x) y = MatMul(h, x)"),
+        (
+            '"": 18',
+            "c = Constant<value = bool {1}>() y = If(c) <"
+            "then_branch = t () => (float[2,2] a) { a = com.microsoft.QuickGelu(x) },"
+            "else_branch = e () => (float[2,2] b) { b = Neg(x) }>",
+        ),
+    ],
+)
+def test_a_domain_that_the_file_does_not_import(imported, nodes, backend):
+    proto = onnx.parser.parse_model(
+        f"<ir_version: 8, opset_import: [{imported}]>"
+        f"g (float[2,2] x) => (float[2,2] y) {{ {nodes} }}"
+    )
+    feeds = {"x": np.float32([[-2, 0.5], [1, 3]])}
+    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds)
+    np.testing.assert_allclose(ex.Session(proto, backend).run(feeds)["y"], expected, atol=1e-6)
