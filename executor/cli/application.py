@@ -1,4 +1,4 @@
-"""Finds the commands, and gives all of them the same limits, errors and exit statuses."""
+"""Finds the commands, and gives all of them the same guards, errors and exit statuses."""
 
 import inspect
 import os
@@ -15,12 +15,14 @@ import typer
 import executor
 from executor.cli import commands, process
 from executor.cli.options import LimitOption, TimeoutOption, parse_limits
+from executor.cli.outputs import sparing_inputs
 from executor.cli.printing import echo, print_error
 from executor.cli.process import Status
 from interchange.errors import Error
 from interchange.limits import set_limits, time_limit
 
 _ORDER = ("inspect", "run", "compare", "grad", "stream", "batch", "generate", "train", "backends")
+_SHARED = {"timeout": TimeoutOption, "limit": LimitOption, "_context": typer.Context}
 
 
 def run(arguments: Sequence[str], *, own_process: bool) -> int:
@@ -69,10 +71,16 @@ def _root(
 
 def _supervised(command: Callable[..., int | None], own_process: bool) -> Callable[..., None]:
     @wraps(command)
-    def supervised(*, timeout: float | None, limit: list[str] | None, **arguments: Any) -> None:
+    def supervised(
+        *, timeout: float | None, limit: list[str] | None, _context: typer.Context, **arguments: Any
+    ) -> None:
         def work() -> int | None:
-            watchdog = process.watchdog(timeout) if own_process else nullcontext()
-            with set_limits(**parse_limits(limit or [])), time_limit(timeout), watchdog:
+            with (
+                set_limits(**parse_limits(limit or [])),
+                time_limit(timeout),
+                process.watchdog(timeout) if own_process else nullcontext(),
+                sparing_inputs(_context.command.params, arguments),
+            ):
                 return command(**arguments)
 
         raise typer.Exit(_status_of(work))
@@ -80,7 +88,7 @@ def _supervised(command: Callable[..., int | None], own_process: bool) -> Callab
     signature = inspect.signature(command, eval_str=True)
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in (("timeout", TimeoutOption), ("limit", LimitOption))
+        for name, option in _SHARED.items()
     ]
     parameters = [*signature.parameters.values(), *shared]
     supervised.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,14 +1,13 @@
 """The arguments and options that commands share."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from executor.data.folders import is_same_place
 from interchange.errors import InputError
 
 
@@ -38,7 +37,10 @@ BackendsOption = Annotated[
 BackendSettingsOption = Annotated[
     list[str] | None, option("--option", "KEY=VALUE", "A setting of the backend. Repeatable.")
 ]
-OutputOption = Annotated[Path | None, option("--output -o", "FILE", "Write the results here.")]
+OutputOption = Annotated[Path | None, option("--output -o", "PATH", "Write the results here.")]
+MODEL_FILE = "OUT.onnx"
+"""The metavar of an option that writes a model. As `-o`, only such a one may replace MODEL."""
+ModelOutputOption = Annotated[Path, option("--output -o", MODEL_FILE, "The model to write.")]
 TensorsOption = Annotated[
     list[str] | None,
     option("--tensor -t", "NAME", "An output or intermediate to give. Repeatable."),
@@ -61,21 +63,6 @@ LimitOption = Annotated[
         "in tensor_bytes=32GiB. Repeatable.",
     ),
 ]
-
-
-def check_outputs(
-    outputs: Mapping[str, Path | None], *, spare: Iterable[str | Path | None]
-) -> None:
-    """Refuses, before any work, files that cannot be written, or would replace one to `spare`."""
-    from interchange.files.storage import check_writable
-
-    taken = [(path, "which this command needs") for path in spare if path is not None]
-    for name, path in outputs.items():
-        if path is not None:
-            check_writable(path)
-            if use := next((use for other, use in taken if is_same_place(path, other)), None):
-                raise InputError(f"{name} would replace {path}, {use}. Name another file.")
-            taken.append((path, f"the file of {name}"))
 
 
 def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from executor.data.folders import is_same_place, is_test_data, visible_entries, would_collide
 from interchange.errors import Error, FileError
+from interchange.files.storage import check_input
 
 Worker: TypeAlias = Callable[[Path, Path], Mapping[str, Any]]
 """Reads a sample and writes one file of results. It returns a summary that JSON can hold."""
@@ -64,6 +65,9 @@ def list_items(job: Job) -> list[Item]:
     sources = _samples_in(job.samples, job.results)
     if not sources:
         raise FileError(f"{job.samples} holds no samples.")
+    for source in sources:
+        for file in visible_entries(source) if source.is_dir() else [source]:
+            check_input(file)
     paths = [source.relative_to(job.samples) for source in sources]
     targets = [path.with_suffix(job.suffix) for path in paths]
     if would_collide(list(map(str, targets))):

@@ -3,9 +3,11 @@
 import ctypes
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime
 from onnxruntime import OrtValue
@@ -17,7 +19,7 @@ from executor.runtimes.explanations import explain_onnxruntime
 from executor.runtimes.providers import CPU, Provider
 from executor.timeouts import stopping
 from interchange.errors import Error
-from interchange.files import hand_over
+from interchange.files import open_with
 from interchange.limits import seconds_left
 from interchange.tensors import Array, numpy_type, onnx_type
 
@@ -56,13 +58,8 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
 
     def _compile(self, model: ir.Model) -> _Opened:
         quirks.guard_onnxruntime(model)
-        options = self._provider.session_options()
         try:
-            with hand_over(model) as (proto, folder):
-                if folder is not None:
-                    options.add_session_config_entry(_EXTERNAL_FOLDER, str(folder))
-                with stopping(lambda: options.set_load_cancellation_flag(True)):
-                    session = self._provider.open(proto.SerializeToString(), options)
+            session = open_with(model, self._open)
         except Exception as error:
             raise self._explained(error) from None
         types = [port.type for port in (*session.get_inputs(), *session.get_outputs())]
@@ -71,6 +68,13 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
             any(mark in text for text in types for mark in _NARROW_MARKS),
             all(text.startswith("tensor(") and text != "tensor(string)" for text in types),
         )
+
+    def _open(self, proto: onnx.ModelProto, folder: Path | None) -> Any:
+        options = self._provider.session_options()
+        if folder is not None:
+            options.add_session_config_entry(_EXTERNAL_FOLDER, str(folder))
+        with stopping(lambda: options.set_load_cancellation_flag(True)):
+            return self._provider.open(proto.SerializeToString(), options)
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
         if not outputs:  # To onnxruntime, none means all.

@@ -10,7 +10,7 @@
     fingerprint                   telling one model from another
 """
 
-from interchange.files.handover import hand_over
+from interchange.files.handover import hand_over, open_with
 from interchange.files.reading import ModelLike, as_model, load
 from interchange.files.storage import atomic, atomic_folder
 from interchange.files.writing import save, to_proto
@@ -22,6 +22,7 @@ __all__ = [
     "atomic_folder",
     "hand_over",
     "load",
+    "open_with",
     "save",
     "to_proto",
 ]

@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +17,10 @@ from interchange.tensors import Array
 
 # What Windows needs in order to map a tensor, and a multiple of what the others need.
 _PAGE_BYTES = 65536
+
+DATA_USERS: defaultdict[Path, dict[Path | None, str]] = defaultdict(dict)
+"""For each data file that this process has read: the model files that led to it, and by which
+location. The model file is None where onnx-ir read it."""
 
 
 class DataFile:
@@ -79,9 +84,9 @@ class DataFolder:
 
     def __init__(self, folder: Path, model_file: Path | None = None) -> None:
         self._folder = folder
-        # In a Hugging Face cache, model and data are both links into another folder.
-        self._linked_folder = real_path(model_file).parent if model_file else real_path(folder)
-        self._files: dict[str, DataFile] = {}
+        self._model_file = model_file and real_path(model_file)
+        self._places = _linked_folders(model_file) if model_file else [real_path(folder)]
+        self.files: dict[str, DataFile] = {}
 
     def read(self, tensor: ir.ExternalTensor) -> ir.TensorProtocol:
         """The tensor that a reference stands for."""
@@ -89,9 +94,10 @@ class DataFolder:
         if tensor.dtype == ir.DataType.STRING or offset < 0:
             raise ModelError(f"The external tensor {tensor.name!r} has an impossible description.")
         check_length(tensor, tensor.length or size, size, "bytes")
-        if location not in self._files:
-            self._files[location] = DataFile(self._locate(location, tensor.name))
-        file = self._files[location]
+        if location not in self.files:
+            self.files[location] = DataFile(self._locate(location, tensor.name))
+            DATA_USERS[self.files[location].path][self._model_file] = location
+        file = self.files[location]
         if is_lfs_pointer(file.content[:64].tobytes()):
             raise FileError(
                 f"The external data file {location!r} is a Git LFS pointer, not the weights. "
@@ -116,13 +122,9 @@ class DataFolder:
         relative = PureWindowsPath(location)
         if relative.anchor or ".." in relative.parts or "\0" in location:
             raise outside
-        candidates = [
-            f / PurePosixPath(*relative.parts) for f in (self._folder, self._linked_folder)
-        ]
+        candidates = [place.joinpath(*relative.parts) for place in self._places]
         path = next((real_path(path) for path in candidates if os.path.lexists(path)), None)
-        if path and not any(
-            map(path.is_relative_to, (real_path(self._folder), self._linked_folder))
-        ):
+        if path and not any(map(path.is_relative_to, self._places + _blob_stores(self._places))):
             raise outside
         if path is None or not path.is_file():
             raise FileError(
@@ -135,6 +137,21 @@ class DataFolder:
                 "from outside the model's folder. Replace it with a plain copy."
             )
         return path
+
+
+def _linked_folders(path: Path) -> list[Path]:
+    """The folder of a file, and that of each step on the way to which it links."""
+    steps = [real_path(path.parent) / path.name]
+    while os.path.islink(steps[-1]) and steps.count(steps[-1]) == 1:  # noqa: PTH114
+        step = steps[-1].parent / steps[-1].readlink()
+        steps.append(real_path(step.parent) / step.name)
+    return [step.parent for step in steps]
+
+
+def _blob_stores(folders: list[Path]) -> list[Path]:
+    """Hugging Face's CACHE/REPO/snapshots links each file into REPO/blobs or CACHE/blobs."""
+    repositories = [up.parent for f in folders for up in f.parents if up.name == "snapshots"]
+    return [owner / "blobs" for repo in repositories for owner in (repo, repo.parent)]
 
 
 def reference_to(location: str, offset: int, like: ir.TensorProtocol) -> ir.ExternalTensor:

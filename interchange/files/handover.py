@@ -1,21 +1,23 @@
 """Gives a model of any size to a runtime, which can only take 2 GiB as one message."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import onnx
 import onnx_ir as ir
 
-from interchange.files import writing
 from interchange.files.conversion import serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DataWriter, MappedTensor, reference_to
 from interchange.files.reading import map_external_data
 from interchange.files.storage import atomic, scratch_folder
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
+from interchange.files.writing import fits_one_message, to_proto
+
+T = TypeVar("T")
 
 
 class SerializedModel(NamedTuple):
@@ -35,10 +37,10 @@ def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Serialized
     written into it for a runtime that only takes a path.
     """
     tensors = stored_tensors(model)
-    fits = sum(map(byte_size, tensors)) <= writing.MOST_EMBEDDED_BYTES
+    fits = fits_one_message(sum(map(byte_size, tensors)))
     folder = None if writable else _folder_in_use(tensors)
     if folder is None and fits:
-        yield SerializedModel(writing.to_proto(model), None)
+        yield SerializedModel(to_proto(model), None)
         return
     copy = copy_model(model)
     if folder is not None:
@@ -52,13 +54,28 @@ def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Serialized
         yield SerializedModel(serialize(copy), scratch)
 
 
+def open_with(model: ir.Model, opener: Callable[[onnx.ModelProto, Path | None], T]) -> T:
+    """Hands a model over, and once more if a save replaced its data while the runtime read that."""
+    tensors = stored_tensors(model)
+    in_place = _folder_in_use(tensors)
+    try:
+        with hand_over(model) as (proto, folder):
+            result = opener(proto, folder)
+        if _folder_in_use(tensors) == in_place:
+            return result
+    except Exception:
+        if _folder_in_use(tensors) == in_place:
+            raise
+    return open_with(model, opener)
+
+
 def _folder_in_use(tensors: list[ir.TensorProtocol]) -> Path | None:
     """The folder of the mapped weights, if they are still there and the others fit a message."""
     external = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
     mapped = [tensor for tensor in external if isinstance(tensor, MappedTensor)]
     files = {tensor.file for tensor in mapped}
     rest = sum(map(byte_size, tensors)) - sum(map(byte_size, mapped))
-    if not mapped or len(mapped) < len(external) or rest > writing.MOST_EMBEDDED_BYTES:
+    if not mapped or len(mapped) < len(external) or not fits_one_message(rest):
         return None
     if len({file.path.anchor for file in files}) > 1 or not all(f.is_current() for f in files):
         return None

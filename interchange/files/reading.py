@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -18,13 +19,15 @@ from interchange.files.conversion import collector_paused, deserialize
 from interchange.files.copying import copy_model
 from interchange.files.diagnosis import other_than_model
 from interchange.files.external import DataFolder, MappedTensor
-from interchange.files.storage import PathLike, as_path
+from interchange.files.storage import PathLike, as_path, identity, opened
 from interchange.files.text import parse_text
 from interchange.files.weights import alias, check_tensor, from_bytes, replace_tensors
 from interchange.files.wire import Truncated, read_binary
 from interchange.tensors import Array
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
+
+_ATTEMPTS = 100  # Only a writer that never pauses outlasts this many.
 
 
 def load(path: PathLike) -> ir.Model:
@@ -36,12 +39,27 @@ def load(path: PathLike) -> ir.Model:
     source = (
         model_path(path) if isinstance(path, str) and path.startswith(PREFIX) else as_path(path)
     )
+    for _ in range(_ATTEMPTS):
+        # A save switches the model before it touches the old data. So if the model is still in
+        # place once its data is mapped, they belong together. While open, it keeps its inode.
+        with opened(source) if identity(source) else nullcontext():
+            before, folder = identity(source), DataFolder(source.parent, source)
+            try:
+                model = _load(source, folder)
+                if not folder.files or identity(source) == before:
+                    return model
+            except Error:
+                if identity(source) == before:
+                    raise
+    raise FileError(f"{source} keeps being replaced while it is read. Wait for what writes it.")
+
+
+def _load(source: Path, folder: DataFolder) -> ir.Model:
     proto, weights = read_proto(source)
     try:
         with collector_paused():
             model = deserialize(proto)
             _attach(model, {proto.graph.initializer[i].name: data for i, data in weights.items()})
-            folder = DataFolder(source.parent, source)
             replace_tensors(model, lambda tensor: _resolved(tensor, folder))
             check_and_sort(model)
     except Error as error:

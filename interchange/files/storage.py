@@ -5,19 +5,26 @@ import errno
 import os
 import secrets
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Literal, TypeAlias
 
 from interchange.errors import FileError
+from interchange.limits import check_deadline
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_POLL_SECONDS = 0.01
+
 _drafts: set[Path] = set()
+_refusals: ContextVar[Mapping[object, str]] = ContextVar("refusals")
 
 
 def as_path(path: PathLike) -> Path:
@@ -37,8 +44,34 @@ def opened(path: PathLike) -> Iterator[BinaryIO]:
     with read_errors(source):
         if source.is_dir():
             raise FileError(f"{source} is a folder. Name a file inside it.")
+        check_input(source)
         with source.open("rb") as file:
             yield file
+
+
+def identity(path: Path) -> tuple[int, ...] | None:
+    """What all the names of a file share, until it is changed or replaced. None without a file."""
+    with suppress(OSError):
+        if path.is_file():
+            status = path.stat()
+            return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
+@contextmanager
+def refusing_to_read(reasons: Mapping[Path, str]) -> Iterator[None]:
+    """Within the block, to open one of these files as it is now raises the message given for it."""
+    token = _refusals.set({key: text for path, text in reasons.items() if (key := identity(path))})
+    try:
+        yield
+    finally:
+        _refusals.reset(token)
+
+
+def check_input(path: Path) -> None:
+    """Raises what `refusing_to_read` has for a file. Call it if another process will open that."""
+    if (refusals := _refusals.get(None)) and (message := refusals.get(identity(path))):
+        raise FileError(message)
 
 
 @contextmanager
@@ -120,6 +153,40 @@ def scratch_folder() -> Iterator[Path]:
         yield folder
     if folder.exists():  # Windows keeps a file for as long as a runtime has it mapped.
         atexit.register(_remove, folder)
+
+
+@contextmanager
+def exclusive(target: Path) -> Iterator[None]:
+    """Makes the threads and processes that write one path take turns. A kill ends a turn too."""
+    lock = target.with_name(f".{target.name[:40]}.lock")
+    with write_errors(target):
+        while (descriptor := _acquire(lock)) is None:
+            check_deadline()
+            time.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        _remove(lock)
+        os.close(descriptor)
+
+
+def _acquire(lock: Path) -> int | None:
+    if sys.platform == "win32":
+        with suppress(FileExistsError):  # The system removes the file with its last handle.
+            return os.open(lock, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        return None
+    import fcntl
+
+    descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(descriptor), lock.stat()):  # Its last holder may remove it.
+            return descriptor
+    except OSError as error:
+        if not isinstance(error, BlockingIOError | FileNotFoundError):
+            return descriptor  # Some network file systems have no locks.
+    os.close(descriptor)
+    return None
 
 
 def check_writable(path: PathLike) -> Path:

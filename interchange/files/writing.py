@@ -15,10 +15,18 @@ from google.protobuf.message import EncodeError
 from interchange.errors import Error, FileError, LimitError
 from interchange.files.conversion import collector_paused, serialize
 from interchange.files.copying import copy_model
-from interchange.files.external import DataWriter, MappedTensor, reference_to
+from interchange.files.external import DATA_USERS, DataWriter, MappedTensor, reference_to
 from interchange.files.protos import Parts
 from interchange.files.reading import ModelLike, as_model, map_external_data, read_proto
-from interchange.files.storage import PathLike, atomic, check_writable, opened, real_path
+from interchange.files.storage import (
+    PathLike,
+    atomic,
+    check_writable,
+    exclusive,
+    opened,
+    real_path,
+    refusing_to_read,
+)
 from interchange.files.text import print_text, text_format_of
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.limits import describe_bytes
@@ -60,19 +68,33 @@ def save(model: ModelLike, path: PathLike, *, external_data: bool | None = None)
     """
     target = check_writable(path)
     copy = as_model(model)
+    file = real_path(target)
+    if _is_needed_by_another(file, file):
+        raise FileError(
+            f"Saving to {target} would replace the weights of a model that was loaded. Name "
+            "another file."
+        )
     if external_data is None:
         external_data = _needs_data_file(copy)
-    if external_data:
-        _save_with_data(copy, target)
-    else:
+    if not external_data:
         _write(to_proto(copy), target)
+    elif file.exists() and not file.is_file():
+        raise FileError(f"A model with external data cannot be written to {path}. Name a file.")
+    else:
+        with exclusive(file):
+            _save_with_data(copy, target)
+
+
+def fits_one_message(size: int) -> bool:
+    """Whether this many bytes of weights can stay inside a model."""
+    return size <= MOST_EMBEDDED_BYTES
 
 
 def _needs_data_file(model: ir.Model) -> bool:
     # The list must not outlive this call: Windows cannot replace a file that is still mapped.
     tensors = stored_tensors(model)
     was_external = any(isinstance(tensor, MappedTensor) for tensor in tensors)
-    return was_external or sum(map(byte_size, tensors)) > MOST_EMBEDDED_BYTES
+    return was_external or not fits_one_message(sum(map(byte_size, tensors)))
 
 
 def _write(proto: onnx.ModelProto, path: Path) -> None:
@@ -98,9 +120,7 @@ def to_bytes(proto: onnx.ModelProto) -> bytes:
 def _save_with_data(model: ir.Model, path: Path) -> None:
     """Two files cannot be replaced at once, so data only ever goes where no model file points."""
     target = real_path(path)
-    if target.exists() and not target.is_file():
-        raise FileError(f"A model with external data cannot be written to {path}. Name a file.")
-    replaced = _own_data_files(target)
+    replaced = [file for file in _own_data_files(target) if not _is_needed_by_another(file, target)]
     stem = _data_stem(target)
     usual = target.with_name(f"{stem}.data")
     numbered = (target.with_name(f"{stem}.{number}.data") for number in count(1))
@@ -146,10 +166,21 @@ def _data_stem(model_file: Path) -> str:
 
 def _own_data_files(model_file: Path) -> list[Path]:
     """The data files that a model file points to and that are named after it."""
-    try:
-        tensors = Parts(read_proto(model_file)[0]).tensors()
-    except Error:
-        return []
-    names = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
     own = re.compile(rf"{re.escape(_data_stem(model_file))}(\.\d+)?\.data")
-    return [model_file.with_name(name) for name in map(str, names) if own.fullmatch(name)]
+    return [model_file.with_name(name) for name in _locations(model_file) if own.fullmatch(name)]
+
+
+def _is_needed_by_another(data: Path, model_file: Path) -> bool:
+    """Whether a file holds weights for a model that was loaded, other than `model_file`."""
+    users = DATA_USERS.get(real_path(data), {}).copy()
+    users.pop(model_file, None)
+    return data.exists() and any(not user or at in _locations(user) for user, at in users.items())
+
+
+def _locations(model_file: Path) -> set[str]:
+    try:
+        with refusing_to_read({}):  # To look at an earlier output does not make it an input.
+            tensors = Parts(read_proto(model_file)[0]).tensors()
+    except Error:
+        return set()
+    return {str(e.value) for tensor in tensors for e in tensor.external_data if e.key == "location"}

@@ -27,7 +27,6 @@ from executor.cli.options import (
     PrecisionOption,
     SeedOption,
     ThreadsOption,
-    check_outputs,
     option,
     parse_pairs,
 )
@@ -87,7 +86,6 @@ def command(
     samples = find_samples(inputs, jobs, cluster)
     if samples is None:
         start_early(backends or ["cpu"])
-    check_outputs({"--html": html}, spare=[model, other, expected])
     if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
         raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
     arguments: dict[str, Any] = {

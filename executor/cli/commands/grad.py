@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from executor.cli.options import (
+    MODEL_FILE,
     InputsOption,
     JsonOption,
     ModelArgument,
     SeedOption,
-    check_outputs,
     option,
 )
 from executor.cli.printing import echo, note, print_json, print_table, progress
@@ -38,7 +38,7 @@ def command(
             "--wrt", "NAME", "An input, weight or intermediate. Repeatable. Default: the weights."
         ),
     ] = None,
-    output: Annotated[Path | None, option("--output -o", "FILE", "The model to write.")] = None,
+    output: Annotated[Path | None, option("--output -o", MODEL_FILE, "The model to write.")] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Verify against float64 finite differences.")
     ] = False,
@@ -63,7 +63,6 @@ def command(
         raise InputError("Inputs (-i) are only used by --check.")
     if check and straight_through:
         raise InputError("Straight-through gradients are not true ones, so --check cannot pass.")
-    check_outputs({"-o": output}, spare=[])
     forward = load(model)
     backward = grad(forward, of or None, wrt or None, straight_through=straight_through)
     report = _check(forward, of or None, wrt or None, inputs, seed or 0) if check else None

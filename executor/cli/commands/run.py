@@ -18,7 +18,6 @@ from executor.cli.options import (
     SeedOption,
     TensorsOption,
     ThreadsOption,
-    check_outputs,
     parse_pairs,
 )
 from executor.cli.printing import echo, note, print_json, print_table
@@ -92,7 +91,6 @@ def command(
 
     if output is not None:
         check_results_path(output)
-    check_outputs({"-o": output}, spare=[model])
     session = Session(model, threads=threads, **setup)
     feeds = _feeds(session, inputs, random, seed)
     timings = profile_run(session, feeds) if profile else None

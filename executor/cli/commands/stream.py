@@ -17,7 +17,6 @@ from executor.cli.options import (
     SeedOption,
     TensorsOption,
     ThreadsOption,
-    check_outputs,
     option,
     parse_pairs,
     parse_state,
@@ -118,8 +117,6 @@ def command(
     format = _single_format(output, format, as_json)
     session = Session(model, threads=threads, **opening)
     files, given = arguments.split_arguments(session, inputs or [], series or [])
-    check_outputs({"-o": output, "--plot": plot}, spare=[model, restore])
-    check_outputs({"--save-state": save}, spare=[model, output, plot, *files.values()])
     stream, feeds = arguments.open_stream(session, list(files), given, state, tensors or None)
     if stream.session is not session:
         note("The model hides its recurrent state, so it was rewritten to expose it.")

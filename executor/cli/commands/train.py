@@ -9,9 +9,9 @@ from executor.cli.options import (
     BackendOption,
     JsonOption,
     ModelArgument,
+    ModelOutputOption,
     SeedOption,
     ThreadsOption,
-    check_outputs,
     option,
 )
 from executor.cli.printing import note, print_json, print_table, progress
@@ -22,7 +22,7 @@ _MOST_ROWS = 10
 def command(
     model: ModelArgument,
     data: Annotated[Path, option("--data -i", "FILE", "An .npz of the inputs and `target`.")],
-    output: Annotated[Path, option("--output -o", "FILE", "The trained model to write.")],
+    output: ModelOutputOption,
     loss: Annotated[
         str | None,
         typer.Option(
@@ -67,9 +67,6 @@ def command(
     from executor.training import train
     from interchange.files import save
 
-    # The trained model may take the place of the first one, but nothing else may.
-    check_outputs({"-o": output}, spare=[data])
-    check_outputs({"--checkpoint": checkpoint, "--plot": plot}, spare=[model, data, output])
     if plot is not None:
         check_plot_path(plot)
     if checkpoint is not None and checkpoint.exists():

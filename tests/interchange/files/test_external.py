@@ -15,10 +15,11 @@ import pytest
 
 import executor as ex
 import interchange as ix
+from executor.runtimes.providers import Provider
 from interchange.files import hand_over, writing
-from interchange.files.external import DataFile
+from interchange.files.external import DataFile, DataFolder
 from tests.support.nodes import assert_same
-from tests.support.processes import names_in, posix_only
+from tests.support.processes import finish, names_in, posix_only, start_python
 from tests.support.sample_models import WIDTH, linear, save_external, weights
 
 X = np.ones((1, WIDTH), np.float32)
@@ -68,6 +69,43 @@ def test_a_hugging_face_cache(path, tmp_path):
         path.with_name(name).rename(blobs / blob)
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     assert_runs(snapshot / "m.onnx")
+
+
+def shared_cache(path, cache, shared):
+    """The layout in which a repository's blob is a link into a store for the whole cache."""
+    repository = cache / "models--a--b"
+    snapshot = repository / "snapshots" / "main" / "onnx"
+    snapshot.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for name, blob in (("m.onnx", "1f3a"), ("weights.bin", "9c2e")):
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+        place = repository / "blobs" / blob
+        if name in shared:
+            place.symlink_to(f"../../blobs/{blob[:2]}/{blob}")
+            place = place.resolve()
+            place.parent.mkdir(parents=True)
+        path.with_name(name).rename(place)
+    return snapshot / "m.onnx"
+
+
+@posix_only
+@pytest.mark.parametrize("shared", [["m.onnx"], ["weights.bin"], ["m.onnx", "weights.bin"]])
+def test_a_hugging_face_cache_with_shared_blobs(shared, path, tmp_path):
+    cached = shared_cache(path, tmp_path / "hub", shared)
+    (tmp_path / "model" / "latest.onnx").symlink_to(cached)
+    for model in (cached, ir.load(cached), tmp_path / "model" / "latest.onnx"):
+        assert_runs(model)
+
+
+@posix_only
+@pytest.mark.parametrize("outside", ["token", "hub/token", "hub/models--a--b/refs", "blobs/9c"])
+def test_a_link_may_not_leave_a_hugging_face_cache(outside, path, tmp_path):
+    cached = shared_cache(path, tmp_path / "hub", ["m.onnx", "weights.bin"])
+    blob, secret = cached.with_name("weights.bin").resolve(), tmp_path / outside
+    secret.parent.mkdir(exist_ok=True)
+    blob.symlink_to(blob.rename(secret))
+    with pytest.raises(ix.FileError, match="outside the model's folder"):
+        ix.load(cached)
 
 
 @posix_only
@@ -222,6 +260,80 @@ def test_data_that_a_renamed_model_needs_is_not_overwritten(tmp_path):
         ix.save(linear(seed), path, external_data=True)
     assert_runs(backup, seed=0)
     assert_runs(path, seed=2)
+
+
+@pytest.mark.parametrize("read", [ix.load, ir.load, ix.to_proto, ix.grad])
+def test_a_save_spares_the_weights_of_the_model_that_was_loaded(read, tmp_path):
+    ix.save(linear(0), tmp_path / "m.onnx", external_data=True)
+    backup = shutil.copy(tmp_path / "m.onnx", tmp_path / "backup.onnx")  # It shares m.onnx.data.
+    model = read(backup)
+    with pytest.raises(ix.FileError, match="would replace the weights"):
+        ix.save(model, tmp_path / "m.onnx.data")
+    ix.save(linear(1), tmp_path / "m.onnx", external_data=True)
+    assert_runs(backup, seed=0)
+    assert_runs(tmp_path / "m.onnx", seed=1)
+
+
+def signed(seed):
+    """A model whose graph says which weights belong to it."""
+    model = linear(seed)
+    model.doc_string = str(seed)
+    return model
+
+
+def assert_unmixed(model):
+    stored = model.graph.initializers["w"].const_value.numpy()
+    np.testing.assert_array_equal(stored, weights(int(model.doc_string)))
+
+
+def save_repeatedly(path, seed):
+    for _ in range(40):
+        ix.save(signed(int(seed)), path, external_data=True)
+
+
+@posix_only
+def test_processes_that_save_to_one_path_never_leave_a_mix(tmp_path):
+    path = tmp_path / "m.onnx"
+    ix.save(signed(0), path, external_data=True)
+    code = f"import sys, {__name__} as this; this.save_repeatedly(*sys.argv[1:])"
+    writers = [start_python("-c", code, path, seed) for seed in (1, 2, 3)]
+    while any(writer.poll() is None for writer in writers):
+        assert_unmixed(ix.load(path))
+    assert [finish(writer) for writer in writers] == [(0, "", "")] * 3
+    assert_unmixed(ir.load(path))
+    assert names_in(tmp_path) == ["m.onnx", "m.onnx.data"]
+
+
+def before_the_first_call(monkeypatch, owner, name, action):
+    original = getattr(owner, name)
+
+    def late(*arguments):
+        monkeypatch.setattr(owner, name, original)
+        action()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, late)
+
+
+@posix_only
+def test_a_save_between_the_reading_of_graph_and_weights(tmp_path, monkeypatch):
+    path = tmp_path / "m.onnx"
+    ix.save(signed(0), path, external_data=True)
+    save = partial(ix.save, signed(1), path, external_data=True)
+    before_the_first_call(monkeypatch, DataFolder, "read", save)
+    model = ix.load(path)
+    assert model.doc_string == "1"
+    assert_unmixed(model)
+
+
+@posix_only
+def test_a_save_while_onnxruntime_opens_the_weights(tmp_path, monkeypatch):
+    path = tmp_path / "m.onnx"
+    ix.save(linear(0), path, external_data=True)
+    save = partial(ix.save, linear(1), path, external_data=True)
+    before_the_first_call(monkeypatch, Provider, "open", save)
+    assert_same(ex.Session(path, "cpu").run({"x": X})["y"], -(X @ weights(0)))
+    assert_runs(path, seed=1)
 
 
 def test_mapped_weights_are_handed_over_in_place(path):
