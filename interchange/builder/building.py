@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from interchange.builder.leaves import as_value
 from interchange.builder.lowering import lower
+from interchange.builder.targets import check_opset
 from interchange.builder.value import Operand
 from interchange.errors import BuildError
 
@@ -27,6 +28,7 @@ def build(
             raise BuildError(f"Output names and metadata must be strings, but one is {text!r}.")
     if "" in outputs:
         raise BuildError("An output's name cannot be empty.")
+    check_opset(opset)
     model = lower({name: as_value(value).term for name, value in outputs.items()}, opset)
     model.metadata_props.update(metadata or {})
     return model

@@ -16,7 +16,6 @@ from interchange.builder.liveness import Live, find_live
 from interchange.builder.targets import (
     OLDEST_OPSET,
     OpsetError,
-    check_opset,
     domain_opsets,
     ir_version,
 )
@@ -35,7 +34,6 @@ def lower(
     replacing: Mapping[Term, Term] | None = None,
 ) -> ir.Model:
     """The model for some terms. `inputs` come first, and are kept even if nothing reads them."""
-    check_opset(opset)
     check_visible(outputs.values())
     with collector_paused():
         live = find_live(outputs.values(), opset, replacing or {})

@@ -10,6 +10,18 @@ import onnx_ir as ir
 
 from interchange.tensors import Array, to_array
 
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+MOVED_TO_INPUTS: Mapping[str, tuple[int, list[str]]] = {
+    "Clip": (11, ["min", "max"]),
+    "Pad": (11, ["pads", "value"]),
+    "ReduceSum": (13, ["axes"]),
+    "Slice": (10, ["starts", "ends", "axes"]),
+    "Squeeze": (13, ["axes"]),
+    "Unsqueeze": (13, ["axes"]),
+    **{f"Reduce{name}": (18, ["axes"]) for name in _REDUCTIONS},
+}
+"""The opset in which some of an operator's attributes became its second and further inputs."""
+
 
 @cache
 def find_schema(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:

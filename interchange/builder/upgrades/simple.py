@@ -12,6 +12,7 @@ from interchange.builder.downgrades import HAMMING_BEFORE_29
 from interchange.builder.sizes import rank_of
 from interchange.builder.upgrades.registry import upgrade
 from interchange.builder.value import Value
+from interchange.operators.schemas import MOVED_TO_INPUTS
 
 
 def _with_moved_attributes(
@@ -30,20 +31,11 @@ def _through_floats(op_type: str, x: Value, /, axes: Any = None, **attributes: A
     return y if x.type.is_float else op.cast(y, to=x.dtype)
 
 
+for _op_type, (_before, _moved) in MOVED_TO_INPUTS.items():
+    upgrade(_op_type, before=_before)(partial(_with_moved_attributes, _op_type, _moved))
+# These take the place of two of those.
 for _op_type, _before in [("Erf", 13), ("ReduceLogSum", 28), ("ReduceLogSumExp", 28)]:
     upgrade(_op_type, before=_before)(partial(_through_floats, _op_type))
-
-_REDUCTIONS = "L1 L2 Max Mean Min Prod SumSquare"
-for _op_type, _before, _moved in [
-    ("Clip", 11, ["min", "max"]),
-    ("Pad", 11, ["pads", "value"]),
-    ("ReduceSum", 13, ["axes"]),
-    ("Slice", 10, ["starts", "ends", "axes"]),
-    ("Squeeze", 13, ["axes"]),
-    ("Unsqueeze", 13, ["axes"]),
-    *((f"Reduce{name}", 18, ["axes"]) for name in _REDUCTIONS.split()),
-]:
-    upgrade(_op_type, before=_before)(partial(_with_moved_attributes, _op_type, _moved))
 
 
 def _flattened(op_type: str, x: Value, /, *, axis: int) -> Value:
