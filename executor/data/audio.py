@@ -11,6 +11,8 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 
 from executor.data.bitstreams import Excerpt, mpeg_recordings, ogg_recordings
+from executor.data.resampling import Resampler
+from executor.ports import Port
 from interchange.errors import FileError, InputError, listing
 from interchange.extras import require
 from interchange.tensors import Array
@@ -69,6 +71,41 @@ class RawFormat:
                 f"{text!r}. The formats are {listing(FORMATS)}."
             )
         return cls(match[1], int(match[3] or 1), int(match[2]) if match[2] else None)
+
+
+def adapted(
+    audio: Audio,
+    name: str,
+    port: Port,
+    rate: int | None,
+    resampler: Resampler | None,
+    *,
+    goes_on: bool = False,
+) -> tuple[Audio, list[str]]:
+    """The audio as `port` takes it, and in words each step that leads there."""
+    blocks, channels = audio.blocks, audio.channels
+    steps = [f"{audio.kind}, {channels} channel{'s' * (channels > 1)}"]
+    if audio.rate or rate:
+        steps.append(f"{audio.rate} Hz" if audio.rate else f"taken to be {rate} Hz (see --raw)")
+    if channels > 1 and channels not in (port.shape or ()):
+        blocks, channels = (block.mean(1, keepdims=True) for block in blocks), 1
+        steps.append("mixed down to one")
+    if resampler is not None:
+        if resampler.held is not None and resampler.held.shape[1:] != (channels,):
+            raise InputError(f"The state comes from audio with other channels than {name}.")
+        blocks = resampler(blocks, goes_on=goes_on)
+        steps.append(f"resampled to {rate} Hz")
+    if port.dtype is not None and port.dtype.kind == "i":
+        half = 2.0 ** (8 * port.dtype.itemsize - 1)
+        blocks = (np.rint(block.astype(float) * half).clip(-half, half - 1) for block in blocks)
+        steps.append(f"scaled to the range of {port.dtype}")
+    else:
+        steps.append("scaled to [-1, 1]")
+    return Audio(blocks, channels, rate, audio.kind), steps
+
+
+def unknown_rate(heard: int) -> str:
+    return f"The model's rate is not known, so it gets {heard} Hz. --rate N would resample."
 
 
 def read_raw(file: io.BufferedIOBase, name: str, raw: RawFormat, head: bytes = b"") -> Audio:

@@ -11,7 +11,7 @@ from interchange.errors import FileError, ModelError
 from interchange.files.weights import check_tensor
 from interchange.tensors import Array, to_array
 
-FORMATS = "Inputs are read from .npy, .npz, .pb, .safetensors, JSON and CSV."
+FORMATS = "Inputs are read from .npy, .npz, .pb, .safetensors, JSON, CSV, pictures and audio."
 
 
 def read_message(data: bytes, port: Port | None, source: str) -> tuple[str, Any]:

@@ -12,25 +12,37 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.data import audio, images
 from executor.data.folders import is_test_data
 from executor.data.json_files import from_json, is_tensor_object, parse_json
+from executor.data.media import Media
 from executor.data.messages import FORMATS, read_message
-from executor.data.numerals import parse_number
 from executor.data.table_feeds import fitted, table_feeds
+from executor.data.tables import parse_number
 from executor.feeds import describe_ports, unknown_input
 from executor.ports import Port
 from executor.shell import quoted
 from interchange.errors import FileError, InputError, listing
 from interchange.files.arrays import ZIP, is_safetensors, read_npy, read_npz, read_safetensors
-from interchange.files.content import is_text, peek, read_text, unpacked
+from interchange.files.content import as_text, is_text, peek, read_text, unpacked
 from interchange.files.diagnosis import failed_download
 from interchange.files.storage import PathLike, read_errors
 
-_FILE_NAME = re.compile(r".*\.(npy|npz|pb|safetensors|jsonl?|[ct]sv|txt|gz)", re.IGNORECASE)
+SUFFIXES = (
+    ".npz",
+    ".npy",
+    ".pb",
+    ".safetensors",
+    ".json",
+    ".csv",
+    *images.SUFFIXES,
+    *audio.SUFFIXES,
+)
+"""Those of files that hold a sample."""
+
 _OTHER_FILES = (
     (rb"\x80[\x02-\x05]", f"is a pickle, and nothing is ever unpickled. {FORMATS}"),
-    (rb"RIFF....WAVE|fLaC|OggS", "is audio. `onnxloom stream` reads that."),
-    (rb"\x89PNG|\xff\xd8\xff", "is a picture. Preprocess it as the model needs, and save as .npy."),
+    (rb"....ftyp|\x1aE\xdf\xa3", "is an MP4, HEIC, AVIF or WebM file. Convert it to WAV or PNG."),
     (rb"\xd0\xcf\x11\xe0|PAR1", "is a spreadsheet or a Parquet file. Save it as CSV."),
 )
 
@@ -39,7 +51,9 @@ class UnnamedValueError(InputError):
     """A file holds one value, and several inputs could take it."""
 
 
-def read_feeds(arguments: Iterable[str] | None, ports: Sequence[Port]) -> dict[str, Any]:
+def read_feeds(
+    arguments: Iterable[str] | None, ports: Sequence[Port], media: Media | None = None
+) -> dict[str, Any]:
     """The feeds that some `-i` arguments give. `NAME=...` overrides a file that holds several."""
     by_name = {port.name: port for port in ports}
     named: dict[str, Any] = {}
@@ -47,10 +61,10 @@ def read_feeds(arguments: Iterable[str] | None, ports: Sequence[Port]) -> dict[s
     pairs = [(argument, input_name(argument, by_name)) for argument in arguments or ()]
     for argument, name in pairs:
         if name is not None:
-            _add(named, {name: read_value(argument[len(name) + 1 :], by_name[name])})
+            _add(named, {name: read_value(argument[len(name) + 1 :], by_name[name], media)})
     for argument, name in pairs:
         if name is None:
-            _add(bundled, read_bundle(argument, ports, given=named))
+            _add(bundled, read_bundle(argument, ports, given=named, media=media))
     return bundled | named
 
 
@@ -69,14 +83,14 @@ def _add(feeds: dict[str, Any], more: Mapping[str, Any]) -> None:
     feeds.update(more)
 
 
-def read_value(text: str, port: Port) -> Any:
+def read_value(text: str, port: Port, media: Media | None) -> Any:
     """One input's value, from a literal or from the file that `text` names."""
     path = os.path.expanduser(text)  # noqa: PTH111  (no shell expands a ~ that follows an =)
     exists = os.path.exists(path)  # noqa: PTH110
     if not port.is_text and (value := _literal(text, port)) is not NotImplemented:
         return value
-    if exists or re.fullmatch(_FILE_NAME, text):
-        return read_file(path, port)
+    if exists or text.lower().endswith((*SUFFIXES, ".jsonl", ".tsv", ".txt", ".gz")):
+        return read_file(path, port, media)
     if port.is_text:
         value = _literal(text, port) if text.lstrip().startswith("[") else NotImplemented
         return fitted(np.array([[text]], object), port) if value is NotImplemented else value
@@ -89,7 +103,7 @@ def read_value(text: str, port: Port) -> Any:
 def _literal(text: str, port: Port) -> Any:
     text = text.strip()
     if not text.startswith(("[", "(", "{")) and text not in ("null", "None"):
-        numbers = [parse_number(cell, ".") for cell in re.split(r"\s*,\s*|\s+", text)]
+        numbers = [parse_number(cell) for cell in re.split(r"\s*,\s*|\s+", text)]
         if None in numbers:
             return NotImplemented
         return fitted(np.array([numbers], None if port.dtype is None else object), port)
@@ -104,9 +118,9 @@ def _literal(text: str, port: Port) -> Any:
         return NotImplemented
 
 
-def read_file(path: PathLike, port: Port) -> Any:
+def read_file(path: PathLike, port: Port, media: Media | None = None) -> Any:
     """One input's value from a file. From a file of several, its name selects it."""
-    content = _read(path, [port])
+    content = _read(path, port, [port], media)
     if port.name in content or len(content) == 1:
         return content.get(port.name, next(iter(content.values())))
     raise InputError(
@@ -116,14 +130,15 @@ def read_file(path: PathLike, port: Port) -> Any:
 
 
 def read_bundle(
-    path: PathLike, ports: Sequence[Port], *, given: Iterable[str] = ()
+    path: PathLike, ports: Sequence[Port], *, given: Iterable[str] = (), media: Media | None = None
 ) -> dict[str, Any]:
     """The feeds in a file or a test-data folder. A lone value is for the one input not `given`."""
     if os.path.isdir(path):  # noqa: PTH112
         return _read_test_data(Path(path), ports)
     known = {port.name: port for port in ports}
     open_ports = [port for port in ports if port.is_required and port.name not in given]
-    content = _read(path, open_ports if len(open_ports) == 1 else ports, also=ports)
+    candidates = open_ports if len(open_ports) == 1 else ports
+    content = _read(path, candidates[0] if len(candidates) == 1 else None, ports, media)
     if content.keys() <= known.keys():
         return content
     if len(content) == 1 and len(open_ports) == 1:
@@ -146,9 +161,11 @@ def _read_test_data(folder: Path, ports: Sequence[Port]) -> dict[str, Any]:
     return {port.name: read_file(file, port) for port, file in files if file.exists()}
 
 
-def _read(path: PathLike, ports: Sequence[Port], also: Sequence[Port] = ()) -> dict[str, Any]:
+def _read(
+    path: PathLike, only: Port | None, ports: Sequence[Port], media: Media | None
+) -> dict[str, Any]:
     """What a file holds by name, or under "" where it has none. The content decides the format."""
-    source, only = str(path), ports[0] if len(ports) == 1 else None
+    source = str(path)
     suffix = Path(source.lower().removesuffix(".gz")).suffix
     with unpacked(path, _other_kind) as file:
         head = peek(file)
@@ -160,14 +177,22 @@ def _read(path: PathLike, ports: Sequence[Port], also: Sequence[Port] = ()) -> d
             return read_npz(file, source)
         if suffix == ".safetensors" or (suffix != ".pb" and is_safetensors(head)):
             return read_safetensors(file, source)
+        is_audio = bool(audio.SIGNATURE.match(head))
+        is_image = bool(
+            images.SIGNATURE.match(head) or (suffix in images.SUFFIXES and not is_audio)
+        )
+        if is_image or is_audio or suffix in audio.SUFFIXES:
+            return {"": only and (media or Media()).read(file, source, only, is_image=is_image)}
         if suffix == ".pb" or not is_text(head):
             name, value = read_message(file.read(), only, source)
             return {name if isinstance(name, str) else "": value}
-        text = read_text(file, path)
-    is_table = suffix in (".csv", ".tsv") or not text.lstrip().startswith(("[", "{"))
-    if is_table and suffix not in (".json", ".jsonl"):
-        return table_feeds(text, source, only, also or ports)
-    return _json_feeds(parse_json(text, source), source, only, also or ports)
+        is_json = suffix in (".json", ".jsonl") or re.match(
+            rb"[\s\0\xbb\xbf\xef\xfe\xff]*[\[{]", head
+        )
+        if suffix in (".csv", ".tsv") or not is_json:
+            with as_text(file) as lines:
+                return table_feeds(lines, source, only, ports)
+        return _json_feeds(parse_json(read_text(file, path), source), source, only, ports)
 
 
 def _other_kind(head: bytes) -> str | None:

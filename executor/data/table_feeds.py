@@ -1,36 +1,44 @@
 """Gives the rows and columns of a table to a model's inputs."""
 
-import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
-from executor.data.tables import Row, Table
+from executor.data.tables import Table
 from executor.feeds import fits
 from executor.ports import Port
-from interchange.errors import FileError
 from interchange.tensors import Array
 
 _FLOAT64 = np.dtype(np.float64)
 
 
 def table_feeds(
-    text: str, source: str, only: Port | None, ports: Sequence[Port]
+    lines: Iterable[str], source: str, only: Port | None, ports: Sequence[Port]
 ) -> dict[str, Array]:
-    """A column for each input that the header names, or else all of the table under ""."""
-    if any(port.is_text for port in ports):
-        table = Table(io.StringIO(text), source, text=True)
-        if feeds := _named_columns(table, ports):
-            return feeds
-        if only and only.is_text:
-            cells = [row.cells for row in table.rows()]
-            return {"": fitted(np.array([table.header, *cells], object), only)}
-    dtype = only.dtype if only and only.dtype is not None else _FLOAT64
-    table = Table(io.StringIO(text), source, width=_width(only), integers=dtype.kind in "biu")
-    if feeds := _named_columns(table, ports):
-        return feeds
-    values = np.concatenate(list(table.blocks(dtype)))
-    return {"": fitted(values, only) if only else values}
+    """Its columns for each input that the header names, or else all of the table under ""."""
+    typical = only or next((port for port in ports if port.is_text), None)
+    dtype = _FLOAT64 if typical is None or typical.dtype is None else typical.dtype
+    table = Table(lines, source, dtype, names=[port.name for port in ports], width=_width(only))
+    rows = list(chain.from_iterable(table.blocks()))
+    named = [(port, columns) for port in ports if (columns := table.columns_of(port.name))]
+    if not named or (len(named) == 1 and _takes_all(named[0][0], table)):
+        values = table.values(rows, table.columns, dtype)
+        return {"": fitted(values, only) if only else values}
+    feeds = {}
+    for port, columns in named:
+        values = table.values(rows, columns, _FLOAT64 if port.dtype is None else port.dtype)
+        # For an input such as [batch, time], a column is one series, and not a batch of steps.
+        is_series = len(columns) == 1 and isinstance((port.shape or (1,))[-1], str)
+        feeds[port.name] = fitted(values.T if is_series else values, port)
+    return feeds
+
+
+def _takes_all(port: Port, table: Table) -> bool:
+    """A table for a lone input `x` may well have the columns x, y and z."""
+    if (width := _width(port)) is not None:
+        return width == len(table.columns) > 1
+    return len(port.shape or ()) > 1 and {"x", "y"} <= set(table.header.values())
 
 
 def fitted(table: Array, port: Port) -> Array:
@@ -55,26 +63,3 @@ def _width(port: Port | None) -> int | None:
         return None
     last = port.shape[-1] if port.shape else 1
     return last if isinstance(last, int) else 1 if len(port.shape) == 1 else None
-
-
-def _named_columns(table: Table, ports: Sequence[Port]) -> dict[str, Array]:
-    header = table.header or []
-    named = [port for port in ports if port.name in header]
-    # A table for a lone input `x` may well have the columns x, y and z.
-    if not named or (len(named) == 1 and len(header) > 1 and _width(named[0]) == len(header)):
-        return {}
-    if len(ports) == 1 and len(header) > 1 and len(ports[0].shape or ()) > 1:
-        return {}
-    rows = list(table.rows())
-    feeds = {}
-    for port in named:
-        if header.count(port.name) > 1:
-            raise FileError(f"The table has two columns named {port.name!r}. Remove one.")
-        index = header.index(port.name)
-        column = [Row(line, cells[index : index + 1]) for line, cells in rows]
-        if port.is_text:
-            values = np.array([row.cells for row in column], object)
-        else:
-            values = table.numbers(column, port.dtype or _FLOAT64, first_column=index)
-        feeds[port.name] = fitted(values.reshape(-1, 1), port)
-    return feeds

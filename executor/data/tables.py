@@ -1,28 +1,27 @@
-"""CSV files as people, Windows and spreadsheets save them, read row by row in constant memory.
+"""CSV files, read row by row in constant memory: which of their rows and columns hold the data.
 
-The first lines settle the separator, the decimal mark and where the data starts. Where they can
-be read in two ways that give different numbers, the error says so.
+Nothing that could be a value is passed over, and what reads in two ways is an error.
 """
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from decimal import Decimal, InvalidOperation
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from executor.data.conversion import as_array
-from executor.data.numerals import Number, decimal_mark, is_number, parse_number, resembles_value
 from interchange.errors import FileError
-from interchange.files.content import as_text, undecodable, unpacked
-from interchange.files.storage import PathLike
+from interchange.files.content import decoding
 from interchange.tensors import Array, DType
 
 _SAMPLE_LINES = 300
-_BLANKS = " "
-_SEPARATORS = ("\t", ";", ",", "|", _BLANKS)
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")
+_MISSING = re.compile(r"#?n/?a|<na>|null|none|#[\w/]+[!?]|-+|\?", re.IGNORECASE)
+_NUMERAL = re.compile(r"[-+(\u2212$\u20ac\u00a3 ]*[.,]?\d")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?!\1)([.,]\d*)?")
 
 
 class Row(NamedTuple):
@@ -30,208 +29,222 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-@contextmanager
-def open_table(path: PathLike, *, width: int | None = None) -> Iterator["Table"]:
-    """A table of numbers. `width`, the columns that are expected, settles what `1,5` means."""
-    with unpacked(path) as file, as_text(file) as text:
-        yield Table(text, str(path), width=width)
+def parse_number(cell: str, mark: str = ".") -> int | float | None:
+    """A cell's value, if it is a number with this decimal mark. Whole numbers stay exact."""
+    text = cell.strip().lower().replace("\u2212", "-").replace("\u2013", "-")
+    if (grouped := _THOUSANDS.fullmatch(text)) and grouped[1] != mark:
+        text = text.replace(grouped[1], "")
+    if set(text) & set("_.,") - {mark}:
+        return None
+    try:
+        exact = Decimal({"true": "1", "false": "0"}.get(text, text.replace(mark, ".")))
+        is_whole = exact.is_normal() and exact.adjusted() < 20 and exact == int(exact)
+        return int(exact) if is_whole else float(exact)
+    except (InvalidOperation, ValueError):
+        return None
+
+
+def _marks(cell: str) -> list[str]:
+    """The decimal marks with which a cell is a number."""
+    return [mark for mark in ".," if parse_number(cell, mark) is not None]
 
 
 class Table:
-    """A table whose layout is known and whose rows are still to be read.
+    """A table whose header has been read.
 
-    `width` and `integers` say what is expected. With `text`, cells may be strings, and the first
-    row is taken for the header.
+    The header may hold one of the `names`. `width`, the columns that are expected, and `dtype`
+    settle what `1,5` means. A table of strings has no other header, and no comments.
     """
 
     def __init__(
         self,
         lines: Iterable[str],
         source: str,
+        dtype: DType,
         *,
+        names: Collection[str] = (),
         width: int | None = None,
-        integers: bool = False,
-        text: bool = False,
     ) -> None:
-        self._source, self._width, self._integers = source, width, integers
-        remaining = self._decoded(lines)
-        sample = list(islice(remaining, _SAMPLE_LINES))
-        stated = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None
-        if stated:
-            sample[0] = "\n"
-        self._separator = stated[1] if stated else self._find_separator(sample, text)
-        rows = list(self._split(sample, self._separator, comments=not text))
-        start = min(1, len(rows)) if text else self._find_start(rows)
-        if start == len(rows) and not (text and rows):
+        self._source, self._mark, is_text = source, "", dtype.kind == "O"
+        lines = self._cleaned(lines, has_comments=not is_text)
+        head = list(islice(lines, _SAMPLE_LINES))
+        if head and re.fullmatch(r'"?sep=."?\s*', head[0]):  # Excel's way to state it.
+            typical, head[0] = head[0].strip('"\n'), ""
+        elif is_text:
+            typical = next((x for x in head if any(name in x for name in names)), "".join(head[:1]))
+        else:
+            typical = self._typical_line(head, dtype, width)
+        self._separator = _separator(typical, "\t;|," if is_text else "\t;|, ")
+        rows = self._split(chain(head, lines))
+        sample = list(islice(rows, _SAMPLE_LINES))
+        start = _start_of_text(sample, names) if is_text else self._start_of_numbers(sample)
+        if start == len(sample):
             raise FileError(f"{source} holds no row of numbers. Check the file and its separator.")
-        self._find_columns(rows[:start], rows[start:] or rows)
-        self._mark: str | None = None
-        everything = self._split(chain(sample, remaining), self._separator, comments=not text)
-        self._rows = islice(everything, start, None)
+        self._find_columns([row.cells for row in sample[:start]], sample[start:], names)
+        self._rows = map(self._checked, chain(sample[start:], rows))
 
-    def blocks(self, dtype: DType, rows: int = 4096) -> Iterator[Array]:
-        """The numbers, as arrays of at most `rows` rows."""
-        while block := list(islice(self.rows(), rows)):
-            yield self.numbers(block, dtype)
+    def columns_of(self, name: str) -> list[int]:
+        """The column with this name, or those of its elements: `x[0]`, `x[1]`..."""
+        if list(self.header.values()).count(name) > 1:
+            raise FileError(f"{self._source} has two columns named {name!r}. Remove one.")
+        pattern = re.compile(rf"{re.escape(name)}(\[[\d,]+\])?")
+        return [column for column, title in self.header.items() if pattern.fullmatch(title)]
 
-    def rows(self) -> Iterator[Row]:
-        """The rows that are left, each with one cell for each column."""
-        first, end = self._columns.start, self._columns.stop
-        for line, cells in self._rows:
-            if len(cells) != end or (self._margin and any(cells[: self._margin])):
-                raise FileError(
-                    f"{self._source}, line {line} has {len(cells) - first} values, but the first "
-                    f"row has {end - first}. Complete or remove that line ({cells[0][:20]!r}...)."
-                )
-            yield Row(line, cells[first:])
+    def blocks(self, rows: int = 4096) -> Iterator[list[Row]]:
+        while block := list(islice(self._rows, rows)):
+            yield block
 
-    def numbers(self, rows: Sequence[Row], dtype: DType, *, first_column: int = 0) -> Array:
-        """The values of some rows, or of their cells from `first_column` on, with rank 2."""
-        self._mark = self._mark or self._find_mark(rows)
-        exact = dtype.kind != "f"
-        values = [self._parse(row, exact, first_column) for row in rows]
-        return as_array(np.array(values, object if exact else np.float64), dtype, self._source)
+    def values(self, rows: Sequence[Row], columns: Sequence[int], dtype: DType) -> Array:
+        cells = [[row.cells[column] for column in columns] for row in rows]
+        if dtype.kind == "O":
+            for row, texts in zip(rows, cells, strict=True):
+                with decoding(f"{self._source}, line {row.line}"):
+                    "".join(texts).encode(errors="surrogateescape").decode()
+            return np.array(cells, object)
+        self._mark = self._mark or self._find_mark(chain.from_iterable(cells))
+        numbers = [self._parse(r, x, columns, dtype) for r, x in zip(rows, cells, strict=True)]
+        return as_array(
+            np.array(numbers, float if dtype.kind == "f" else object), dtype, self._source
+        )
 
-    def _parse(self, row: Row, exact: bool, first_column: int) -> Sequence[Number | None]:
-        if self._mark != "," and "_" not in "".join(row.cells):
+    def _parse(self, row: Row, cells: list[str], columns: Sequence[int], dtype: DType) -> object:
+        if self._mark != "," and "_" not in "".join(cells):
             try:
-                return list(map(int if exact else float, row.cells))
+                return list(map(float if dtype.kind == "f" else int, cells))
             except ValueError:
                 pass
-        values = [parse_number(cell, self._mark or ".") for cell in row.cells]
-        if None in values:
-            cell = row.cells[values.index(None)]
-            column = self._columns.start + first_column + values.index(None) + 1
-            mark = " with the decimal mark of the other rows" if is_number(cell) else ""
-            problem = f"{cell[:40]!r} is not a plain number{mark}" if cell else "the cell is empty"
-            raise FileError(
-                f"{self._source}, line {row.line}, column {column}: "
-                f"{problem}. Write a number there (or nan), or remove that row or column."
-            )
-        return values
+        values = [parse_number(cell, self._mark or ".") for cell in cells]
+        if None not in values:
+            return values
+        cell, column = cells[values.index(None)], columns[values.index(None)]
+        mark = " with the decimal mark of the other rows" if _marks(cell) else ""
+        problem = f"{cell[:40]!r} is not a plain number{mark}" if cell else "the cell is empty"
+        raise FileError(
+            f"{self._source}, line {row.line}, column {column + 1}: {problem}. Write a number "
+            "there (nan for a missing one), or remove that row or column."
+        )
 
-    def _decoded(self, lines: Iterable[str]) -> Iterator[str]:
-        try:
-            for line in lines:
-                yield line.replace("\ufeff", "").rstrip("\x1a")
-        except UnicodeError as error:
-            raise undecodable(self._source, error) from error
+    def _cleaned(self, lines: Iterable[str], *, has_comments: bool) -> Iterator[str]:
+        with decoding(self._source):
+            for line in (line.strip("\ufeff\x1a") for line in lines):
+                is_idle = not line.strip(" \n") or (has_comments and _COMMENT.match(line))
+                yield "" if is_idle else line
 
-    def _split(self, lines: Iterable[str], separator: str, *, comments: bool) -> Iterator[Row]:
-        """The rows that hold anything, without the empty cells at their ends."""
-        if comments:
-            lines = (
-                "\n" if re.match(r"\s*#(?![A-Z/0]+[!?]|N/A)", line) else line for line in lines
-            )
-        if separator == _BLANKS:
-            lines = (" ".join(line.split()) for line in lines)
+    def _split(self, lines: Iterable[str]) -> Iterator[Row]:
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
         try:
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
-            for raw in reader:
-                cells = [cell.strip() for cell in raw]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield Row(reader.line_num, cells)
-        except (csv.Error, ValueError) as error:
+            yield from (Row(reader.line_num, [c.strip() for c in row]) for row in reader if row)
+        except csv.Error as error:
             raise FileError(f"{self._source} is not valid CSV: {error}. Check it.") from error
 
-    def _find_separator(self, sample: list[str], text: bool) -> str:
-        splits = {s: self._sample_rows(sample, s, text) for s in _SEPARATORS}
+    def _checked(self, row: Row) -> Row:
+        first, end = self.columns.start, self.columns.stop
+        if len(row.cells) < end or any(row.cells[end:] + row.cells[: self._margin]):
+            raise FileError(
+                f"{self._source}, line {row.line} has {len(row.cells) - first} values, but the "
+                f"first row has {end - first}. Complete or remove that line "
+                f"({row.cells[0][:20]!r}...)."
+            )
+        return row
 
-        def merit(separator: str) -> tuple[int, int]:
-            rows = splits[separator]
-            numeric = 0 if text else sum(all(map(is_number, filter(None, r.cells))) for r in rows)
-            return numeric, sum(len(row.cells) > 1 for row in rows)
-
-        # Spaces also group digits and stand in text, and commas are also decimal marks.
-        best = max(_SEPARATORS[:-1] if text else _SEPARATORS, key=merit)
-        if text or best not in (",", _BLANKS):
-            return best
-        whole = [row for row in splits["\t"] if resembles_value(row.cells[0])]
-        if not whole or not all(len(row.cells) == 1 and is_number(row.cells[0]) for row in whole):
-            return best
-        joined = next((row for row in whole if best in row.cells[0]), None)
-        if joined is None or re.search(f'"[^"]*{best}', sample[joined.line - 1]):
-            return "\t"
-        return self._one_column_or_more(splits[best], joined, best)
-
-    def _sample_rows(self, sample: list[str], separator: str, text: bool) -> list[Row]:
-        try:
-            rows = list(islice(self._split(sample, separator, comments=not text), 60))
-        except FileError:
-            return []  # A long line is one overlong cell to the wrong separator.
-        return [Row(line, cells[:50]) for line, cells in rows]
-
-    def _one_column_or_more(self, rows: list[Row], joined: Row, separator: str) -> str:
-        """Lines such as `1,5` are two numbers, or one with a decimal comma."""
-        data = [row for row in rows if resembles_value(row.cells[0])]
-        above = [row for row in rows if row.line < data[0].line]
-        count = max(len(row.cells) for row in data)
-        named = len(above[-1].cells) if above else None
-        if count in (self._width, named) or self._integers or separator == _BLANKS:
-            return separator
-        if named == self._width == 1:
-            return "\t"
+    def _typical_line(self, head: list[str], dtype: DType, width: int | None) -> str:
+        """The last one, unless lines such as `1,5` could be two numbers or one."""
+        data = [line.strip() for line in head if _NUMERAL.match(line)]
+        joined = next((line for line in data if "," in line), None)
+        if joined is None or not all(map(_marks, data)):
+            return next((line for line in reversed(head) if line), "")
+        header = [line for line in head if line and not _NUMERAL.match(line)][-1:]
+        if dtype.kind in "biu" or width == joined.count(",") + 1 or "," in "".join(header):
+            return joined
+        if header and width == 1:
+            return ";"
         raise FileError(
-            f"{self._source} is ambiguous: {joined.cells[0]!r} on line {joined.line} is either "
-            "separate numbers, or one number with a comma in it. Make the first line `sep=,` for "
-            "separate numbers, or `sep=;` for a single column."
+            f"{self._source} is ambiguous: {joined!r} on line "
+            f"{list(map(str.strip, head)).index(joined) + 1} is either separate numbers, or one "
+            "number with a comma in it. Make the first line `sep=,` for separate numbers, or "
+            "`sep=;` for a single column."
         )
 
-    def _find_start(self, rows: list[Row]) -> int:
-        """The first row of data. Titles and headers come before it, but never a mistyped row."""
-        width = sum(map(bool, rows[-1].cells)) if rows else 0
-        for index, (line, cells) in enumerate(rows):
-            filled = [cell for cell in cells if cell]
-            if _counts_columns(cells, rows[index + 1 : index + 2]):
-                if cells[0]:
-                    raise FileError(
-                        f"{self._source} is ambiguous: line {line} is either data, or column "
-                        "numbers as pandas writes them. Remove it, or give its numbers decimals."
-                    )
-            elif is_number(filled[0]) or (
-                len(filled) >= width and any(map(resembles_value, filled))
-            ):
-                return index
-        return len(rows)
+    def _start_of_numbers(self, rows: list[Row]) -> int:
+        width = max((_extent(row.cells) for row in rows[-2:]), default=0)
+        kinds = [_kind(row.cells, width) for row in rows]
+        start = kinds.index("data") if "data" in kinds else len(rows)
+        # Above a header there are only titles, whatever they hold.
+        header = kinds.index("header") if "header" in kinds[:start] else -1
+        start = next((i for i in range(header + 1, start) if kinds[i] == "broken"), start)
+        if start + 1 >= len(rows):
+            return start
+        (line, cells), below = rows[start], rows[start + 1].cells
+        counted = list(map(str, range(len(cells))))
+        if cells == ["", *counted[:-1]] and below[0] == "0":
+            return start + 1
+        if cells == counted and len(cells) > 1 and all(set(cell) & set(".,") for cell in below):
+            raise FileError(
+                f"{self._source} is ambiguous: line {line} is either data, or column numbers as "
+                "pandas writes them. Remove it, or give its numbers decimals."
+            )
+        return start
 
-    def _find_columns(self, above: list[Row], data: list[Row]) -> None:
-        end = len(data[0].cells)
-        self._margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in data)
-        first = self._margin
-        header = next((row.cells for row in reversed(above) if len(row.cells) == end), None)
+    def _find_columns(
+        self, above: list[list[str]], data: list[Row], names: Collection[str]
+    ) -> None:
+        """Columns at either side that have neither a name nor a value are left out."""
+        size = len(data[0].cells)
+        fitting = [
+            cells for cells in reversed(above) if _extent(data[0].cells) <= _extent(cells) <= size
+        ]
+        header = max(fitting, key=lambda cells: any(c in names for c in cells), default=[])
+        used = [i for row in (header, *(r.cells for r in data)) for i, c in enumerate(row) if c]
+        first = self._margin = min(used, default=0)
+        end = min(size, max(used, default=0) + 1)
         # pandas and R write row numbers as a first column that has no name.
-        if header and first < end - 1 and not header[first] and _counts_rows(data, first):
-            first += 1
-        self._columns = range(first, end)
-        self.header = header[first:] if header else None
+        if any(header[first + 1 :]) and not header[first]:
+            first += all("".join(row.cells[first : first + 1]).isdecimal() for row in data)
+        self.columns = range(first, max(end, first + 1))
+        self.header = {column: header[column] for column in self.columns if column < len(header)}
 
-    def _find_mark(self, rows: Sequence[Row]) -> str | None:
-        proven, doubtful = decimal_mark(cell for row in rows for cell in row.cells)
-        if doubtful is None:
-            return proven
-        # Semicolons go with decimal commas, and other separators with points.
+    def _find_mark(self, cells: Iterable[str]) -> str:
+        """The first that a cell proves. `1,234` proves none, and goes by the separator."""
+        doubtful = ""
+        for cell in cells:
+            if ("." in cell or "," in cell) and (marks := _marks(cell)):
+                if len(marks) == 1:
+                    return marks[0]
+                doubtful = doubtful or cell
         usual = "," if self._separator == ";" else "."
-        if usual in doubtful:
-            return usual
-        raise FileError(
-            f"{self._source} is ambiguous: in {doubtful!r} the mark is either a decimal mark or a "
-            "thousands separator. Save the file with decimal points and commas between columns, "
-            "and without thousands separators."
-        )
+        if doubtful and usual not in doubtful:
+            raise FileError(
+                f"{self._source} is ambiguous: in {doubtful!r} the mark is either a decimal mark "
+                "or a thousands separator. Save the file with decimal points and commas between "
+                "columns, and without thousands separators."
+            )
+        return usual if doubtful else ""
 
 
-def _counts_columns(cells: list[str], following: list[Row]) -> bool:
-    """Whether a row reads 0, 1, 2, ... above fractions, or after an empty corner."""
-    labels = cells if cells[0] else cells[1:]
-    if not following or labels != list(map(str, range(len(labels)))):
-        return False
-    below = following[0].cells
-    if not cells[0]:
-        return bool(below[0])
-    return len(labels) == len(below) > 1 and all("." in cell or "," in cell for cell in below)
+def _separator(line: str, candidates: str) -> str:
+    """The last candidate is added to the line, so that a single cell makes a table too."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(candidates)
+    return sniffer.sniff(line.strip("\n")[:1000] + candidates[-1], candidates).delimiter
 
 
-def _counts_rows(data: list[Row], column: int) -> bool:
-    return all(len(row.cells) > column and row.cells[column].isdecimal() for row in data)
+def _extent(cells: list[str]) -> int:
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+
+
+def _kind(cells: list[str], width: int) -> str:
+    """`data`, `header`, `title`, or `broken` for what is a bad row unless a header follows."""
+    filled = [cell for cell in cells[:100] if cell]
+    values = [bool(_marks(cell) or _MISSING.fullmatch(cell)) for cell in filled]
+    if values[:1] == [True]:
+        return "data"
+    is_full = _extent(cells) >= width
+    if any(values) or not filled or (is_full and any(map(_NUMERAL.match, filled))):
+        return "broken" if len(cells) >= width else "title"
+    return "header" if is_full else "title"
+
+
+def _start_of_text(rows: list[Row], names: Collection[str]) -> int:
+    """The header is the first of the widest rows, if that names an input."""
+    widest = max(rows, key=lambda row: _extent(row.cells), default=None)
+    return rows.index(widest) + 1 if widest and set(widest.cells) & set(names) else 0

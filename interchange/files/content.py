@@ -1,12 +1,12 @@
-"""Gets at what a file holds, through gzip and whatever text encoding it was saved in."""
+"""Gets at what a file holds, through gzip, as bytes or as text."""
 
-import codecs
 import gzip
 import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from json import detect_encoding
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO, TypeAlias, cast
 
@@ -20,12 +20,6 @@ Diagnosis: TypeAlias = Callable[[bytes], str | None]
 _GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 1024
 _CHUNK_BYTES = 2**22
-_WIDE_ENCODINGS = (
-    (rb"\xff\xfe\0\0|\0\0\xfe\xff", "utf-32"),
-    (rb"\xff\xfe|\xfe\xff", "utf-16"),
-    (rb"([\t-~\xa0-\xff]\0){5}", "utf-16-le"),
-    (rb"(\0[\t-~\xa0-\xff]){5}", "utf-16-be"),
-)
 
 
 @contextmanager
@@ -80,39 +74,29 @@ def peek(file: BinaryIO, count: int = _HEAD_BYTES) -> bytes:
 
 def is_text(head: bytes) -> bool:
     """Whether the first bytes of a file are text."""
-    return bool(_wide_encoding(head)) or not re.search(rb"[\0-\x08\x0e-\x19]", head)
+    return not re.search(r"[\0-\x08\x0e-\x19]", head.decode(detect_encoding(head), "replace"))
 
 
 def as_text(file: BinaryIO) -> io.TextIOWrapper:
-    """Text as editors, shells and spreadsheets save it: UTF-8, UTF-16, or else Windows-1252.
+    """UTF-8, UTF-16 or UTF-32, with any line ends. Other bytes become lone surrogates.
 
-    Every kind of line end is read as a newline. Bytes that do not fit raise `UnicodeError`.
+    So they do no harm in a title or a comment, and no check takes them for text.
     """
-    return io.TextIOWrapper(file, _encoding(peek(file, 2**20)))
+    return io.TextIOWrapper(file, detect_encoding(peek(file)), "surrogateescape")
 
 
 def read_text(file: BinaryIO, path: PathLike) -> str:
-    """All that `as_text` gives."""
+    """All that `as_text` gives, which must be valid throughout."""
+    with as_text(file) as lines, decoding(path):
+        lines.reconfigure(errors="strict")
+        return lines.read()
+
+
+@contextmanager
+def decoding(path: PathLike) -> Iterator[None]:
     try:
-        with as_text(file) as text:
-            return text.read()
+        yield
     except UnicodeError as error:
-        raise undecodable(path, error) from error
-
-
-def undecodable(path: PathLike, error: UnicodeError) -> FileError:
-    return FileError(f"{path} is damaged, or in an unknown encoding ({error}). Save it as UTF-8.")
-
-
-def _encoding(head: bytes) -> str:
-    if wide := _wide_encoding(head):
-        return wide
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    return next((name for start, name in _WIDE_ENCODINGS if re.match(start, head)), None)
+        raise FileError(
+            f"{path} is damaged, or in an encoding other than Unicode ({error}). Save it as UTF-8."
+        ) from error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from executor.data.audio import RawFormat, full_scale
+from executor.data.audio import RawFormat, adapted, full_scale, unknown_rate
 from executor.data.conversion import as_array
 from executor.data.resampling import Resampler
 from executor.interruption import Interruption
@@ -73,7 +73,7 @@ def open_feeds(
     if conventions.name:
         note(f"The model is recognised as {conventions.name}.")
     if heard and not is_known:
-        note(f"The model's rate is not known, so it gets {heard} Hz. --rate N would resample.")
+        note(unknown_rate(heard))
     # A free axis that no state shares cannot be a batch of streams, so a window may go along it.
     has_rows = any(free_axes(port) for port in session.inputs if port.name in stream.pairs)
     spreads = (window or framing.window or 1) > 1 and not has_rows
@@ -83,7 +83,16 @@ def open_feeds(
         resamplers = _resamplers(series, port, framing.rate, stream.pending)
         if series.audio:
             resampler = next(iter(resamplers.values()), None)
-            series = _as_model_hears(series, port, framing.rate, resampler, request.goes_on, note)
+            audio, steps = adapted(
+                series.audio._replace(blocks=series.blocks),
+                series.name,
+                port,
+                framing.rate,
+                resampler,
+                goes_on=request.goes_on,
+            )
+            note(f"{series.name}: {', '.join(steps)}.")
+            series = Series(series.name, audio.blocks, (audio.channels,), audio)
         layout = fit(graph, port, series.name, series.shape, axis, spreads=spreads)
         blocks = _typed(series, port, bool(declared.rate or conventions.name), note)
         shape = layout.shaped(np.zeros((1, *series.shape))).shape
@@ -108,38 +117,6 @@ def _resamplers(
     if not heard or not rate or heard == rate:
         return {}
     return {key: Resampler(heard, rate, pending.get(key))}
-
-
-def _as_model_hears(
-    series: Series,
-    port: Port,
-    rate: int | None,
-    resampler: Resampler | None,
-    goes_on: bool,
-    note: Note,
-) -> Series:
-    audio = series.audio
-    assert audio is not None
-    blocks, channels = series.blocks, audio.channels
-    steps = [f"{audio.kind}, {channels} channel{'s' * (channels > 1)}"]
-    if audio.rate or rate:
-        steps.append(f"{audio.rate} Hz" if audio.rate else f"taken to be {rate} Hz (see --raw)")
-    if channels > 1 and channels not in (port.shape or ()):
-        blocks, channels = (block.mean(1, keepdims=True) for block in blocks), 1
-        steps.append("mixed down to one")
-    if resampler is not None:
-        if resampler.held is not None and resampler.held.shape[1:] != (channels,):
-            raise InputError(f"The state comes from audio with other channels than {series.name}.")
-        blocks = resampler(blocks, goes_on=goes_on)
-        steps.append(f"resampled to {rate} Hz")
-    if port.dtype is not None and port.dtype.kind == "i":
-        half = 2.0 ** (8 * port.dtype.itemsize - 1)
-        blocks = (np.rint(block.astype(float) * half).clip(-half, half - 1) for block in blocks)
-        steps.append(f"scaled to the range of {port.dtype}")
-    else:
-        steps.append("scaled to [-1, 1]")
-    note(f"{series.name}: {', '.join(steps)}.")
-    return Series(series.name, blocks, (channels,), audio)
 
 
 def _typed(series: Series, port: Port, is_sound: bool, note: Note) -> Iterator[Array]:

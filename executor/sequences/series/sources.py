@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
@@ -21,10 +21,10 @@ from executor.data.audio import (
     read_raw,
 )
 from executor.data.reading import read_file
-from executor.data.tables import open_table
+from executor.data.tables import Table
 from executor.ports import Port
 from interchange.errors import FileError, InputError
-from interchange.files.content import is_text
+from interchange.files.content import as_text, is_text, unpacked
 from interchange.files.diagnosis import failed_download
 from interchange.files.storage import opened
 from interchange.tensors import Array
@@ -101,10 +101,14 @@ def _checked(series: Series) -> Series:
 def _table_series(path: str, port: Port, time_axis: int | None, stack: ExitStack) -> Series:
     sizes = [size for axis, size in enumerate(port.shape or ()) if axis != time_axis]
     width = max((size for size in sizes if isinstance(size, int)), default=1)
-    table = stack.enter_context(open_table(path, width=width))
-    return _checked(
-        Series(path, table.blocks(port.dtype or np.dtype(np.float32)), (), is_table=True)
-    )
+    dtype = np.dtype(np.float32) if port.dtype is None else port.dtype
+    lines = stack.enter_context(as_text(stack.enter_context(unpacked(path))))
+    table = Table(lines, path, dtype, names=[port.name], width=width)
+    columns: Sequence[int] = table.columns_of(port.name)
+    if not columns or width == len(table.columns):
+        columns = table.columns
+    blocks = (table.values(rows, columns, dtype) for rows in table.blocks())
+    return _checked(Series(path, blocks, (), is_table=True))
 
 
 def _mapped(path: str) -> Array:

@@ -117,7 +117,7 @@ BAD_FILES = {
     "is a pickle": ("x.pkl", pickle.dumps(X)),
     "LFS pointer": ("x.npz", b"version https://git-lfs.github.com/spec/v1\n"),
     "HTML": ("x.csv", b"<html><body>404</body></html>"),
-    "onnxloom stream": ("x.wav", b"RIFF\0\0\0\0WAVEfmt "),
+    "header is incomplete": ("x.wav", b"RIFF\0\0\0\0WAVEfmt "),
 }
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import interchange as ix
 from executor.data.reading import read_feeds
-from executor.data.tables import open_table
+from executor.data.tables import Table
 from executor.ports import Port
 from tests.support.nodes import assert_same
 
@@ -32,7 +32,8 @@ def read(tmp_path):
         CLEAN.rstrip(),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
-        CLEAN.replace("\n", "\n\n,,\n"),
+        CLEAN.replace("\n", "\n\n  \n"),
+        "Year,2024,\n,,\na,b,c\nm,s,kg\n" + CLEAN,
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", "\t"),
@@ -86,6 +87,17 @@ def test_encodings(encoding, read):
         ("1.5,2\n3,4\nTotal,6\n", "line 3, column 1: 'Total'"),
         ("day,v\n2024-01-02,1.5\n", "line 2, column 1: '2024-01-02'"),
         ("1.5,50%\n", "'50%'"),
+        ("NA,2,\n4,5,6\n", "line 1, column 1: 'NA'"),
+        ("NA,NA,NA\n4,5,6\n", "line 1, column 1: 'NA'"),
+        ("a,b,c\nx,2,\n4,5,6\n", "line 2, column 1: 'x'"),
+        ("1.5,2,\n4,5,6\n", "line 1, column 3: the cell is empty"),
+        ("a,b,c\n1.5,2,\n4,5,\n", "line 2, column 3: the cell is empty"),
+        (",,\n4,5,6\n", "line 1, column 1: the cell is empty"),
+        ("a,b,c\n,,\n4,5,6\n", "line 2, column 1: the cell is empty"),
+        ("1,2,3\n,,\n4,5,6\n", "line 2, column 1: the cell is empty"),
+        ("1\t2\n3\t4\n\t\n", "line 3, column 1: the cell is empty"),
+        ('v\n1.5\n""\n2.5\n', "line 3, column 1: the cell is empty"),
+        ("1.5\n1,5,6\n2.5\n", "line 2, column 1: '1,5,6'"),
         ("a,b\n", "no row of numbers"),
     ],
 )
@@ -111,6 +123,10 @@ def test_what_is_ambiguous_or_wrong_is_named(text, message, read):
         ("nan,-inf\n", "float32", ("n",), [np.nan, -np.inf]),
         (CLEAN, "float32", ("batch", "time", 3), [EXPECTED]),
         ('x\n"a, b"\n# 1\n', "object", ("n",), ["a, b", "# 1"]),
+        ('x\na\n""\nb\n', "object", ("n",), ["a", "", "b"]),
+        ("t,x\n0,1.5\n1,2.5\n", "float32", ("batch", "time"), [[1.5, 2.5]]),
+        ("t,x\nnoon,1.5\n,2.5\n", "float32", ("batch", "time", 1), [[[1.5], [2.5]]]),
+        ("t,x[0],x[1]\n0,1.5,2\n", "float32", ("n", 2), [[1.5, 2]]),
         ("one two\nthree\n", "object", ("n", 1), [["one two"], ["three"]]),
     ],
 )
@@ -128,6 +144,11 @@ def test_a_header_gives_each_input_its_column(title, tmp_path):
     assert feeds["town"].tolist() == ["Köln", "Ulm"]
 
 
+def test_text_that_is_not_unicode_is_refused_by_its_line(read):
+    with pytest.raises(ix.FileError, match=r"line 3 .*0xf6.*Save it as UTF-8"):
+        read("x\nUlm\nKöln\n", "object", ("n",), encoding="cp1252")
+
+
 def test_a_decimal_mark_that_first_shows_far_down(read):
     assert read("1\t2\n" * 5000 + "3\t4,5\n")[-1].tolist() == [3, 4.5]
 
@@ -135,7 +156,11 @@ def test_a_decimal_mark_that_first_shows_far_down(read):
 def test_a_long_table_is_read_in_blocks(tmp_path):
     values = np.arange(3000).reshape(-1, 3) / 4
     np.savetxt(tmp_path / "t.csv", values, delimiter=",", header="a,b,c", comments="")
-    with open_table(tmp_path / "t.csv") as table:
-        blocks = list(table.blocks(np.dtype(np.float64), rows=400))
-    assert (table.header, list(map(len, blocks))) == (["a", "b", "c"], [400, 400, 200])
+    with (tmp_path / "t.csv").open() as lines:
+        table = Table(lines, "t.csv", values.dtype)
+        blocks = [table.values(rows, table.columns, values.dtype) for rows in table.blocks(400)]
+    assert (list(table.header.values()), list(map(len, blocks))) == (
+        ["a", "b", "c"],
+        [400, 400, 200],
+    )
     assert_same(np.concatenate(blocks), values, rtol=0, atol=0)
