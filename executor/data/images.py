@@ -99,9 +99,8 @@ def _decoded(file: BinaryIO, source: str) -> tuple[Any, list[str]]:
         check_tensor_size((image.height, image.width, 4), np.uint8)
         steps = [f"{image.format} {image.width}x{image.height}"]
         steps += ["its first frame"] * (getattr(image, "n_frames", 1) > 1)
-        steps += ["turned as its EXIF data says"] * (
-            image.getexif().get(_ORIENTATION) in range(2, 9)
-        )
+        if image.getexif().get(_ORIENTATION) in range(2, 9):
+            steps.append("turned as its EXIF data says")
         return require("PIL.ImageOps", "image").exif_transpose(image), steps
     except (
         OSError,
@@ -152,9 +151,8 @@ def _target(port: Port, options: Mapping[str, str]) -> _Target:
         raise InputError(f"The input {port.name!r} ({port.describe()}) cannot take a picture.")
     sizes, is_planar = _planar_sizes(port, options.get("layout"))
     count, height, width = (size if isinstance(size, int) else None for size in sizes)
-    channels = options.get("channels") or _CHANNELS.get(
-        count or (1 if _is_flat(port) else 3), "rgb"
-    )
+    usual = "grey" if _is_flat(port) else _CHANNELS.get(count or 3, "rgb")
+    channels = options.get("channels", usual)
     if count not in (None, len(_MODES[channels])):
         raise InputError(
             f"The input {port.name!r} ({port.describe()}) takes {count} channels, so "

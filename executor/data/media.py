@@ -17,6 +17,8 @@ from executor.ports import Port
 from interchange.errors import InputError
 from interchange.tensors import Array, describe_tensor
 
+MEDIA_SUFFIXES = (*images.SUFFIXES, *audio.SUFFIXES)
+
 
 @dataclass
 class Media:

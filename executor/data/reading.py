@@ -15,7 +15,7 @@ import onnx_ir as ir
 from executor.data import audio, images
 from executor.data.folders import is_test_data
 from executor.data.json_files import from_json, is_tensor_object, parse_json
-from executor.data.media import Media
+from executor.data.media import MEDIA_SUFFIXES, Media
 from executor.data.messages import FORMATS, read_message
 from executor.data.table_feeds import fitted, table_feeds
 from executor.data.tables import parse_number
@@ -28,16 +28,7 @@ from interchange.files.content import as_text, is_text, peek, read_text, unpacke
 from interchange.files.diagnosis import failed_download
 from interchange.files.storage import PathLike, read_errors
 
-SUFFIXES = (
-    ".npz",
-    ".npy",
-    ".pb",
-    ".safetensors",
-    ".json",
-    ".csv",
-    *images.SUFFIXES,
-    *audio.SUFFIXES,
-)
+SUFFIXES = (".npz", ".npy", ".pb", ".safetensors", ".json", ".csv", *MEDIA_SUFFIXES)
 """Those of files that hold a sample."""
 
 _OTHER_FILES = (

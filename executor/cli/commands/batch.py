@@ -46,19 +46,22 @@ def command(
 
     Lengths and masks are filled in. The results are JSON lines, in the order given.
     """
+    from executor.data.media import Media
     from executor.data.reading import read_feeds
+    from executor.data.samples import read_samples
     from executor.data.writing import write_results
     from executor.sequences.batching import batched_results
-    from executor.sequences.samples import read_samples
+    from executor.sequences.recognition import data_input
     from executor.session import Session
     from interchange.files import atomic_folder
 
     options = parse_pairs(settings, "--option")
     session = Session(model, backend, precision=precision, threads=threads, options=options)
+    main = {port.name: port for port in session.inputs}[data_input(session)]
     names: deque[str] = deque()
 
     def noting_names() -> Iterator[Any]:
-        for name, sample in read_samples(samples, session):
+        for name, sample in read_samples(samples, main, Media(note=note)):
             names.append(name)
             yield sample
 
