@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from onnx.defs import OpSchema
 
-from executor.reference.registry import find_kernel
+from executor.reference.lookup import find_kernel
 from interchange.autodiff.registry import DISCRETE, find_rule, straight_through
 
 TARGET = Path(__file__).parent.parent / "docs" / "operators.md"

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from executor.reference.registry import find_kernel
+from executor.reference.lookup import find_kernel
 from interchange.autodiff.registry import DISCRETE, find_rule
 
 ROOT = Path(__file__).parent.parent

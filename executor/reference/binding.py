@@ -27,7 +27,7 @@ def bind(
     if unknown and not any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values()):
         raise ValueError(f"this operator has no attribute {listing(sorted(unknown))}")
 
-    keywords = dict(attributes)
+    keywords = {**kernel.defaults, **attributes}
     for position, (name, parameter) in enumerate(parameters.items()):
         if parameter.kind is Parameter.KEYWORD_ONLY and name not in keywords:
             if name in offered:

@@ -10,12 +10,8 @@ from onnx.defs import OpSchema
 
 from interchange.errors import listing
 from interchange.limits import check_tensor_size, current_limits
+from interchange.operators import Traits
 from interchange.tensors import FLOAT_TYPES, Array, DType, describe_tensor, onnx_type
-
-_ARITHMETIC = {"Add", "Div", "Max", "Mean", "Min", "Mod", "Mul", "Pow", "Sub", "Sum"}
-_BITWISE = {"BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-_LOGICAL = {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Or", "Xor"}
-BROADCASTING = frozenset({*_ARITHMETIC, *_BITWISE, *_LOGICAL, "StringConcat", "Where"})
 
 
 def check_node(
@@ -93,11 +89,11 @@ def _element(dtype: DType) -> str:
     return describe_tensor(dtype, None).removesuffix("[...]")
 
 
-def within_size_limit(kind: str, compute: Callable[..., Any], count: int) -> Callable[..., Any]:
+def within_size_limit(facts: Traits, compute: Callable[..., Any], count: int) -> Callable[..., Any]:
     """A broadcasting kernel of `count` inputs that refuses an oversized result beforehand."""
 
     def checked(*inputs: Array) -> Any:
-        dtype = bool if kind in _LOGICAL else inputs[kind == "Where"].dtype
+        dtype = bool if facts.compares else inputs[-1 if facts.chooses else 0].dtype
         check_tensor_size(np.broadcast_shapes(*{value.shape for value in inputs}), dtype)
         return compute(*inputs)
 

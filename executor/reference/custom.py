@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from executor.reference.registry import kernel
+from executor.reference.lookup import import_kernels
+from executor.reference.registry import KERNELS, Kernel
 from interchange.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,7 +42,8 @@ def register_kernel(domain: str, op_type: str, *, since: int = 1) -> Callable[[F
             _check_fit(function, constants, attributes)
             return partial(_call, function, **attributes)
 
-        kernel(op_type, since=since, domain=domain, prepares=True)(prepare)
+        import_kernels()  # or one of ours would later replace the user's
+        KERNELS[domain, op_type][since] = Kernel(prepare, since, prepares=True)
         return function
 
     return register

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from executor.reference.checks import BROADCASTING
 from executor.reference.steps import Step
 from interchange.errors import Error, ExecutionError, LimitError
 from interchange.graph.queries import node_label
+from interchange.operators import traits
 from interchange.tensors import describe_tensor
 
 
@@ -20,7 +20,7 @@ def failure(step: Step, inputs: Sequence[Any], error: Exception) -> Error | None
         return LimitError(f"{where}: {error}")
     if isinstance(error, Error):
         return None
-    if step.kind in BROADCASTING and (clash := _clash(inputs)):
+    if step.kind and traits(step.node).broadcasts and (clash := _clash(inputs)):
         return ExecutionError(f"{where}: cannot broadcast {clash}.")
     cause = str(error).strip().rstrip(".") or type(error).__name__
     return ExecutionError(

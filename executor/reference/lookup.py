@@ -1,15 +1,31 @@
 """Finding the kernel for a node, and listing the nodes of a model that have none."""
 
+import pkgutil
+from functools import cache
+from importlib import import_module
+
 import onnx
 import onnx_ir as ir
 
-from executor.reference.registry import Kernel, find_kernel
+from executor.reference import kernels
+from executor.reference.registry import Kernel, registered_kernel
 from interchange.graph.queries import node_label
 from interchange.operators.schemas import find_schema
 
 _OLDEST_OPSET = 7
 # Older models run as long as their operators mean what they mean in that opset.
 _RETIRED_ATTRIBUTES = frozenset({"broadcast", "consumed_inputs"})
+
+
+@cache
+def import_kernels() -> None:
+    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+        import_module(module.name)
+
+
+def find_kernel(domain: str, op_type: str, opset: int) -> Kernel | None:
+    import_kernels()
+    return registered_kernel(domain, op_type, opset)
 
 
 def kernel_for(node: ir.Node, opset: int) -> Kernel | None:

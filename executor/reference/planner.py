@@ -9,17 +9,19 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.reference.binding import bind
-from executor.reference.checks import BROADCASTING, check_node, check_types, within_size_limit
+from executor.reference.checks import check_node, check_types, within_size_limit
 from executor.reference.lookup import describe_unknown_operators, kernel_for
 from executor.reference.optimizer import optimized
 from executor.reference.precision import widen, widen_attributes, widening
-from executor.reference.program import Body, Program, RunState
+from executor.reference.program import Program, RunState, Subgraph
 from executor.reference.registry import Kernel
 from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.errors import Error, ModelError
 from interchange.files.conversion import collector_paused
-from interchange.graph.queries import captured_values, dependencies, node_label
+from interchange.graph.extraction import ancestors
+from interchange.graph.queries import captured_values, node_label
 from interchange.limits import check_deadline
+from interchange.operators import traits_of
 from interchange.operators.schemas import (
     attribute_value,
     constant_array,
@@ -98,7 +100,7 @@ class _GraphPlanner:
         self, graph: ir.Graph, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
     ) -> Program:
         input_slots = [self._new_slot(value) for value in inputs]
-        for node in _needed_nodes(graph, outputs):
+        for node in ancestors(graph, outputs):
             check_deadline()
             try:
                 self._add(node)
@@ -159,8 +161,9 @@ class _GraphPlanner:
         operator = f"{node.op_type}-{schema.since_version}" if schema else node.op_type
         targets = tuple(DISCARD if value is None else self._new_slot(value) for value in outputs)
         kind = node.op_type if schema and not node.domain else ""
-        if kind in BROADCASTING and sum(not self._is_one_number(slot) for slot in sources) > 1:
-            compute = within_size_limit(kind, compute, len(sources))
+        facts = traits_of(kind)
+        if facts.broadcasts and sum(not self._is_one_number(slot) for slot in sources) > 1:
+            compute = within_size_limit(facts, compute, len(sources))
         step = Step(node, operator, compute, sources, targets, kind, schema, attributes)
         if not (self._optimize and self._fold(step)):
             self._steps.append(step)
@@ -251,7 +254,7 @@ class _GraphPlanner:
         def compute_with_state(*arguments: Any) -> Any:
             state: RunState = arguments[count]
             named: dict[str, Any] = {
-                name: Body(graphs[name], program, state, arguments[count + 1 :], defaults[name])
+                name: Subgraph(graphs[name], program, state, arguments[count + 1 :], defaults[name])
                 for name, program in programs.items()
             }
             if is_random:
@@ -271,15 +274,6 @@ class _GraphPlanner:
     def _default_inputs(self, body: ir.Graph) -> list[Array]:
         last = takewhile(ir.Value.is_initializer, reversed(body.inputs))
         return [self._planner.initializer(value) for value in last][::-1]
-
-
-def _needed_nodes(graph: ir.Graph, outputs: Sequence[ir.Value]) -> list[ir.Node]:
-    needed, nodes = set(outputs), []
-    for node in reversed(graph):
-        if not needed.isdisjoint(node.outputs):
-            nodes.append(node)
-            needed.update(dependencies(node))
-    return nodes[::-1]
 
 
 def _without_trailing(values: Sequence[ir.Value | None]) -> Sequence[ir.Value | None]:

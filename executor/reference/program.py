@@ -129,7 +129,7 @@ class Program:
 
 
 @dataclass(slots=True)
-class Body:
+class Subgraph:
     """A subgraph as a kernel sees it: a function from its inputs to its outputs."""
 
     graph: ir.Graph

@@ -2,9 +2,10 @@
 
 A kernel is a plain array function. Its positional parameters are the node's inputs, in order,
 with None for an omitted one. Its keyword-only parameters are attributes, under their ONNX names:
-the schema supplies defaults, and one that is absent and has no default arrives as None. Where an
-attribute later became an input, the positional parameter of that name receives it as an array, so
-one kernel serves both versions. A graph attribute arrives as a callable `Body`.
+the schema or else the operator's description supplies defaults, and one that is absent and has none
+arrives as None. Where an attribute later became an input, the positional parameter of that name
+receives it as an array, so one kernel serves both versions. A graph attribute arrives as a callable
+`Subgraph`.
 
 A kernel may also ask, by keyword, for:
 
@@ -19,15 +20,13 @@ sizes and choices, and `kernels/numerics.py` the handling of half precision.
 """
 
 import inspect
-import pkgutil
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib import import_module
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
-from executor.reference import kernels
+from interchange.operators import traits_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,13 +36,14 @@ class Kernel:
     function: Callable[..., Any]
     since: int
     prepares: bool
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
 
-_KERNELS: defaultdict[tuple[str, str], dict[int, Kernel]] = defaultdict(dict)
+KERNELS: defaultdict[tuple[str, str], dict[int, Kernel]] = defaultdict(dict)
 
 
 def kernel(
@@ -57,21 +57,15 @@ def kernel(
     """
 
     def register(function: Function) -> Function:
-        _KERNELS[domain, op_type][since] = Kernel(function, since, prepares)
+        defaults = traits_of(op_type, domain).defaults
+        KERNELS[domain, op_type][since] = Kernel(function, since, prepares, defaults)
         return function
 
     return register
 
 
-def find_kernel(domain: str, op_type: str, opset: int) -> Kernel | None:
-    """The kernel for the version of an operator that an opset selects."""
-    _import_kernels()
-    versions = _KERNELS.get((domain, op_type), {})
+def registered_kernel(domain: str, op_type: str, opset: int) -> Kernel | None:
+    """The kernel for the version of an operator that an opset selects, among those imported."""
+    versions = KERNELS.get((domain, op_type), {})
     since = max((since for since in versions if since <= opset), default=None)
     return None if since is None else versions[since]
-
-
-@cache
-def _import_kernels() -> None:
-    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
-        import_module(module.name)

@@ -6,6 +6,15 @@ schemas                   what onnx's own schemas say
 """
 
 from interchange.operators import microsoft, ml, standard  # noqa: F401  (they fill the table)
-from interchange.operators.traits import Domain, Into, State, Traits, traits, traits_of
+from interchange.operators.traits import (
+    MICROSOFT,
+    ML,
+    Domain,
+    Into,
+    State,
+    Traits,
+    traits,
+    traits_of,
+)
 
-__all__ = ["Domain", "Into", "State", "Traits", "traits", "traits_of"]
+__all__ = ["MICROSOFT", "ML", "Domain", "Into", "State", "Traits", "traits", "traits_of"]

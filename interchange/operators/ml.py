@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from interchange.operators.traits import Into, describe
+from interchange.operators.traits import ML, Into, describe
 
-_describe = partial(describe, domain="ai.onnx.ml")
+_describe = partial(describe, domain=ML)
 
 _describe("Binarizer CategoryMapper Imputer LabelEncoder Scaler", elementwise=True)
 _describe("ArrayFeatureExtractor", moves=[0], indices={1: Into(0, -1)})

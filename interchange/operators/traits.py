@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 EVERY = range(2**31)
 """The positions of all inputs, however many a node has."""
 
@@ -101,6 +102,9 @@ class Traits:
     """These say how many steps of each row are real."""
     masks: Collection[int] = ()
     """These are true, or 1, at the positions that count."""
+
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The values of absent attributes, where onnx has no schema to give them."""
 
     @property
     def rounds(self) -> bool:

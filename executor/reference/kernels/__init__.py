@@ -1,1 +1,1 @@
-"""NumPy kernels, one module for each family of operators. The registry imports them all."""
+"""NumPy kernels, one module for each family of operators. `lookup` imports them all."""

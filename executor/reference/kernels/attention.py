@@ -8,7 +8,7 @@ from executor.reference.kernels.activation import softmax
 from executor.reference.kernels.arguments import allocate, chosen
 from executor.reference.kernels.linear_algebra import matmul
 from executor.reference.kernels.numerics import computes_wide, working_type
-from executor.reference.program import Body
+from executor.reference.program import Subgraph
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
 from interchange.tensors import Array, DType, numpy_type
@@ -121,9 +121,9 @@ def flex_attention(
     k: Array,
     v: Array,
     *,
-    prob_mod: Body | None,
+    prob_mod: Subgraph | None,
     scale: float | None,
-    score_mod: Body | None,
+    score_mod: Subgraph | None,
     softmax_precision: int | None,
 ) -> Array:
     if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:3] != v.shape[:3]:
@@ -137,7 +137,7 @@ def flex_attention(
     return _product_by_heads(weights.astype(wide, copy=False), v.astype(wide)).astype(q.dtype)
 
 
-def _modified(values: Array, modifier: Body | None) -> Array:
+def _modified(values: Array, modifier: Subgraph | None) -> Array:
     if modifier is None:
         return values
     results: tuple[Array, ...] = modifier(values)

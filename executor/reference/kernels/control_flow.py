@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.reference.kernels.arguments import checked_axis
-from executor.reference.program import Body
+from executor.reference.program import Subgraph
 from executor.reference.registry import kernel
 from interchange.errors import ExecutionError, LimitError
 from interchange.graph.queries import declared_shape
@@ -17,13 +17,13 @@ from interchange.tensors import Array
 
 
 @kernel("If")
-def if_(condition: Array, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
+def if_(condition: Array, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
     return then_branch() if condition.item() else else_branch()
 
 
 @kernel("Loop")
 def loop(
-    trip_count: Array | None = None, condition: Array | None = None, *state: Any, body: Body
+    trip_count: Array | None = None, condition: Array | None = None, *state: Any, body: Subgraph
 ) -> tuple[Any, ...]:
     """A body that returns false stops the loop even when the node has no condition input."""
     most = np.inf if trip_count is None else trip_count.item()
@@ -49,7 +49,7 @@ def loop(
 @kernel("Scan", since=9)
 def scan(
     *inputs: Array,
-    body: Body,
+    body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] | None,
     scan_input_directions: Sequence[int] | None,
@@ -76,7 +76,7 @@ def scan(
 def scan_8(
     lengths: Array | None,
     *inputs: Array,
-    body: Body,
+    body: Subgraph,
     num_scan_inputs: int,
     directions: Sequence[int] | None,
 ) -> tuple[Array, ...]:
@@ -136,7 +136,7 @@ def _layouts(
 
 
 def _scan_forward(
-    body: Body, state: Sequence[Array], sources: Sequence[Array]
+    body: Subgraph, state: Sequence[Array], sources: Sequence[Array]
 ) -> tuple[Sequence[Array], list[Array]]:
     """The final state and the stacked outputs of a scan along the first axis."""
     carried, steps = len(state), len(sources[0])
@@ -165,7 +165,7 @@ def _allocate_stack(steps: int, first: Array) -> Array:
     return np.empty((steps, *first.shape), first.dtype)
 
 
-def _unscanned(body: Body, first: int, probe: Sequence[Any]) -> list[Array]:
+def _unscanned(body: Subgraph, first: int, probe: Sequence[Any]) -> list[Array]:
     """The scan outputs, from output `first` on, of a body that made no trip.
 
     They are empty, but have a type and further axes. What the body does not declare is learnt

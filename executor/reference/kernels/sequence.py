@@ -6,7 +6,7 @@ import numpy as np
 
 from executor.reference.kernels.arguments import along, check_joined_size, checked_axis
 from executor.reference.kernels.shape import split_by_sizes
-from executor.reference.program import Body
+from executor.reference.program import Subgraph
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
 from interchange.tensors import Array
@@ -81,7 +81,7 @@ def split_to_sequence(
 
 
 @kernel("SequenceMap")
-def sequence_map(sequence: list[Array], *others: Any, body: Body) -> tuple[list[Array], ...]:
+def sequence_map(sequence: list[Array], *others: Any, body: Subgraph) -> tuple[list[Array], ...]:
     if any(isinstance(other, list) and len(other) != len(sequence) for other in others):
         raise ValueError("the sequences must have the same length")
     results: tuple[list[Array], ...] = tuple([] for _ in body.graph.outputs)

@@ -5,7 +5,7 @@ from inspect import Parameter
 import onnx
 import pytest
 
-from executor.reference.registry import find_kernel
+from executor.reference.lookup import find_kernel
 
 SCHEMAS = onnx.defs.get_all_schemas_with_history()
 OLDEST_OPSET = 7

@@ -2,16 +2,16 @@
 
 import onnx
 
-from executor.reference import registry
+from executor.reference import lookup, registry
 from interchange.operators import traits_of
 from interchange.operators.traits import DESCRIPTIONS
 
 
 def shipped_kernels():
-    registry.find_kernel("", "Add", 18)
+    lookup.import_kernels()
     return {
         key
-        for key, versions in registry._KERNELS.items()
+        for key, versions in registry.KERNELS.items()
         for kernel in versions.values()
         if kernel.function.__module__.startswith("executor.reference.kernels")
     }

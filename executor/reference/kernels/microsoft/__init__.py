@@ -1,7 +1,7 @@
 """The operators that onnxruntime adds, which its optimisers and quantisers write.
 
 Most are fusions, and are computed here by the standard operators that they stand for. onnx has no
-schemas for them, so the signatures hold the defaults.
+schemas for them, so their descriptions hold the defaults.
 """
 
 from collections.abc import Callable
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from executor.reference.binding import bind
-from executor.reference.registry import find_kernel, kernel
+from executor.reference.registry import kernel, registered_kernel
+from interchange.operators import MICROSOFT
 from interchange.operators.schemas import default_attributes, find_schema
 from interchange.tensors import Array
 
-microsoft_kernel = partial(kernel, domain="com.microsoft")
+microsoft_kernel = partial(kernel, domain=MICROSOFT)
 
 
 def standard(op_type: str, *inputs: Array | None, opset: int = 23, **attributes: Any) -> Array:
@@ -36,7 +37,7 @@ def standard_outputs(
 def _bound(
     op_type: str, opset: int, input_count: int, attributes: tuple[tuple[str, Any], ...]
 ) -> Callable[..., Any]:
-    schema, found = find_schema("", op_type, opset), find_kernel("", op_type, opset)
+    schema, found = find_schema("", op_type, opset), registered_kernel("", op_type, opset)
     assert schema
     assert found
     offered = {"output_count": len(schema.outputs), "float_type": np.dtype(np.float32)}

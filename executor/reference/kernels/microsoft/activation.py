@@ -25,7 +25,7 @@ def fast_gelu(x: Array, bias: Array | None = None) -> Array:
 
 
 @microsoft_kernel("QuickGelu")
-def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
+def quick_gelu(x: Array, *, alpha: float) -> Array:
     return standard("Swish", x, opset=24, alpha=alpha)
 
 
@@ -44,7 +44,7 @@ def bias_add(x: Array, bias: Array, skip: Array) -> Array:
 
 @kernel("Affine")
 @computes_wide
-def affine(x: Array, *, alpha: float = 1.0, beta: float = 0.0) -> Array:
+def affine(x: Array, *, alpha: float, beta: float) -> Array:
     return alpha * x + beta
 
 
@@ -62,5 +62,5 @@ def parametric_softplus(x: Array, *, alpha: float, beta: float) -> Array:
 
 @kernel("ImageScaler")
 @computes_wide
-def image_scaler(x: Array, *, bias: Sequence[float] = (), scale: float = 1.0) -> Array:
+def image_scaler(x: Array, *, bias: Sequence[float], scale: float) -> Array:
     return plus(scale * x, per_channel(np.array(bias, x.dtype), x) if bias else None)

@@ -8,6 +8,7 @@ import numpy as np
 from executor.reference.kernels.attention import merge_heads, split_heads
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
 from executor.reference.kernels.numerics import computes_wide
+from interchange.operators import MICROSOFT, traits_of
 from interchange.tensors import Array
 
 
@@ -35,9 +36,9 @@ def _attend(
     mask: Array | None,
     bias: Array | None,
     *,
-    scale: float = 0.0,
-    mask_filter_value: float = -10000.0,
-    unidirectional: int = 0,
+    scale: float,
+    mask_filter_value: float,
+    unidirectional: int,
 ) -> tuple[Array, Array, Array, Array]:
     """The result, the keys and values with their past, and the masked scores."""
     q, k, v = qkv
@@ -61,10 +62,10 @@ def attend_projected(
     bias: Array | None = None,
     *,
     num_heads: int | None = None,
-    qkv_hidden_sizes: Sequence[int] = (),
-    do_rotary: int = 0,
+    qkv_hidden_sizes: Sequence[int],
+    do_rotary: int,
     rotary_embedding_dim: int = 0,
-    past_present_share_buffer: int = 0,
+    past_present_share_buffer: int,
     **attributes: Any,
 ) -> tuple[Array, Array | None]:
     """Self-attention over queries, keys and values that lie side by side."""
@@ -137,11 +138,11 @@ def rotary_embedding(
     cos_cache: Array,
     sin_cache: Array,
     *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
+    interleaved: int,
+    num_heads: int,
+    rotary_embedding_dim: int,
     is_packed_batching: int = 0,
-    scale: float = 1.0,
+    scale: float,
 ) -> Array:
     refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     if position_ids.ndim < 2:  # only the first position
@@ -182,15 +183,17 @@ def group_query_attention(
     *further_inputs: Array | None,
     num_heads: int,
     kv_num_heads: int,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    smooth_softmax: int = -1,
+    scale: float,
+    softcap: float,
+    local_window_size: int,
+    do_rotary: int,
+    rotary_interleaved: int,
+    smooth_softmax: int,
+    qk_norm_epsilon: float,  # is for weights that come after head_sink
     **further: Any,
 ) -> tuple[Array, Array, Array]:
-    changed = {name: value != _GROUPED_DEFAULTS.get(name) for name, value in further.items()}
+    defaults = traits_of("GroupQueryAttention", MICROSOFT).defaults
+    changed = {name: value != defaults.get(name) for name, value in further.items()}
     refuse(**changed, inputs_after_head_sink=further_inputs)
     if k is None or v is None:
         heads = split_heads(q, num_heads + 2 * kv_num_heads)
@@ -217,18 +220,6 @@ def group_query_attention(
     if head_sink is None and smooth_softmax == 1:
         head_sink = np.zeros(num_heads, scores.dtype)
     return merge_heads(standard("MatMul", _softmax_with_sink(scores, head_sink), values)), k, v
-
-
-# The optimiser writes these defaults out. No other value of them is supported.
-_GROUPED_DEFAULTS = {
-    "causal": 1,
-    "k_quant_type": "NONE",
-    "v_quant_type": "NONE",
-    "kv_cache_bit_width": 0,
-    "qk_norm_epsilon": float(np.float32(1e-6)),
-    "qk_output": 0,
-    "sliding_window_cache": 0,
-}
 
 
 def _cached(new: Array, past: Array | None, places: Array, total: int) -> Array:

@@ -24,7 +24,7 @@ def matmul_nbits(
     K: int,
     N: int,
     block_size: int,
-    bits: int = 4,
+    bits: int,
     accuracy_level: int = 0,  # permits less accuracy, which the reference has no use for
     weight_prepacked: int = 0,
 ) -> Callable[..., Array]:
@@ -79,7 +79,7 @@ def matmul_bnb4(
     N: int,
     block_size: int,
     quant_type: int,
-    transB: int = 1,
+    transB: int,
     training_mode: int = 0,  # only tells a runtime what to keep for the backward pass
 ) -> Array:
     if quant_type not in (0, 1):
@@ -97,10 +97,10 @@ def gather_block_quantized(
     scales: Array,
     zero_points: Array | None = None,
     *,
-    bits: int = 4,
-    block_size: int = 128,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
+    bits: int,
+    block_size: int,
+    gather_axis: int,
+    quantize_axis: int,
 ) -> Array:
     gathered, across = checked_axis(gather_axis, data.ndim), checked_axis(quantize_axis, data.ndim)
     is_packed, size = data.dtype == np.uint8, data.shape[gathered]

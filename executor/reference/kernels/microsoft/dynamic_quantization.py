@@ -73,7 +73,7 @@ def dynamic_quantize_lstm(
     r_scale: Array,
     r_zero_point: Array,
     *,
-    direction: str = "forward",
+    direction: str,
     **attributes: Any,
 ) -> tuple[Array, Array, Array]:
     """X is quantised once, but the hidden state anew at each step: so take one step at a time."""

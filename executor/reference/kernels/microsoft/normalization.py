@@ -12,7 +12,7 @@ from interchange.tensors import Array, DType
 
 @kernel("SimplifiedLayerNormalization")
 def simplified_layer_normalization(
-    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Array, Array]:
     y = standard("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
     return y, _inverse_rms(x, axis, epsilon)
@@ -32,7 +32,7 @@ def skip_layer_normalization(
     beta: Array | None = None,
     bias: Array | None = None,
     *,
-    epsilon: float = 1e-12,
+    epsilon: float,
     float_type: DType,
 ) -> tuple[Array, ...]:
     total = _wide_sum(x, skip, bias)
@@ -46,10 +46,12 @@ def skip_layer_normalization(
 
 @microsoft_kernel("SkipSimplifiedLayerNormalization")
 def skip_simplified_layer_normalization(
-    x: Array, skip: Array, gamma: Array, bias: Array | None = None, *, epsilon: float = 1e-12
+    x: Array, skip: Array, gamma: Array, bias: Array | None = None, *, epsilon: float
 ) -> tuple[Array, ...]:
     total = _wide_sum(x, skip, bias)
-    y, inverse = simplified_layer_normalization(total, gamma, epsilon=epsilon)
+    y, inverse = simplified_layer_normalization(
+        total, gamma, axis=-1, epsilon=epsilon, stash_type=1
+    )
     return y, np.zeros_like(inverse), inverse, total.astype(x.dtype, copy=False)
 
 
@@ -69,7 +71,7 @@ def embed_layer_normalization(
     mask: Array | None = None,
     position_ids: Array | None = None,
     *,
-    epsilon: float = 1e-12,
+    epsilon: float,
     mask_index_type: int = 1,  # whether the second output is of use; it is the same either way
 ) -> tuple[Array, Array, Array]:
     if position_ids is None:
@@ -95,8 +97,8 @@ def group_norm(
     *,
     groups: int,
     activation: int,
-    channels_last: int = 1,
-    epsilon: float = 1e-5,
+    channels_last: int,
+    epsilon: float,
 ) -> Array:
     channel_axis = -1 if channels_last else 1
     x = np.moveaxis(x, channel_axis, 1)

@@ -52,8 +52,8 @@ def fused_conv(
     b: Array | None = None,
     addend: Array | None = None,
     *,
-    activation: str = "",
-    activation_params: Sequence[float] = (),
+    activation: str,
+    activation_params: Sequence[float],
     **geometry: Any,
 ) -> Array:
     names = _PARAMETERS.get(activation, ())
@@ -76,7 +76,7 @@ def fused_gemm(
     b: Array,
     c: Array | None = None,
     *,
-    activation: str = "",
+    activation: str,
     activation_alpha: float | None,
     activation_beta: float | None,
     activation_gamma: float | None,
@@ -95,11 +95,11 @@ def fused_matmul(
     a: Array,
     b: Array,
     *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-    transBatchA: int = 0,
-    transBatchB: int = 0,
+    alpha: float,
+    transA: int,
+    transB: int,
+    transBatchA: int,
+    transBatchB: int,
 ) -> Array:
     y = standard("MatMul", _arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB))
     return y if alpha == 1 else y * alpha
@@ -119,7 +119,7 @@ def gemm_fast_gelu(x: Array, w: Array, bias: Array | None = None) -> Array:
 
 
 @microsoft_kernel("CDist")
-def pairwise_distances(a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
+def pairwise_distances(a: Array, b: Array, *, metric: str) -> Array:
     from scipy.spatial.distance import cdist
 
     return np.asarray(cdist(a, b, metric), a.dtype)  # type: ignore[call-overload]

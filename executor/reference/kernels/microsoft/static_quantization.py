@@ -85,7 +85,7 @@ def qlinear_where(condition: Array, *inputs: Array) -> Array:
 
 
 @microsoft_kernel("QLinearConv")
-def qlinear_conv(x: Array, *inputs: Array, channels_last: int = 0, **geometry: Any) -> Array:
+def qlinear_conv(x: Array, *inputs: Array, channels_last: int, **geometry: Any) -> Array:
     channel_axis = -1 if channels_last else 1
     y = standard("QLinearConv", np.moveaxis(x, channel_axis, 1), *inputs, **geometry)
     return np.moveaxis(y, 1, channel_axis)
@@ -103,9 +103,9 @@ def qgemm(
     y_scale: Array | None = None,
     y_zero_point: Array | None = None,
     *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    alpha: float,
+    transA: int,
+    transB: int,
 ) -> Array:
     sums = integer_product(a.T if transA else a, b.T if transB else b, a_zero_point, b_zero_point)
     y = plus(sums, c).astype(a_scale.dtype) * (alpha * a_scale * b_scale)
@@ -114,7 +114,7 @@ def qgemm(
 
 @microsoft_kernel("QEmbedLayerNormalization")
 def quantized_embed_layer_normalization(
-    input_ids: Array, segment_ids: Array | None, *inputs: Any, epsilon: float = 1e-12
+    input_ids: Array, segment_ids: Array | None, *inputs: Any, epsilon: float
 ) -> tuple[Array, Array]:
     tables, mask, scales, zero_points = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
     real: list[Any] = [

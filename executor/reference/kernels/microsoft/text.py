@@ -47,7 +47,7 @@ def _tokens(text: str, separators: Sequence[str], pattern: str) -> list[str]:
 
 
 @microsoft_kernel("MurmurHash3")
-def murmur_hash(x: Array, *, positive: int = 1, seed: int = 0) -> Array:
+def murmur_hash(x: Array, *, positive: int, seed: int) -> Array:
     keys = (key.encode() if isinstance(key, str) else key.tobytes() for key in x.flat)
     hashes = np.array([_murmur3(key, seed) for key in keys], np.uint32).reshape(x.shape)
     return hashes if positive else hashes.view(np.int32)
