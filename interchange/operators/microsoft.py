@@ -9,6 +9,15 @@ _summing = partial(_describe, accumulates=True)
 _product = partial(_summing, contracts=True)
 _requantizing = partial(_describe, quantizes=True)
 
+FUSED_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("HardSwish", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"), ()),
+    **dict.fromkeys(("Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
+    **dict.fromkeys(("HardSigmoid", "ParametricSoftplus", "ScaledTanh"), ("alpha", "beta")),
+    "Clip": ("min", "max"),
+    "Selu": ("alpha", "gamma"),
+}
+"""What may follow a fused product, with the names of its parameters in order."""
+
 # It keeps these in the default domain.
 describe("Affine", elementwise=True, defaults={"alpha": 1.0, "beta": 0.0})
 describe("ImageScaler", elementwise=True, defaults={"scale": 1.0, "bias": ()})
@@ -86,8 +95,8 @@ _product(
     defaults={"direction": "forward"},
 )
 
-_describe("DequantizeLinear", quantized_inputs=[0], settings=[1])
-_requantizing("QuantizeLinear", settings=[1])
+_describe("DequantizeLinear", quantized_inputs=[0], settings=[1], defaults={"axis": 1})
+_requantizing("QuantizeLinear", settings=[1], defaults={"axis": 1})
 _requantizing("QLinearAdd QLinearMul", quantized_inputs=[0, 3], settings=[1, 4, 6])
 _unary = partial(_requantizing, quantized_inputs=[0], settings=[1, 3])
 _unary("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax")

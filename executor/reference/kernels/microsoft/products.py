@@ -9,23 +9,9 @@ from executor.reference.kernels.arguments import check_choice
 from executor.reference.kernels.microsoft import activation as activations
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, standard
 from executor.reference.kernels.numerics import computes_wide
+from interchange.operators.microsoft import FUSED_ACTIVATIONS
 from interchange.tensors import Array
 
-# The attributes that each activation's parameters stand for, in order.
-_PARAMETERS = {
-    "Clip": ("min", "max"),
-    "Elu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"),
-    "HardSwish": (),
-    "LeakyRelu": ("alpha",),
-    "Relu": (),
-    "Selu": ("alpha", "gamma"),
-    "Sigmoid": (),
-    "Softplus": (),
-    "Softsign": (),
-    "Tanh": (),
-    "ThresholdedRelu": ("alpha",),
-}
 _DROPPED = {
     "ParametricSoftplus": activations.parametric_softplus,
     "ScaledTanh": activations.scaled_tanh,
@@ -38,7 +24,7 @@ def _activated(y: Array, activation: str, **parameters: Any) -> Array:
         return y
     if activation in _DROPPED:
         return _DROPPED[activation](y, **given)
-    check_choice("activation", activation, _PARAMETERS)
+    check_choice("activation", activation, FUSED_ACTIVATIONS)
     if activation == "Clip":
         return np.asarray(y.clip(**given))
     return standard(activation, y, **given)
@@ -56,7 +42,7 @@ def fused_conv(
     activation_params: Sequence[float],
     **geometry: Any,
 ) -> Array:
-    names = _PARAMETERS.get(activation, ())
+    names = FUSED_ACTIVATIONS.get(activation, ())
     if len(activation_params) > len(names):
         raise ValueError(f"{activation!r} takes {len(names)} activation_params")
     y = plus(standard("Conv", x, w, b, **geometry), addend)
