@@ -37,6 +37,7 @@ from interchange.builder.calls import schema_of
 from interchange.builder.expression import Call
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError
+from interchange.operators import traits
 from interchange.operators.schemas import default_attributes
 
 Gradient: TypeAlias = Value | Callable[[], Value | None] | None
@@ -76,7 +77,7 @@ class Rule:
 
     def _keywords(self, call: Call, filled: int, offered: Mapping[str, Any]) -> dict[str, Any]:
         schema = schema_of(call.op_type, call.domain, call.version)
-        defaults = default_attributes(schema) if schema else {}
+        defaults = default_attributes(schema) if schema else traits(call).defaults
         asked = {}
         for position, (name, p) in enumerate(self.signature.parameters.items()):
             is_keyword = p.kind is p.KEYWORD_ONLY
@@ -114,12 +115,12 @@ def vjp(
     return register
 
 
-def decomposition(*op_types: str) -> Callable[[Function], Function]:
+def decomposition(*op_types: str, domain: str = "") -> Callable[[Function], Function]:
     """Registers a function that computes an operator from simpler ones, to be differentiated in
     its place. It takes the inputs and attributes, and returns the outputs."""
 
     def register(function: Function) -> Function:
-        _RULES.update({("", op_type): Rule(function, decomposes=True) for op_type in op_types})
+        _RULES.update({(domain, op_type): Rule(function, decomposes=True) for op_type in op_types})
         return function
 
     return register
@@ -130,12 +131,12 @@ def discrete(*op_types: str, domain: str = "") -> None:
     _RULES.update({(domain, op_type): DISCRETE for op_type in op_types})
 
 
-def straight_through_form(*op_types: str) -> Callable[[Function], Function]:
+def straight_through_form(*op_types: str, domain: str = "") -> Callable[[Function], Function]:
     """Registers a decomposition without the rounding, for use inside `straight_through`."""
 
     def register(function: Function) -> Function:
         rule = Rule(function, decomposes=True)
-        _STRAIGHT_THROUGH_RULES.update({("", op_type): rule for op_type in op_types})
+        _STRAIGHT_THROUGH_RULES.update({(domain, op_type): rule for op_type in op_types})
         return function
 
     return register

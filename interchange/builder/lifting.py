@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from interchange.builder import marks
 from interchange.builder.bodies import NamedArguments
-from interchange.builder.calls import apply, record, schema_of
+from interchange.builder.calls import apply, schema_of
 from interchange.builder.expression import (
     Call,
     Origin,
@@ -20,12 +20,13 @@ from interchange.builder.expression import (
     name_scope,
     next_serial,
 )
+from interchange.builder.foreign import Guesses, lift_foreign
 from interchange.builder.leaves import stored_tensor
 from interchange.builder.types import Type
 from interchange.builder.upgrades import find_upgrade
 from interchange.builder.value import Value, producer
 from interchange.errors import BuildError, ModelError
-from interchange.graph.queries import declared_shape, node_label
+from interchange.graph.queries import declared_shape, dependencies, node_label
 from interchange.limits import check_deadline
 from interchange.operators.schemas import attribute_value, constant_array, find_schema
 from interchange.tensors import to_tensor
@@ -70,6 +71,7 @@ class Lifter:
     """The attributes of the function call that is being inlined."""
     stored: dict[ir.Value, Value] = field(default_factory=dict)
     """The initializers and Constant nodes met so far, in bodies too. Each is lifted once."""
+    guesses: Guesses = field(default_factory=Guesses)
 
     def lift(self, graph: ir.Graph, environment: Environment) -> list[Value]:
         """A graph's outputs, given its inputs. Its other tensors are added to `environment`."""
@@ -81,7 +83,10 @@ class Lifter:
             try:
                 self._lift_node(node, environment)
             except NODE_FAULTS as error:
-                raise ModelError(f"{node_label(node)}: {explained(error)}") from error
+                problem = f"{node_label(node)}: {explained(error)}"
+                self.guesses.blame((environment.get(x) for x in dependencies(node)), problem)
+                raise ModelError(problem) from error
+            self.guesses.follow(node, environment)
         return [environment[value] for value in graph.outputs]
 
     def inline(
@@ -154,11 +159,7 @@ class Lifter:
                 op_type, inputs, attributes, count, domain=domain, version=version, lenient=True
             )
         else:
-            # Of an operator that onnx does not define, only the file can tell the types.
-            terms = [None if value is None else value.term for value in inputs]
-            default = terms[0].type.dtype if terms and terms[0] else np.dtype(np.float32)
-            types = [Type.declared(value, default) for value in node.outputs[:count]]
-            results = record(op_type, terms, attributes, types, domain=domain, version=opset)
+            results = lift_foreign(node, inputs, attributes, count, opset, self.guesses)
         call = results[0].term.call
         if call is not None and call.name is None and results[0].name is None:
             call.name = _scoped(node.name)

@@ -5,6 +5,7 @@ from functools import partial
 
 from interchange.builder.calls import apply, record, schema_of
 from interchange.builder.expression import Body, Call, Term
+from interchange.builder.inference.microsoft import infer_microsoft
 from interchange.builder.value import Value
 
 
@@ -27,7 +28,8 @@ def replay_call(call: Call, replacing: Mapping[Term, Term]) -> Sequence[Value]:
         return [Value(term) for term in inputs if term]
     domain, version = call.domain, call.version
     if schema_of(call.op_type, domain, version) is None:
-        types = [term.type.with_shape(term.type.public_shape) for term in call.outputs]
+        types = infer_microsoft(domain, call.op_type, inputs, call.attributes, len(call.outputs))
+        types = types or [term.type.with_shape(term.type.public_shape) for term in call.outputs]
         outputs = record(
             call.op_type, inputs, call.attributes, types, domain=domain, version=version
         )

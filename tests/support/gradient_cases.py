@@ -50,7 +50,7 @@ class Case:
         ]
         stored = settings if knowledge == "static" else ()
         model, feeds = node_model(self.op_type, *arrays, constants=stored, **self.attributes)
-        model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+        model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, True)
         model.ir_version = max(model.ir_version, 4)
         for port in model.graph.input:
             position, tensor = int(port.name[1:]), port.type.tensor_type

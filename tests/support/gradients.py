@@ -31,6 +31,19 @@ def assert_standard(proto):
         assert not (is_racy and "/grad/" in node.name), node
 
 
+def _without_foreign_nodes(backward, forward):
+    """A copy with inputs in place of the forward model's own nodes that are not standard."""
+    foreign = {n.name for n in forward.graph.node if n.domain or not onnx.defs.has(n.op_type)}
+    copy = onnx.ModelProto()
+    copy.CopyFrom(backward)
+    declared = {value.name: value for value in (*copy.graph.value_info, *copy.graph.output)}
+    for node in [n for n in copy.graph.node if n.name in foreign - {""}]:
+        if node.domain or not onnx.defs.has(node.op_type):
+            copy.graph.input.extend(declared[name] for name in node.output)
+            copy.graph.node.remove(node)
+    return copy
+
+
 def with_declared_ranks(proto):
     """The checker wants a shape for each input and output, which an unknown rank cannot give."""
     ports = [*proto.graph.input, *proto.graph.output]
@@ -75,7 +88,7 @@ def assert_gradients(
     outputs = forward.run(point, _listed(of))
 
     backward = ix.to_proto(ix.grad(proto, of=list(outputs), wrt=wrt))
-    assert_standard(backward)
+    assert_standard(_without_foreign_nodes(backward, proto))
     seeds = {name: np.ones(()) for name in outputs}
     fed = dict(feeds)
     new_inputs = backward.graph.input[len(proto.graph.input) :]

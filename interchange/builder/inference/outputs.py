@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 
 from interchange.builder.expression import Term
 from interchange.builder.inference.direct_shapes import direct_shape
+from interchange.builder.inference.ml import ml_shapes
 from interchange.builder.inference.ranks import with_ranks
 from interchange.builder.inference.refinement import refined
 from interchange.builder.known_values import exact_value
@@ -54,6 +55,9 @@ def infer(
 ) -> Sequence[Type]:
     """The output types, or a BuildError. Without `use_shapes`, only element types are checked."""
     name = schema.name
+    if use_shapes and (shapes := ml_shapes(schema.domain, name, inputs, attributes)):
+        elements = infer(schema, inputs, attributes, output_count, use_shapes=False)
+        return [of.with_shape(shape) for of, shape in zip(elements, shapes, strict=False)]
     shape = direct_shape(name, inputs, attributes) if use_shapes else None
     use_shapes = use_shapes and shape is None
     symbols: dict[Dim, Dim] = {}

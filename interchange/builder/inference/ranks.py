@@ -8,14 +8,10 @@ from interchange.builder.inference.sequence_ranks import rank_from_sequence
 from interchange.builder.known_values import known_sizes
 from interchange.builder.types import Type
 
-# These keep the whole shape of their input.
-_ELEMENTWISE = frozenset({"Imputer", "Normalizer", "Scaler"})
 _SAME_RANK = frozenset({"CenterCropPad", "ConvInteger", "MaxUnpool", "QLinearConv", "Split"})
 _FIXED: dict[str, Sequence[int]] = {
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), (1,)),
-    **dict.fromkeys(("FeatureVectorizer", "LinearRegressor", "SVMRegressor"), (2,)),
     "MelWeightMatrix": (2,),
-    "SVMClassifier": (1, 2),
 }
 
 
@@ -28,8 +24,6 @@ def with_ranks(
     """The output types, with a rank wherever the operator settles it."""
     if types[0].shape is not None or not inputs or inputs[0] is None:
         return types
-    if op_type in _ELEMENTWISE:
-        return [types[0].with_shape(inputs[0].type.shape)]
     if op_type.startswith("Reduce") and len(inputs) == 1 and attributes == {"keepdims": 0}:
         return [types[0].with_shape(())]
     if (rank := rank_from_sequence(op_type, inputs[0], attributes)) is not None:
