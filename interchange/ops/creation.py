@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from interchange.builder import op
+from interchange.builder.assertions import zero_unless
 from interchange.builder.known_values import exact_value
 from interchange.builder.leaves import as_dtype, as_value
 from interchange.builder.sizes import as_shape, filled, shape_of
@@ -104,6 +105,6 @@ def one_hot(input: Operand, num_classes: SizeLike = -1) -> Value:
         count < 1 or (known is not None and np.any((known < 0) | (known >= count)))
     ):
         raise BuildError(f"one_hot needs indices from 0 to below num_classes, which is {count}.")
-    # The look-up makes an index that is too large an error at run time, and not a row of zeros.
-    classes = arange(count)
-    return to(op.unsqueeze(op.gather(classes, ids), [-1]) == classes, INT64)
+    classes, wide = arange(count), to(ids, INT64)
+    zero = zero_unless((wide >= count) | (wide < -count), "indices must be below num_classes")
+    return to(op.unsqueeze(op.gather(classes, ids), [-1]) == classes + zero, INT64)

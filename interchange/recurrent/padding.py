@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from interchange.builder import op
+from interchange.builder.assertions import zero_unless
 from interchange.builder.sizes import as_shape, size_of
-from interchange.builder.value import Value, producer
+from interchange.builder.value import Value
 
 
 class Padding:
@@ -43,8 +44,10 @@ class RaggedPadding(Padding):
     def __init__(self, x: Value, lengths: Value) -> None:
         super().__init__(x)
         steps = op.squeeze(as_shape([self._steps]), [0])
-        column = op.unsqueeze(_within(op.cast(lengths, to=np.int64), steps), [1])
-        self.real = op.unsqueeze(op.range(0, steps, 1), [1, 2]) < column
+        column = op.unsqueeze(op.cast(lengths, to=np.int64), [1])
+        wrong = op.or_(column < 0, column > steps)  # as for the fused operators
+        zero = zero_unless(wrong, "lengths must lie between 0 and the number of steps")
+        self.real = op.unsqueeze(op.range(0, steps, 1) + zero, [1, 2]) < column
         self._started = column > 0
         flat = op.reshape(self.real, [-1])
         self._real_rows = op.squeeze(op.non_zero(flat), [0])
@@ -61,12 +64,3 @@ class RaggedPadding(Padding):
 
 def padding_of(x: Value, lengths: Value | None) -> Padding:
     return Padding(x) if lengths is None else RaggedPadding(x, lengths)
-
-
-def _within(lengths: Value, steps: Value) -> Value:
-    """The same lengths, through a lookup that fails on any that the fused operators refuse."""
-    beyond = steps + 1
-    checked = op.gather(op.range(0, beyond, 1), op.where(lengths < 0, beyond, lengths))
-    call = producer(checked)
-    call.name = f"{call.prefix}lengths must lie between 0 and the number of steps"
-    return checked

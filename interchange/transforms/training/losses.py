@@ -6,6 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from interchange.builder import op
+from interchange.builder.assertions import zero_unless
+from interchange.builder.sizes import size_of
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import InputError
@@ -23,9 +25,9 @@ def cross_entropy(logits: Value, make_target: MakeTarget) -> Value:
         )
     target = make_target(Type(np.dtype(np.int64), logits.type.shape[:-1]))
     counts = op.not_(op.equal(target, IGNORED_CLASS))
-    # Gathering would count any other negative class from the end, so send it out of range.
-    classes = op.where(op.less(target, 0), np.iinfo(np.int32).max, target)
-    chosen = op.unsqueeze(op.where(counts, classes, 0), [-1])
+    outside = op.or_(op.less(target, 0), op.greater_or_equal(target, size_of(logits, -1)))
+    zero = zero_unless(op.and_(counts, outside), "each target must be a class, or -100")
+    chosen = op.unsqueeze(op.where(counts, target, zero), [-1])
     picked = op.squeeze(op.gather_elements(op.log_softmax(logits), chosen, axis=-1), [-1])
     total = op.reduce_sum(op.where(counts, picked, 0), keepdims=0)
     return -total / op.max(op.reduce_sum(op.cast(counts, to=logits.dtype), keepdims=0), 1)
