@@ -19,7 +19,7 @@ from interchange.tensors import Array
 RECURRENT = ("LSTM", "GRU", "RNN")
 # These never clip an LSTM's cell state, so that open question cannot explain their results.
 CLIP_AS_THE_REFERENCE = ("onnxruntime", "OpenVINO")
-_SATURATING = ("MatMulInteger", "QLinearConv", "QLinearMatMul")
+_SATURATING = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 # For the operators that abort on an empty input, a Reshape that keeps the sizes which matter.
 _KEPT_SIZES = {"LSTM": [-1, 0, 0], "DynamicQuantizeLSTM": [-1, 0, 0], "GRU": [0, 0, -1]}
 

@@ -30,9 +30,14 @@ def _mean_square(rows: Array) -> Array:
     return np.asarray(np.vecdot(rows, rows)[:, None] / rows.shape[1])
 
 
+def _stash(stash_type: int) -> np.dtype:
+    """Some files have 0, which names no type. onnxruntime takes it for the default."""
+    return numpy_type(stash_type or 1)
+
+
 def _stashed(x: Array, stash_type: int) -> Array:
     """In the type of the statistics: what `stash_type` asks, but never less than x or float32."""
-    return x.astype(working_type(x.dtype, numpy_type(stash_type)), copy=False)
+    return x.astype(working_type(x.dtype, _stash(stash_type)), copy=False)
 
 
 @kernel("LayerNormalization")
@@ -50,7 +55,7 @@ def layer_normalization(
     y *= scale
     if bias is not None:
         y += bias
-    stash = numpy_type(stash_type)
+    stash = _stash(stash_type)
     return y.astype(x.dtype, copy=False), mean.astype(stash), inverse.astype(stash)
 
 

@@ -124,6 +124,16 @@ def _old_resize(y: _Output) -> _OpenPoints:
     yield "the coordinates of a resize before opset 11", y.opset < 11
 
 
+@_rule("Attention")
+def _masked_score(y: _Output) -> _OpenPoints:
+    if y.position == 3 and is_float(y.actual):  # Softmax makes 0 of both.
+        is_lowest = y.actual == ml_dtypes.finfo(y.actual.dtype).min  # type: ignore[no-untyped-call]
+        yield (
+            "whether a masked score is -inf or the lowest number",
+            is_lowest & (y.expected == -np.inf),
+        )
+
+
 @_rule("TopK")
 def _unsorted(y: _Output) -> _OpenPoints:
     if y.attributes.get("sorted") == 0:

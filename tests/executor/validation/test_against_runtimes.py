@@ -145,6 +145,14 @@ def test_what_the_specification_leaves_open_is_no_fault(model, feeds):
     assert (report.faults, noted(report, "unspecified")) == ([], ["node"])
 
 
+def test_a_masked_score_may_be_the_lowest_number():
+    q = np.random.default_rng(0).normal(size=(1, 1, 2, 2)).astype(np.float32)
+    inputs = q, q, q, np.tri(2, dtype=bool), q[:, :, :0], q[:, :, :0]
+    model, feeds = node_model("Attention", *inputs, opset=23, outputs=4, qk_matmul_output_mode=2)
+    report = ex.compare(model, feeds=feeds)
+    assert (report.faults, noted(report, "unspecified")) == ([], ["node"])
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_quantised_lstm_may_group_its_rows_as_it_likes(threads):
     rng = np.random.default_rng(0)

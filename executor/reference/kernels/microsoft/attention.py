@@ -46,6 +46,8 @@ def _attend(
     if past is not None:
         k, v = np.concatenate([past[0], k], axis=2), np.concatenate([past[1], v], axis=2)
     queries, keys = q.shape[2], k.shape[2]
+    if bias is not None and bias.shape[-1] != keys:
+        raise ValueError(f"the attention bias covers {bias.shape[-1]} keys, but there are {keys}")
     scores = plus(_scores(q, k, scale), bias)
     if mask is not None:
         kept = _kept_keys(mask, len(q), queries, keys)
@@ -110,7 +112,7 @@ def multi_head_attention(
     num_heads: int,
     **attributes: Any,
 ) -> tuple[Array, ...]:
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    refuse(cache_indirection=cache_indirection)
     qkv = [part for x in (q, k, v) if x is not None for part in _unpacked(x)]
     width = qkv[0].shape[2]
     biases = [None] * 3 if bias is None else np.split(bias, [width, 2 * width])
@@ -120,7 +122,17 @@ def multi_head_attention(
         for x, b in zip(qkv, biases, strict=True)
     ]
     past = None if past_key is None or past_value is None else (past_key, past_value)
-    return _attend(qkv, past, mask, attention_bias, **attributes)
+    if past is None or past_sequence_length is None:
+        return _attend(qkv, past, mask, attention_bias, **attributes)
+    # The past is then a buffer of fixed size, which is filled this far.
+    seen, room = past_sequence_length.item(), past[0].shape[2]
+    if not 0 <= seen <= room - qkv[1].shape[2]:
+        raise ValueError(f"past_sequence_length {seen} leaves no room in a cache of {room} steps")
+    y, *used, scores = _attend(
+        qkv, [x[:, :, :seen] for x in past], mask, attention_bias, **attributes
+    )
+    rests = (x[:, :, used[0].shape[2] :] for x in past)
+    return y, *(np.concatenate(parts, axis=2) for parts in zip(used, rests, strict=True)), scores
 
 
 def _unpacked(x: Array) -> list[Array]:

@@ -113,6 +113,8 @@ FLOAT_CASES = [
     case("MultiHeadAttention", X, f(2, 2, 5, 4), f(2, 2, 5, 4), f(24), num_heads=2),
     case("MultiHeadAttention", X, X, f(2, 3, 8), None, None, f(2, 1, 3, 5), f(2, 2, 2, 4),
          f(2, 2, 2, 4), num_heads=2, unidirectional=1, outputs=3),
+    case("MultiHeadAttention", X, X, f(2, 3, 8), f(24), None, f(2, 1, 3, 5), f(2, 2, 7, 4),
+         f(2, 2, 7, 4), i32([2]), num_heads=2, unidirectional=1, outputs=3),
     case("RotaryEmbedding", X, np.array([2]), f(6, 2), f(6, 2)),
     case("RotaryEmbedding", f(2, 2, 3, 8), IDS.astype(np.int64), f(6, 2), f(6, 2), interleaved=1,
          rotary_embedding_dim=4, num_heads=2),

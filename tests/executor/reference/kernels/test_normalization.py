@@ -113,3 +113,9 @@ def test_normalizations_agree_with_pytorch():
 @pytest.mark.parametrize("size", [1e-30, 1e25])
 def test_lp_normalization_survives_squares_that_float32_cannot_hold(size):
     assert_same(compute("LpNormalization", floats(3 * size, 4 * size)), floats(0.6, 0.8))
+
+
+def test_a_stash_type_of_zero_is_the_default():
+    for draw in draws(3):
+        x, scale = draw.array((3, 4)), draw.array((4,))
+        draw.check("LayerNormalization", x, scale, stash_type=0, **TOLERANCE)
