@@ -16,6 +16,7 @@ from executor.runtimes import narrow, quirks
 from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import CompilingRuntime
 from executor.runtimes.explanations import explain_onnxruntime
+from executor.runtimes.probes import Probe, add_probes, needs_probe
 from executor.runtimes.providers import CPU, Provider
 from executor.timeouts import stopping
 from interchange.errors import Error
@@ -32,6 +33,7 @@ class _Opened(NamedTuple):
     has_narrow_types: bool
     can_bind: bool
     """False with strings, sequences, maps or optionals, which I/O binding cannot pass."""
+    probes: list[Probe]
 
 
 class OnnxRuntime(CompilingRuntime[_Opened]):
@@ -54,9 +56,11 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         )
 
     def _rewrites(self, node: ir.Node) -> bool:
-        return quirks.may_abort_onnxruntime(node)
+        is_probed = not self._provider.checks_ranges and needs_probe(node)
+        return is_probed or quirks.may_abort_onnxruntime(node)
 
     def _compile(self, model: ir.Model) -> _Opened:
+        probes = [] if self._provider.checks_ranges else add_probes(model)
         quirks.guard_onnxruntime(model)
         try:
             session = open_with(model, self._open)
@@ -67,6 +71,7 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
             session,
             any(mark in text for text in types for mark in _NARROW_MARKS),
             all(text.startswith("tensor(") and text != "tensor(string)" for text in types),
+            probes,
         )
 
     def _open(self, proto: onnx.ModelProto, folder: Path | None) -> Any:
@@ -79,18 +84,17 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
         if not outputs:  # To onnxruntime, none means all.
             return ()
-        session, has_narrow_types, _ = self._compiled_for(feeds, outputs)
+        session, has_narrow_types, _, probes = self._compiled_for(feeds, outputs)
         try:
-            if not has_narrow_types and seconds_left() is None:
+            if not (has_narrow_types or probes) and seconds_left() is None:
                 return session.run(outputs, feeds)  # type: ignore[no-any-return]
-            options = onnxruntime.RunOptions()
+            names, options = [*outputs, *(p.name for p in probes)], onnxruntime.RunOptions()
             with stopping(lambda: setattr(options, "terminate", True)):
-                if not has_narrow_types:
-                    return list(session.run(outputs, feeds, options))
-                values = {name: _to_value(feed) for name, feed in feeds.items()}
-                return list(
-                    map(self.to_host, session.run_with_ort_values(outputs, values, options))
-                )
+                if has_narrow_types:
+                    values = {name: _to_value(feed) for name, feed in feeds.items()}
+                    handles = session.run_with_ort_values(names, values, options)
+                    return _checked(list(map(self.to_host, handles)), probes)
+                return _checked(list(session.run(names, feeds, options)), probes)
         except Exception as error:
             raise self._explained(error) from None
 
@@ -107,25 +111,25 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
     def run_bound(
         self, feeds: Mapping[str, Any], outputs: tuple[str, ...], keep: Collection[str]
     ) -> Sequence[Any]:
-        session, _, can_bind = self._compiled_for(feeds, outputs)
+        session, _, can_bind, probes = self._compiled_for(feeds, outputs)
         if not can_bind:
             arrays = {n: self.to_host(x) for n, x in feeds.items() if isinstance(x, OrtValue)}
             return self.run({**feeds, **arrays}, outputs)
-        options = onnxruntime.RunOptions()
+        names, options = [*outputs, *(p.name for p in probes)], onnxruntime.RunOptions()
         # A binding that is used again would write over the handles that it returned before.
         binding = session.io_binding()
         try:
             values = {n: f if isinstance(f, OrtValue) else _to_value(f) for n, f in feeds.items()}
             for name, value in values.items():
                 binding.bind_ortvalue_input(name, value)
-            for name in outputs:
+            for name in names:
                 binding.bind_output(name, *(self._provider.device if name in keep else ("cpu", 0)))
             with stopping(lambda: setattr(options, "terminate", True)):
                 session.run_with_iobinding(binding, options)
         except Exception as error:
             raise self._explained(error) from None
-        results = zip(outputs, binding.get_outputs(), strict=True)
-        return [value if name in keep else self.to_host(value) for name, value in results]
+        results = zip(names, binding.get_outputs(), strict=True)
+        return _checked([x if name in keep else self.to_host(x) for name, x in results], probes)
 
     def _explained(self, error: Exception) -> Error:
         if isinstance(error, Error):
@@ -133,6 +137,14 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         return self._provider.explain(error) or explain_onnxruntime(
             error, self._model, onnxruntime.__version__
         )
+
+
+def _checked(values: list[Any], probes: list[Probe]) -> list[Any]:
+    """The values without those of the probes, which come last."""
+    count = len(values) - len(probes)
+    for probe, value in zip(probes, values[count:], strict=True):
+        probe.check(value)
+    return values[:count]
 
 
 def _identity(element: int) -> ir.Model:

@@ -12,6 +12,7 @@ from executor.runtimes import narrow, quirks
 from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import CompilingRuntime, bytes_or_path, take_flag
 from executor.runtimes.explanations import explain_openvino
+from executor.runtimes.probes import Probe, add_probes
 from executor.timeouts import stopping
 from interchange.errors import BackendError, Error, suggestion
 from interchange.extras import require
@@ -39,7 +40,7 @@ class _Compiled:
     model: Any
     inputs: dict[str, int]
     outputs: dict[str, int]
-    probes: list[quirks.Probe]
+    probes: list[Probe]
     idle_requests: list[Any] = field(default_factory=list)
     """A request serves one run at a time, so each thread takes its own from here."""
 
@@ -80,10 +81,11 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
         return Description("OpenVINO", _version(), provider, precision)
 
     def _compile(self, model: ir.Model) -> _Compiled:
+        quirks.guard_openvino(model)
+        probes = add_probes(model)
         ragged = self._workarounds and quirks.split_ragged_recurrences(model)
         if self._workarounds:
             quirks.unshare_square_weights(model)
-        probes = quirks.guard_openvino(model)
         try:
             with hand_over(model, writable=True) as serialized:
                 read = _core().read_model(bytes_or_path(serialized))

@@ -28,6 +28,8 @@ class Provider:
 
     def __init__(self, name: str, model: ir.Model, settings: Settings) -> None:
         self.name = name
+        self.checks_ranges = name == CPU
+        """CUDA's Gather, for one, reads zeros for an index out of range."""
         options = dict(settings.options)
         self._level = str(options.pop("optimization", "all"))
         if self._level not in _LEVELS:

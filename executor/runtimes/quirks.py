@@ -4,16 +4,16 @@ Guards turn a crash or garbage into an error, and are always on. Workarounds tur
 into the right one. `compare` switches those off, since it judges a runtime as others deploy it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from executor.runtimes.explanations import NOT_EMPTY, empty_input
+from executor.runtimes.explanations import NOT_EMPTY
 from interchange.errors import ExecutionError, InputError
 from interchange.graph.insertion import Inserter
-from interchange.graph.queries import all_nodes, declared_shape, node_label
+from interchange.graph.queries import all_nodes, declared_shape
 from interchange.tensors import Array
 
 RECURRENT = ("LSTM", "GRU", "RNN")
@@ -79,51 +79,13 @@ def may_abort_onnxruntime(node: ir.Node) -> bool:
 # OpenVINO
 
 
-class Probe(NamedTuple):
-    """An extra output, and a check that raises if it shows that the results are garbage."""
-
-    name: str
-    check: Callable[[Array], None]
-
-
-def guard_openvino(model: ir.Model) -> list[Probe]:
-    """An index out of range reads zeros, and a sequence of no steps returns stray memory."""
+def guard_openvino(model: ir.Model) -> None:
+    """Refuses the inputs and outputs that it cannot pass."""
     for value in (*model.graph.inputs, *model.graph.outputs):
         if value.type and not isinstance(value.type, ir.TensorType):
             raise ExecutionError(f"OpenVINO takes and gives only tensors, unlike {value.name!r}.")
         if value.dtype == ir.DataType.STRING:  # It corrupts the heap.
             raise ExecutionError(f"OpenVINO cannot pass strings, as {value.name!r} needs.")
-    probes = []
-    for node in list(model.graph):
-        for value, check in _probes(node):
-            model.graph.outputs.append(value)
-            probes.append(Probe(value.name or "", check))
-    return probes
-
-
-def _probes(node: ir.Node) -> Iterator[tuple[ir.Value, Callable[[Array], None]]]:
-    add = Inserter(node, "probe")
-    label = f"{node_label(node)} ({node.op_type})"
-
-    def check_steps(shape: Array) -> None:
-        if shape[node.attributes.get_int("layout", 0)] == 0:
-            raise empty_input(label, "OpenVINO would return stray memory")
-
-    def check_range(probed: Array) -> None:
-        least, most, count, *shape = probed.tolist()
-        size = shape[node.attributes.get_int("axis", 0)]
-        if count and not -size <= least <= most < size:
-            index = most if most >= size else least
-            raise ExecutionError(f"{label}: index {index} is out of range for a size of {size}.")
-
-    if node.op_type in RECURRENT:
-        yield add("Shape", node.inputs[0]), check_steps
-    elif node.op_type in ("Gather", "GatherElements", "ScatterElements"):
-        data, indices = node.inputs[:2]
-        if indices is not None and ir.convenience.get_const_tensor(indices) is None:
-            flat = add("Reshape", add("Cast", indices, to=ir.DataType.INT64), [-1])
-            parts = [add(op_type, flat) for op_type in ("ReduceMin", "ReduceMax", "Shape")]
-            yield add("Concat", *parts, add("Shape", data), axis=0), check_range
 
 
 def check_openvino_integers(name: str, feed: Array) -> None:

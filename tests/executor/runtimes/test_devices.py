@@ -1,8 +1,10 @@
 """I/O binding, and CUDA with and without a device."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -120,6 +122,48 @@ def test_a_type_that_numpy_lacks_comes_back_from_the_device(backend, monkeypatch
     monkeypatch.setattr(handle, "device_name", lambda: "cuda")
     result = runtime.to_host(handle)
     assert (result.dtype.name, result.tolist()) == ("bfloat16", [1.5, -2])
+
+
+@pytest.fixture(params=["mocked", pytest.param("cuda", marks=pytest.mark.gpu)])
+def lenient_backend(request, monkeypatch):
+    """CUDA, or a stand-in whose kernels take any index or length for 0."""
+    real = onnxruntime.InferenceSession
+
+    def lenient(source, options, providers, **keywords):
+        proto = onnx.ModelProto.FromString(source)
+        for node in proto.graph.node:
+            if node.op_type in ("Gather", "GRU"):
+                node.input[-1] = "zeros"
+        proto.graph.node.insert(0, onnx.helper.make_node("Sub", ["n", "n"], ["zeros"]))
+        session = real(proto.SerializeToString(), options, ["CPUExecutionProvider"], **keywords)
+        session.get_providers = lambda: ["CUDAExecutionProvider"]
+        return session
+
+    if request.param == "mocked":
+        with_driver(monkeypatch, 13000)
+        monkeypatch.setattr(onnxruntime, "InferenceSession", lenient)
+    return "cuda"
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize(
+    ("node", "good", "bad", "message"),
+    [
+        ("Gather(x, n)", [-3, 2], [0, 3], "index 3 is out of range for a size of 3"),
+        ("Gather <axis = 1> (x, n)", [-2, 1], [-3, 0], "index -3 is out of range"),
+        ('GRU <hidden_size = 1> (x, w, w, "", n)', [0, 3], [4, 1], "between 0 and 3.* one is 4"),
+        ('GRU <hidden_size = 1> (x, w, w, "", n)', [0, 3], [2, -1], "one is -1"),
+    ],
+)
+def test_cuda_refuses_what_is_out_of_range(lenient_backend, is_bound, node, good, bad, message):
+    model = parse(f"""g (float[3, 2, 1] x, int32[2] n) => (y) <float[1, 3, 1] w = {{1, 1, 1}}>
+        {{ y = {node} }}""")
+    runtime = ex.Session(model, lenient_backend).runtime
+    run = partial(runtime.run_bound, keep=()) if is_bound else runtime.run
+    x = np.ones((3, 2, 1), np.float32)
+    assert len(run({"x": x, "n": np.int32(good)}, ("y",))) == 1
+    with pytest.raises(ix.ExecutionError, match=message):
+        run({"x": x, "n": np.int32(bad)}, ("y",))
 
 
 def test_nodes_left_to_the_cpu_are_reported():
