@@ -180,6 +180,9 @@ def _read(
         is_json = suffix in (".json", ".jsonl") or re.match(
             rb"[\s\0\xbb\xbf\xef\xfe\xff]*[\[{]", head
         )
+        if suffix == ".txt" and only and only.is_text and b"\t" not in head and not is_json:
+            prompts = [[x] for x in read_text(file, path).rstrip("\x1a").split("\n") if x.strip()]
+            return {"": fitted(np.array(prompts, object), only)}
         if suffix in (".csv", ".tsv") or not is_json:
             with as_text(file) as lines:
                 return table_feeds(lines, source, only, ports)

@@ -38,7 +38,7 @@ def _takes_all(port: Port, table: Table) -> bool:
     """A table for a lone input `x` may well have the columns x, y and z."""
     if (width := _width(port)) is not None:
         return width == len(table.columns) > 1
-    return len(port.shape or ()) > 1 and {"x", "y"} <= set(table.header.values())
+    return len(port.shape or ()) > 1 and {"x", "y"} <= set(map(str.lower, table.header.values()))
 
 
 def fitted(table: Array, port: Port) -> Array:

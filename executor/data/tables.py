@@ -65,13 +65,16 @@ class Table:
         names: Collection[str] = (),
         width: int | None = None,
     ) -> None:
+        names = {name.lower() for name in names}
         self._source, self._mark, is_text = source, "", dtype.kind == "O"
         lines = self._cleaned(lines, has_comments=not is_text)
         head = list(islice(lines, _SAMPLE_LINES))
         if head and re.fullmatch(r'"?sep=."?\s*', head[0]):  # Excel's way to state it.
             typical, head[0] = head[0].strip('"\n'), ""
         elif is_text:
-            typical = next((x for x in head if any(name in x for name in names)), "".join(head[:1]))
+            typical = next(
+                (x for x in head if any(name in x.lower() for name in names)), "".join(head[:1])
+            )
         else:
             typical = self._typical_line(head, dtype, width)
         self._separator = _separator(typical, "\t;|," if is_text else "\t;|, ")
@@ -87,7 +90,8 @@ class Table:
         """The column with this name, or those of its elements: `x[0]`, `x[1]`..."""
         if list(self.header.values()).count(name) > 1:
             raise FileError(f"{self._source} has two columns named {name!r}. Remove one.")
-        pattern = re.compile(rf"{re.escape(name)}(\[[\d,]+\])?")
+        flags = 0 if name in self.header.values() else re.IGNORECASE
+        pattern = re.compile(rf"{re.escape(name)}(\[[\d,]+\])?", flags)
         return [column for column, title in self.header.items() if pattern.fullmatch(title)]
 
     def blocks(self, rows: int = 4096) -> Iterator[list[Row]]:
@@ -172,6 +176,9 @@ class Table:
         # Above a header there are only titles, whatever they hold.
         header = kinds.index("header") if "header" in kinds[:start] else -1
         start = next((i for i in range(header + 1, start) if kinds[i] == "broken"), start)
+        # An empty row sets off a title. Anywhere else, its values are missing.
+        filled = max((i for i in range(start) if kinds[i] != "empty"), default=-1)
+        start = start if filled >= 0 and kinds[filled] == "title" else filled + 1
         if start + 1 >= len(rows):
             return start
         (line, cells), below = rows[start], rows[start + 1].cells
@@ -193,9 +200,9 @@ class Table:
         fitting = [
             cells for cells in reversed(above) if _extent(data[0].cells) <= _extent(cells) <= size
         ]
-        header = max(fitting, key=lambda cells: any(c in names for c in cells), default=[])
+        header = max(fitting, key=lambda cells: _holds(cells, names), default=[])
         used = [i for row in (header, *(r.cells for r in data)) for i, c in enumerate(row) if c]
-        first = self._margin = min(used, default=0)
+        first = self._margin = min(used, default=0) if header or len(data) > 1 else 0
         end = min(size, max(used, default=0) + 1)
         # pandas and R write row numbers as a first column that has no name.
         if any(header[first + 1 :]) and not header[first]:
@@ -228,18 +235,23 @@ def _separator(line: str, candidates: str) -> str:
     return sniffer.sniff(line.strip("\n")[:1000] + candidates[-1], candidates).delimiter
 
 
+def _holds(cells: list[str], names: Collection[str]) -> bool:
+    return any(cell.lower() in names for cell in cells)
+
+
 def _extent(cells: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
 
 
 def _kind(cells: list[str], width: int) -> str:
-    """`data`, `header`, `title`, or `broken` for what is a bad row unless a header follows."""
-    filled = [cell for cell in cells[:100] if cell]
+    """`data`, `header`, `title`, `empty`, or `broken` for a bad row unless a header follows."""
+    if not (filled := [cell for cell in cells if cell][:100]):
+        return "empty"
     values = [bool(_marks(cell) or _MISSING.fullmatch(cell)) for cell in filled]
     if values[:1] == [True]:
         return "data"
     is_full = _extent(cells) >= width
-    if any(values) or not filled or (is_full and any(map(_NUMERAL.match, filled))):
+    if any(values) or (is_full and any(map(_NUMERAL.match, filled))):
         return "broken" if len(cells) >= width else "title"
     return "header" if is_full else "title"
 
@@ -247,4 +259,4 @@ def _kind(cells: list[str], width: int) -> str:
 def _start_of_text(rows: list[Row], names: Collection[str]) -> int:
     """The header is the first of the widest rows, if that names an input."""
     widest = max(rows, key=lambda row: _extent(row.cells), default=None)
-    return rows.index(widest) + 1 if widest and set(widest.cells) & set(names) else 0
+    return rows.index(widest) + 1 if widest and _holds(widest.cells, names) else 0

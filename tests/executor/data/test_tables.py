@@ -47,6 +47,8 @@ def read(tmp_path):
         "\ufeff" + CLEAN,
         "# made by hand\n" + CLEAN,
         "a,b,c\n" + CLEAN,
+        "X,Y,Z\n" + CLEAN,
+        "Report,,\n,,\n" + CLEAN,
         "x,y,z\n" + CLEAN,
         '"a\n(m/s)",b,c\n' + CLEAN,
         "Sensor export; 2024\nYear,2024\n\na,b,c\n" + CLEAN,
@@ -92,6 +94,7 @@ def test_encodings(encoding, read):
         ("a,b,c\nx,2,\n4,5,6\n", "line 2, column 1: 'x'"),
         ("1.5,2,\n4,5,6\n", "line 1, column 3: the cell is empty"),
         ("a,b,c\n1.5,2,\n4,5,\n", "line 2, column 3: the cell is empty"),
+        (",2.5,3\n", "line 1, column 1: the cell is empty"),
         (",,\n4,5,6\n", "line 1, column 1: the cell is empty"),
         ("a,b,c\n,,\n4,5,6\n", "line 2, column 1: the cell is empty"),
         ("1,2,3\n,,\n4,5,6\n", "line 2, column 1: the cell is empty"),
@@ -114,6 +117,8 @@ def test_what_is_ambiguous_or_wrong_is_named(text, message, read):
         ("a,b\n1,5\n2,5\n", "float32", ("n", "m"), [[1, 5], [2, 5]]),
         ("sep=;\n1,5\n2,5\n", "float32", ("n",), [1.5, 2.5]),
         ("Wert\n1,5\n2\n", "float32", ("n",), [1.5, 2]),
+        ('Report\n""\nvalue\n1.5\n', "float32", ("n",), [1.5]),
+        ("T;X\n0;1,5\n", "float32", ("n",), [1.5]),
         ("3,4\n", "int32", ("n",), [3, 4]),
         ("3\n4\n", "int32", ("n",), [3, 4]),
         ("3\n4\n", "int32", ("n", 2), [[3, 4]]),
@@ -147,6 +152,12 @@ def test_a_header_gives_each_input_its_column(title, tmp_path):
 def test_text_that_is_not_unicode_is_refused_by_its_line(read):
     with pytest.raises(ix.FileError, match=r"line 3 .*0xf6.*Save it as UTF-8"):
         read("x\nUlm\nKöln\n", "object", ("n",), encoding="cp1252")
+
+
+def test_a_text_file_has_a_string_on_each_line(tmp_path):
+    (tmp_path / "x.txt").write_text('Well, yes\n"No", I said\n', "utf-16")
+    feeds = read_feeds([str(tmp_path / "x.txt")], [port("object", ("n",))])
+    assert feeds["x"].tolist() == ["Well, yes", '"No", I said']
 
 
 def test_a_decimal_mark_that_first_shows_far_down(read):
