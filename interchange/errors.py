@@ -38,6 +38,10 @@ class GradientError(Error):
     """A derivative cannot be taken."""
 
 
+class GradientWarning(UserWarning):
+    """A gradient leaves out a path that may have been meant to count."""
+
+
 class InputError(Error):
     """A feed or an argument does not suit the model."""
 

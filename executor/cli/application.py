@@ -4,6 +4,7 @@ import inspect
 import os
 import pkgutil
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import wraps
@@ -16,7 +17,7 @@ import executor
 from executor.cli import commands, process
 from executor.cli.options import LimitOption, TimeoutOption, parse_limits
 from executor.cli.outputs import sparing_inputs
-from executor.cli.printing import echo, print_error
+from executor.cli.printing import echo, note, print_error
 from executor.cli.process import Status
 from interchange.errors import Error
 from interchange.limits import set_limits, time_limit
@@ -98,7 +99,9 @@ def _supervised(command: Callable[..., int | None], own_process: bool) -> Callab
 
 def _status_of(work: Callable[[], int | None]) -> int:
     try:
-        status = work()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}", "yellow")
+            status = work()
         process.flush_output()
     except (typer.Exit, typer.Abort, typer.TyperException):
         raise

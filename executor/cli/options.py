@@ -51,6 +51,10 @@ PrecisionOption = Annotated[
 ]
 ThreadsOption = Annotated[int | None, option("--threads", "N", "The most threads to use.", 1)]
 SeedOption = Annotated[int | None, option("--seed", "N", "Makes random draws repeat.", 0)]
+StraightThroughOption = Annotated[
+    bool,
+    typer.Option("--straight-through", help="Pass gradients through rounding and quantisation."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 TimeoutOption = Annotated[float | None, option("--timeout", "SECONDS", "Give up after this long.")]

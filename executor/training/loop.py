@@ -70,6 +70,7 @@ def train(
     wrt: Selection = None,
     optimizer: str = "adamw",
     lr: float = 1e-3,
+    straight_through: bool = False,
     epochs: int = 1,
     batch_size: int = 32,
     seed: int = 0,
@@ -80,7 +81,7 @@ def train(
     progress: Callable[[int, int, float], object] | None = None,
     **settings: Any,
 ) -> TrainingResult:
-    """Fine-tunes a model. `loss`, `of`, `wrt` and the optimiser are as for `training_step`.
+    """Fine-tunes a model. The arguments that `training_step` has too mean the same here.
 
     Args:
         data: Arrays by name, or an .npz file of them: the model's inputs and the loss's `target`.
@@ -94,6 +95,8 @@ def train(
     check_integers(1, epochs=epochs, batch_size=batch_size, checkpoint_every=checkpoint_every)
     check_integers(0, seed=seed)
     model = as_model(model)
+    if straight_through:  # Checkpoints record the settings, and older ones lack this one.
+        settings["straight_through"] = True
     step = training_step(model, loss, of=of, wrt=wrt, optimizer=optimizer, lr=lr, **settings)
     layout = StepLayout.of(step)
     session = Session(step, backend, threads=threads)

@@ -1,9 +1,9 @@
 """Which tensors carry a gradient."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from interchange.autodiff.dtypes import SINGLE
-from interchange.autodiff.registry import DISCRETE, find_rule, is_straight_through
+from interchange.autodiff.registry import DISCRETE, find_rule, is_straight_through, straight_through
 from interchange.builder import op
 from interchange.builder.expression import Call, Term, ancestors
 from interchange.builder.value import Value
@@ -16,18 +16,60 @@ def active_terms(calls: Sequence[Call], targets: Collection[Term]) -> set[Term]:
     """The terms that vary with a target: floats and, going straight through, quantised ones."""
     active = {term for term in targets if term.type.is_float}
     for call in calls:
-        if active.isdisjoint(call.operands) or not any(needed_operands(call, active)):
-            continue
-        if find_rule(call.domain, call.op_type) is DISCRETE:
-            continue
-        facts = traits(call)
-        if not facts.quantizes:  # A scale that it gives counts as a constant.
-            active.update(term for term in call.outputs if term.type.is_float)
-        passes_levels = facts.quantizes or facts.quantized_inputs or facts.moves or facts.chooses
-        if is_straight_through() and passes_levels:
-            outputs = call.outputs if facts.moves else call.outputs[:1]
-            active.update(term for term in outputs if term.type.dtype.kind not in "bO")
+        if not active.isdisjoint(call.operands) and any(needed_operands(call, active)):
+            active.update(_varying_outputs(call))
     return active
+
+
+def _varying_outputs(call: Call) -> Sequence[Term]:
+    if _is_discrete(call):
+        return []
+    facts = traits(call)
+    floats = [term for term in call.outputs if term.type.is_float]
+    passes_levels = facts.quantizes or facts.quantized_inputs or facts.moves or facts.chooses
+    if not (is_straight_through() and passes_levels) or call.outputs[0].type.dtype.kind in "bO":
+        return floats
+    if facts.quantizes:  # With nothing rounded, a scale that it also gives would cancel out.
+        return call.outputs[:1]
+    return call.outputs if facts.moves else [call.outputs[0], *floats]
+
+
+def _is_discrete(call: Call) -> bool:
+    return find_rule(call.domain, call.op_type) is DISCRETE
+
+
+def behind_rounding(ys: Iterable[Value]) -> dict[Term, Call]:
+    """The terms from which a gradient of `ys` is cut off, on some path, unless it goes straight
+    through; and for each, a call that rounds there."""
+    with straight_through():
+        calls = _upstream(y.term for y in ys)[1]
+    owners = {term: call for call in calls for body in call.bodies for term in body.arguments}
+    found: dict[Term, Call] = {}
+    for call in [call for call in calls if _rounds(call)]:
+        pending = [call]
+        while pending:  # A body's arguments come from the operands of the call that holds it.
+            with straight_through():
+                terms = _upstream(_carrying(pending.pop()), found)[0]
+            pending += {owners[term] for term in terms if term in owners and term not in found}
+            found |= {term: call for term in terms if term not in found}
+    return found
+
+
+def _upstream(roots: Iterable[Term], known: Container[Term] = ()) -> tuple[list[Term], list[Call]]:
+    def stops(term: Term) -> bool:
+        return term in known or term.call is None or term not in _varying_outputs(term.call)
+
+    return ancestors(roots, _carrying, stops)
+
+
+def _carrying(call: Call) -> list[Term]:
+    read = enumerate(read_terms(call))
+    return [term for position, term in read if term and carries_gradient(call, position, term)]
+
+
+def _rounds(call: Call) -> bool:
+    gives_levels = not call.outputs[0].type.is_float and bool(_carrying(call))
+    return gives_levels or _is_discrete(call) or traits(call).dynamic_scale
 
 
 def needed_operands(call: Call, active: Collection[Term]) -> tuple[bool, ...]:

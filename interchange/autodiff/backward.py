@@ -24,7 +24,7 @@ from interchange.builder.expression import (
 from interchange.builder.lifting import NODE_FAULTS, explained
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
-from interchange.errors import BuildError, GradientError, listing
+from interchange.errors import BuildError, GradientError, GradientWarning, listing
 from interchange.limits import check_deadline
 from interchange.plain_text import inert
 
@@ -124,6 +124,7 @@ def _differentiate(
         warnings.warn(
             f"The rule for {inert(_described(call))} returns nothing for input {position}, "
             "whose gradient is then zero. Return its gradient, or None if zero is meant.",
+            GradientWarning,
             stacklevel=1,
         )
     results = []
@@ -160,8 +161,9 @@ def _through_simpler_operators(
     seeds = [(y, g) for y, g in zip(outputs, given, strict=False) if g is not None]
     terms = [None if x is None else x.term for x in copies]
     targets = [term for term, is_needed in zip(terms, needed, strict=True) if term and is_needed]
+    boundary = [*(term for term in terms if term), *call.outputs]
     with straight_through(enabled=False):  # Rounding inside an operator is part of its formula.
-        found = backpropagate(seeds, targets, boundary=[t for t in terms if t], masked=is_masked)
+        found = backpropagate(seeds, targets, boundary=boundary, masked=is_masked)
     return [term and found.get(term) for term in terms]
 
 

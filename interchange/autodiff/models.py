@@ -1,6 +1,7 @@
 """Derivatives of whole models. Each keeps the model's inputs and outputs, and adds its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import onnx_ir as ir
 
@@ -31,62 +32,68 @@ def grad(
         wrt: Any float tensors, each of which gets an output `<name>_grad`; by default all the
             weights that `of` depends on.
         straight_through: Lets gradients pass through rounding and quantisation, which otherwise
-            stop them.
+            stop them, with a `GradientWarning`.
     """
-    with registry.straight_through(straight_through):
-        lifted, ys, xs = _prepare(model, of, wrt)
-        gradients = _seeded_gradients(lifted, ys, xs)
-    for x, gradient in zip(xs, gradients, strict=True):
-        lifted.add_output(f"{x.name}_grad", gradient)
+    with _prepared(model, of, wrt, straight_through) as (lifted, ys, xs):
+        for x, gradient in zip(xs, _seeded_gradients(lifted, ys, xs), strict=True):
+            lifted.add_output(f"{x.name}_grad", gradient)
     return lifted.to_model()
 
 
 @typechecked
-def jvp(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
+def jvp(
+    model: ModelLike, of: Selection = None, wrt: Selection = None, *, straight_through: bool = False
+) -> ir.Model:
     """The model with its derivative along a direction appended.
 
     Each `wrt` adds an input `<name>_tangent`, and each `of` an output `<name>_tangent`. The
     arguments are those of `grad`.
     """
-    lifted, ys, xs = _prepare(model, of, wrt)
-    tangents = [lifted.add_input(f"{x.name}_tangent", x.type) for x in xs]
-    for y, tangent in zip(ys, jacobian_vector_product(ys, xs, tangents), strict=True):
-        lifted.add_output(f"{y.name}_tangent", tangent)
+    with _prepared(model, of, wrt, straight_through) as (lifted, ys, xs):
+        tangents = [lifted.add_input(f"{x.name}_tangent", x.type) for x in xs]
+        for y, tangent in zip(ys, jacobian_vector_product(ys, xs, tangents), strict=True):
+            lifted.add_output(f"{y.name}_tangent", tangent)
     return lifted.to_model()
 
 
 @typechecked
-def jacobian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
+def jacobian(
+    model: ModelLike, of: Selection = None, wrt: Selection = None, *, straight_through: bool = False
+) -> ir.Model:
     """The model with its Jacobians appended, each of shape `of.shape + wrt.shape`.
 
     The outputs are `<wrt>_jacobian`, or `<of>_<wrt>_jacobian` if there are several `of`. Running it
     takes one backward pass for each element of `of`. The arguments are those of `grad`.
     """
-    lifted, ys, xs = _prepare(model, of, wrt)
-    _add_blocks(lifted, ys, ys, xs, "jacobian")
+    with _prepared(model, of, wrt, straight_through) as (lifted, ys, xs):
+        _add_blocks(lifted, ys, ys, xs, "jacobian")
     return lifted.to_model()
 
 
 @typechecked
-def hessian(model: ModelLike, of: Selection = None, wrt: Selection = None) -> ir.Model:
+def hessian(
+    model: ModelLike, of: Selection = None, wrt: Selection = None, *, straight_through: bool = False
+) -> ir.Model:
     """The model with its second derivatives appended. `of` is seeded as in `grad`.
 
     One `wrt` gives an output `<wrt>_hessian` of shape `wrt.shape + wrt.shape`. Several give a
     block `<a>_<b>_hessian` for each pair.
     """
-    lifted, ys, xs = _prepare(model, of, wrt)
-    _add_blocks(lifted, _seeded_gradients(lifted, ys, xs), xs, xs, "hessian")
+    with _prepared(model, of, wrt, straight_through) as (lifted, ys, xs):
+        _add_blocks(lifted, _seeded_gradients(lifted, ys, xs), xs, xs, "hessian")
     return lifted.to_model()
 
 
-def _prepare(
-    model: ModelLike, of: Selection, wrt: Selection
-) -> tuple[DifferentiableModel, list[Value], list[Value]]:
-    lifted = DifferentiableModel(model)
-    ys = lifted.select_of(of)
-    xs = lifted.select_wrt(wrt, ys)
-    check_dependence(ys, xs)
-    return lifted, ys, xs
+@contextmanager
+def _prepared(
+    model: ModelLike, of: Selection, wrt: Selection, straight_through: bool
+) -> Iterator[tuple[DifferentiableModel, list[Value], list[Value]]]:
+    with registry.straight_through(straight_through):
+        lifted = DifferentiableModel(model)
+        ys = lifted.select_of(of)
+        xs = lifted.select_wrt(wrt, ys)
+        check_dependence(ys, xs)
+        yield lifted, ys, xs
 
 
 def _seeded_gradients(

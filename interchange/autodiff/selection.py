@@ -1,9 +1,11 @@
 """A lifted model, and the choice by name of what to differentiate in it."""
 
+import warnings
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from interchange.autodiff.activity import behind_rounding
 from interchange.autodiff.gradient_operator import (
     GradientLifter,
     gradient_nodes,
@@ -13,7 +15,7 @@ from interchange.autodiff.registry import is_straight_through
 from interchange.builder.models import LiftedModel
 from interchange.builder.value import Value
 from interchange.builder.weights import weights_of
-from interchange.errors import GradientError, listing, suggestion
+from interchange.errors import GradientError, GradientWarning, listing, suggestion
 from interchange.files import ModelLike, as_model
 
 Selection = str | Sequence[str] | None
@@ -54,8 +56,12 @@ class DifferentiableModel(LiftedModel):
 
     def select_wrt(self, wrt: Selection, ys: Sequence[Value]) -> list[Value]:
         """The tensors to differentiate by: by default, the weights that `ys` depend on."""
-        quantized = is_straight_through()
-        if xs := weights_of(ys, through_quantized=quantized) if wrt is None else self.select(wrt):
+        through = is_straight_through()
+        xs = weights_of(ys, through_quantized=through) if wrt is None else self.select(wrt)
+        if not through:
+            meant = weights_of(ys, through_quantized=True) if wrt is None else xs
+            _report_rounding(ys, meant, is_fatal=not xs)
+        if xs:
             for x in xs:
                 x.term.slot.requires_grad = True
             return xs
@@ -64,6 +70,22 @@ class DifferentiableModel(LiftedModel):
             f"{listing(y.name or '' for y in ys)} depends on no weights. Name tensors with `wrt` "
             f"(--wrt); the float inputs are: {floats}."
         )
+
+
+def _report_rounding(ys: Sequence[Value], xs: Sequence[Value], *, is_fatal: bool) -> None:
+    """Says which gradients lack a path, since zeros or a part of the sum look like any other."""
+    rounding = behind_rounding(ys)
+    if not (cut := [x for x in xs if x.term in rounding]):
+        return
+    call = rounding[cut[0].term]
+    error = GradientError(
+        f"Rounding or quantisation, as in {call.label} ({call.op_type}), cuts some or all paths to "
+        f"{listing((x.name or '' for x in cut), 3)}, and the gradient along those is zero. To pass "
+        "it on as if nothing were rounded, use straight_through=True (--straight-through)."
+    )
+    if is_fatal:
+        raise error
+    warnings.warn(str(error), GradientWarning, stacklevel=1)
 
 
 def lower_gradient_operators(model: ir.Model) -> ir.Model:

@@ -11,6 +11,7 @@ from executor.cli.options import (
     JsonOption,
     ModelArgument,
     SeedOption,
+    StraightThroughOption,
     option,
 )
 from executor.cli.printing import echo, note, print_json, print_table, progress
@@ -42,12 +43,7 @@ def command(
     check: Annotated[
         bool, typer.Option("--check", help="Verify against float64 finite differences.")
     ] = False,
-    straight_through: Annotated[
-        bool,
-        typer.Option(
-            "--straight-through", help="Pass gradients through rounding and quantisation."
-        ),
-    ] = False,
+    straight_through: StraightThroughOption = False,
     inputs: InputsOption = None,
     seed: SeedOption = None,
     as_json: JsonOption = False,

@@ -11,6 +11,7 @@ from executor.cli.options import (
     ModelArgument,
     ModelOutputOption,
     SeedOption,
+    StraightThroughOption,
     ThreadsOption,
     option,
 )
@@ -46,6 +47,7 @@ def command(
     weight_decay: Annotated[
         float | None, typer.Option(metavar="X", help="Default: 0.01 for adamw, else 0.")
     ] = None,
+    straight_through: StraightThroughOption = False,
     epochs: Annotated[int, typer.Option(min=1, metavar="N", help="Passes over the data.")] = 1,
     batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a step.")] = 32,
     checkpoint: Annotated[
@@ -81,6 +83,7 @@ def command(
             wrt=wrt or None,
             optimizer=optimizer,
             lr=lr,
+            straight_through=straight_through,
             epochs=epochs,
             batch_size=batch_size,
             seed=seed or 0,

@@ -1,5 +1,6 @@
 """`check_gradients`."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from executor.validation.gradients.widening import widen_half_types
 from executor.validation.inputs import generate_feeds
 from interchange.arguments import check_integers, typechecked
 from interchange.autodiff.selection import DifferentiableModel, Selection
-from interchange.errors import InputError
+from interchange.errors import GradientWarning, InputError
 from interchange.files import ModelLike
 
 
@@ -49,14 +50,16 @@ def check_gradients(
     lifted.select_wrt(wrt, lifted.select(of))
     forward = lifted.to_model()
     widen_half_types(forward)
-    lifted = DifferentiableModel(forward)
-    names = [x.name or "" for x in lifted.select_wrt(wrt, lifted.select(of))]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", GradientWarning)  # It was given once, above.
+        lifted = DifferentiableModel(forward)
+        names = [x.name or "" for x in lifted.select_wrt(wrt, lifted.select(of))]
 
-    derivatives = []
-    for found in compare_derivatives(forward, of, names, point, seed=seed, rtol=rtol):
-        derivatives.append(found)
-        if progress is not None:
-            progress(len(derivatives), len(names))
-    suspects = [found.tensor for found in derivatives if found.verdict in ("wrong", "kink")]
-    faults = blame(forward, of, suspects, point, seed=seed, rtol=rtol) if suspects else []
+        derivatives = []
+        for found in compare_derivatives(forward, of, names, point, seed=seed, rtol=rtol):
+            derivatives.append(found)
+            if progress is not None:
+                progress(len(derivatives), len(names))
+        suspects = [found.tensor for found in derivatives if found.verdict in ("wrong", "kink")]
+        faults = blame(forward, of, suspects, point, seed=seed, rtol=rtol) if suspects else []
     return GradientReport(derivatives, faults)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from executor.session import Session
 from interchange.autodiff import grad
+from interchange.autodiff.selection import DifferentiableModel
 from interchange.files import as_model
 from interchange.graph.naming import Names
 from interchange.graph.queries import named_values
@@ -57,7 +58,7 @@ def compare_derivatives(
         value.name or "" for value in backward.graph.inputs[len(model.graph.inputs) :]
     )
     weights, seeds = [], {}
-    for y, needs_seed in zip(probe.outputs, _is_seeded(backward, of), strict=True):
+    for y, needs_seed in zip(probe.outputs, _is_seeded(model, of), strict=True):
         weights.append(rng.normal(size=y.shape) * np.isfinite(y) if needs_seed else np.ones(()))
         if needs_seed:
             seeds[next(seed_names)] = weights[-1]
@@ -73,9 +74,9 @@ def compare_derivatives(
         yield found
 
 
-def _is_seeded(backward: ir.Model, of: Sequence[str]) -> list[bool]:
-    values = named_values(backward.graph)
-    return [(shape := values[name].shape) is None or len(shape) > 0 for name in of]
+def _is_seeded(model: ir.Model, of: Sequence[str]) -> list[bool]:
+    """As `grad` decides it: by the inferred shape, since the declared one may be wrong."""
+    return [y.type.shape != () for y in DifferentiableModel(model).select(of)]
 
 
 def open_in_float64(model: ir.Model, seed: int) -> Session:

@@ -57,6 +57,13 @@ def dequantize_linear(
     return converted(y, call.outputs[0].type.dtype)
 
 
+@decomposition("DynamicQuantizeLinear")
+def dynamic_scale(x: Value, *, call: Call) -> tuple[Value, Value]:
+    """Only the scale has a slope. The range that it spreads over 255 steps always holds 0."""
+    high, low = op.reduce_max(x, keepdims=0), op.reduce_min(x, keepdims=0)
+    return Value(call.outputs[0]), (op.max(0, high) - op.min(0, low)) / 255
+
+
 @straight_through_form("Ceil", "Floor", "Round")
 def unrounded(x: Value) -> Value:
     return x

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.arguments import typechecked
+from interchange.autodiff import registry
 from interchange.autodiff.selection import DifferentiableModel, Selection
 from interchange.autodiff.values import gradients
 from interchange.builder import op
@@ -30,6 +31,7 @@ def training_step(
     wrt: Selection = None,
     optimizer: str = "adamw",
     lr: float = 1e-3,
+    straight_through: bool = False,
     **settings: Any,
 ) -> ir.Model:
     """One model that computes a loss and updates the weights.
@@ -47,6 +49,7 @@ def training_step(
         wrt: The weights to train; by default all that the loss depends on.
         optimizer: `sgd`, `momentum` or `adamw`.
         lr: The learning rate.
+        straight_through: As for `grad`.
         settings: `momentum`, `weight_decay`, `betas` and `eps`, as in `torch.optim`.
     """
     rule = make_optimizer(optimizer, settings)
@@ -54,7 +57,9 @@ def training_step(
         raise InputError(f"The learning rate must be finite and above 0, not {lr!r}.")
     lifted = DifferentiableModel(model)
     cost = _loss(lifted, loss, of)
-    weights = lifted.select_wrt(wrt, [cost])
+    with registry.straight_through(straight_through):
+        weights = lifted.select_wrt(wrt, [cost])
+        slopes = gradients(cost, weights)
     names = [weight.name or "" for weight in weights]
     read_weights(lifted.source, names)  # Fails now, not after training, if one cannot be replaced.
     for weight in weights:
@@ -70,7 +75,7 @@ def training_step(
             for dtype in dict.fromkeys(weight.dtype for weight in weights)
         }
     updates = [(counter, step)]
-    for weight, g in zip(weights, gradients(cost, weights), strict=True):
+    for weight, g in zip(weights, slopes, strict=True):
         slots = [lifted.add_input(f"{weight.name}_{slot}", weight.type) for slot in rule.slots]
         with name_scope(f"{optimizer}/{weight.name}"):
             after = rule.update(weight, g, *scalars[weight.dtype], *slots)

@@ -208,3 +208,16 @@ def test_silero_has_finite_gradients_in_silence():
     of = model.graph.outputs[0].name
     results, _ = run_backward(ix.grad(model, of=of), feeds, of, np.zeros(8))
     assert all(np.isfinite(x).all() for x in results.values())
+
+
+def test_quantised_minilm_goes_straight_through_as_its_float_form():
+    seed = np.random.default_rng(0).normal(size=(2, 16, 384)).astype(np.float32)
+    feeds = model_feeds("minilm") | {"last_hidden_state_grad": seed}
+    quantised, exact = (
+        ex.Session(ix.grad(model_path(name), straight_through=True)).run(feeds)
+        for name in ("minilm_quantized", "minilm")
+    )
+    names = list(quantised)[1:]
+    assert len(names) == 62  # The biases and the norms, and none of the 36 scales.
+    a, b = (np.concatenate([found[name] for name in names]) for found in (quantised, exact))
+    assert a @ b > 0.95 * np.linalg.norm(a) * np.linalg.norm(b)

@@ -47,8 +47,31 @@ def test_quantised_weights_count_only_when_going_straight_through():
             d = DequantizeLinear (q, scale)
             y = Sum (x, d, b)
         }""")
-    assert chosen(model) == {"b_grad"}
+    with pytest.warns(ix.GradientWarning, match="paths to 'w'"):
+        assert chosen(model) == {"b_grad"}
     assert chosen(model, straight_through=True) == {"w_grad", "b_grad"}
+
+
+def test_the_scales_and_zero_points_of_integer_arithmetic_are_not_weights():
+    model = parsed("""
+        g (float[1,2] x, uint8[1,2] pixels) => (float[1,2] y)
+        <int8[2,2] levels = {1, 2, 3, 4}, float[2] scale = {1, 2}, float[2] bias = {1, 2},
+         float[2] gain = {1, 2}, float[2] zero = {1, 2}, float[2] second_scale = {1, 2}> {
+            q, step, shift = DynamicQuantizeLinear (x)
+            sums = MatMulInteger (q, levels, shift)
+            floats = Cast <to = 1> (sums)
+            steps = Mul (step, scale)
+            product = Mul (floats, steps)
+            h = Add (product, bias)
+            wide = Cast <to = 1> (levels)
+            centered = Sub (wide, zero)
+            w = Mul (centered, second_scale)
+            z = MatMul (h, w)
+            image = Cast <to = 1> (pixels)
+            lit = Mul (image, gain)
+            y = Add (z, lit)
+        }""")
+    assert chosen(model) == chosen(model, straight_through=True) == {"bias_grad", "gain_grad"}
 
 
 @pytest.mark.parametrize("ir_version", [3, 7])

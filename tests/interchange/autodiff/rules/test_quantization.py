@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import executor as ex
 import interchange as ix
 from interchange import op
 from tests.support.gradient_cases import normal
@@ -12,7 +13,58 @@ def fake_quantized(x):
 
 
 def test_quantisation_stops_the_gradient():
-    np.testing.assert_array_equal(slopes(fake_quantized, [0.3, 1.1]), [0, 0])
+    with pytest.warns(ix.GradientWarning, match="QuantizeLinear.*'x0'.*straight_through"):
+        np.testing.assert_array_equal(slopes(fake_quantized, [0.3, 1.1]), [0, 0])
+
+
+def _rounded_in_a_loop(x):
+    return op.loop(2, True, x, body=lambda _, going, state: (going, state - op.floor(state)))[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + op.floor(x),
+        lambda x: x + fake_quantized(x),
+        lambda x: x + op.cast(op.cast(x, to="int32"), to="float32"),
+        _rounded_in_a_loop,
+    ],
+)
+def test_a_path_that_rounding_cuts_is_reported_although_others_remain(function):
+    with pytest.warns(ix.GradientWarning, match=r"paths to 'x0', and.*--straight-through"):
+        found = slopes(lambda x, bias: function(x) + bias, [0.3, 1.1], [0, 0])
+    np.testing.assert_array_equal(found, np.ones((2, 2)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * op.floor(op.cast(op.size(x), to="float32") / 2),
+        lambda x: op.gather(x, op.cast(op.floor(x), to="int64")),
+        lambda x: x + op.cast(op.arg_max(op.round(x)), to="float32"),
+        lambda x: x + ix.detach(op.round(x) - x),
+    ],
+)
+def test_nothing_is_said_where_going_straight_through_would_change_nothing(function):
+    np.testing.assert_array_equal(slopes(function, [0.3, 1.1]), [1, 1])
+
+
+@pytest.mark.filterwarnings("ignore::interchange.GradientWarning")
+@pytest.mark.parametrize("point", [[-1, 3, 2], [1, 3, 2], [-1, -3, -2]])
+def test_the_scale_of_dynamic_quantisation_follows_the_range(point):
+    expected = np.isin(point, [3]) * 1.0 - np.equal(point, min(*point, 0))
+    found = slopes(lambda x: op.dynamic_quantize_linear(x)[1] * 255, point)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("derivative", [ix.jvp, ix.jacobian, ix.hessian])
+def test_other_derivatives_go_straight_through_too(derivative):
+    x = ix.input("x", "float32", [])
+    model = derivative(ix.build({"y": op.round(x) * x}), wrt="x", straight_through=True)
+    feeds = {"x": 2.25} | ({"x_tangent": 1} if derivative is ix.jvp else {})
+    _, found = ex.Session(model).run(feeds).values()
+    assert found == (2 if derivative is ix.hessian else 4.25)
 
 
 def test_rounding_goes_straight_through_on_request():
