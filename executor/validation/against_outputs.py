@@ -1,8 +1,6 @@
 """Checks a side of which only the outputs are known."""
 
 from collections.abc import Mapping
-from copy import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,14 +38,14 @@ def check_outputs(
         deviation = expectation.assess(name, theirs, bounds)
         findings.measured(value, side, deviation, whole=True)
         if deviation.ill_conditioned:
-            findings.note_rounding(name, side, deviation)
+            findings.note_rounding(f"{name!r} differs by up to {deviation.error:.3g}", name, side)
         elif not deviation.agrees:
             example = Example.of(expectation)
             example.expected[name] = theirs
             message = f"Against the model on the reference, the {side} side {deviation.problem}"
             if _is_too_wide(theirs, expectation.native[name]):
                 message += ", which cannot hold its values"
-            findings.fault(value, side, Cause.MODEL, message, example=partial(copy, example))
+            findings.fault(value, side, Cause.MODEL, message, example=example)
 
 
 def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:

@@ -134,23 +134,22 @@ class _Comparison:
         self._progress = Progress(progress, len(tested.scopes))
         context = self._context = Context(tested, tolerance, findings, self._progress)
         self._runtimes = RuntimeCheck(context, candidates)
-        self._models = second and ModelCheck(context, first)
+        self._pair = second and ModelPair(context, first)
         # Whether two models are the same does not depend on how either treats padding.
         self._padding = None if second else PaddingCheck(context)
         self._opaque = second.reference.problem() if second and candidates else None
         """Why the reference cannot run the second model, if only a backend can."""
+        self._models = ModelCheck(context, self._pair) if self._pair and not self._opaque else None
         if self._opaque:
-            findings.note(
-                NoteKind.UNCHECKED, f"Only outputs were compared. {self._opaque}", "", OTHER
-            )
+            message = f"Only outputs were compared. {self._opaque}"
+            findings.note(NoteKind.UNCHECKED, message, backend=OTHER)
         if tested.pinned:
             message = f"Every side gets the same draws from {listing(tested.pinned, 3)}"
             findings.note(NoteKind.RANDOM, message)
         if tested.unpinned:
             message = f"The draws of {listing(tested.unpinned, 3)} cannot be fixed before opset 11"
-            findings.note(
-                NoteKind.UNCHECKED, f"{message}, so outputs that depend on them are left out"
-            )
+            message += ", so outputs that depend on them are left out"
+            findings.note(NoteKind.UNCHECKED, message)
 
     def samples(
         self,
@@ -189,13 +188,13 @@ class _Comparison:
     ) -> Iterator[Feeds]:
         self._progress.begin("Deriving inputs")
         self._has_derived = True
-        if self._models:
-            sizes = {**self._models.pair.fixed_sizes(), **sizes}
+        if self._pair:
+            sizes = {**self._pair.fixed_sizes(), **sizes}
         search = FeedSearch(FeedMaker(self._first, given, sizes, ranges, self._report.seed))
         yield from search.several()
         # By now those samples have been checked.
         extremes = search.extremes()
-        while self._models and not self._opaque and self._models.has_unseen_changes():
+        while self._models and self._models.has_unseen_changes():
             if not (feeds := next(extremes, None)):
                 return
             yield feeds
@@ -206,13 +205,13 @@ class _Comparison:
         described = {name: describe_feed(feed) for name, feed in feeds.items()}
         self._report.samples.append(Sample(sample.name, described))
         expectation = None
-        if self._models and self._opaque:
-            self._check_opaque(self._models.pair, feeds)
-        elif self._models:
+        if self._pair and self._opaque:
+            self._check_opaque(self._pair, feeds)
+        elif self._pair and self._models:
             self._progress.begin(f"Sample {sample.name}: model against model")
             if self._models.check(feeds):
                 self._progress.begin(f"Sample {sample.name}: backends")
-                self._runtimes.check(self._models.pair.feeds_for_second(feeds), thorough=False)
+                self._runtimes.check(self._pair.feeds_for_second(feeds), thorough=False)
         else:
             self._progress.begin(f"Sample {sample.name}: node by node")
             expectation = self._runtimes.check(feeds)
@@ -223,18 +222,18 @@ class _Comparison:
             outputs, are_typed = sample.expected, sample.is_typed
             check_outputs(self._context, expectation, outputs, EXPECTED, are_typed=are_typed)
 
-    def _check_opaque(self, models: ModelPair, feeds: Feeds) -> None:
+    def _check_opaque(self, pair: ModelPair, feeds: Feeds) -> None:
         """Compares the outputs of a second model that only a backend can run."""
         expectation = Expectation(self._first.reference, feeds)
         for candidate in self._candidates:
             try:
-                own = models.feeds_for_second(feeds)
-                results = candidate.run(models.second.untouched, own, whole=True)
+                own = pair.feeds_for_second(feeds)
+                results = candidate.run(pair.second.untouched, own, whole=True)
             except RuntimeFailure as failure:
                 raise ModelError(
                     f"{self._opaque} Nor does {candidate.name} run it: {failure}"
                 ) from None
-            outputs = models.as_first(results)
+            outputs = pair.as_first(results)
             check_outputs(self._context, expectation, outputs, OTHER, are_typed=True)
 
     def note_training_mode(self, expected: Any) -> None:
@@ -248,12 +247,10 @@ class _Comparison:
             raise InputError("The list of feeds is empty, so nothing was compared.")
         if not self._opaque:
             self._runtimes.conclude()
-        if self._models and not self._opaque:
+        if self._models:
             self._models.conclude(speaks_for_all_feeds=self._has_derived)
-        reference = Description(
-            "onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64"
-        )
+        oracle = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")
         described = {candidate.name: candidate.description for candidate in self._candidates}
-        self._report.backends = {ORACLE: reference, **described}
+        self._report.backends = {ORACLE: oracle, **described}
         self._findings.fill(self._report)
         return self._report

@@ -1,10 +1,12 @@
 """Collects what the checks find into a report, saying each thing once."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from executor.validation.graphs.draws import STANDS_FOR
@@ -30,8 +32,8 @@ class Findings:
         self.sample = ""
         self._faults: dict[tuple[str, str, int], Fault] = {}
         self._notes: dict[tuple[str, str, str], Note] = {}
-        self._nodes: dict[tuple[str, int], Measurement] = {}
-        self._outputs: dict[tuple[str, str], Measurement] = {}
+        self._nodes: dict[object, Measurement] = {}
+        self._outputs: dict[object, Measurement] = {}
 
     def fault(
         self,
@@ -42,14 +44,14 @@ class Findings:
         *,
         inputs: Sequence[Any] = (),
         group: Sequence[ir.Node] = (),
-        example: Callable[[], Example] | None = None,
+        example: Example | Callable[[], Example] | None = None,
     ) -> None:
-        """Blames the node that computes `output`."""
+        """Blames the node that computes `output`. An example that is costly comes as a function."""
         node = output.producer()
         fault = Fault(
             *_identity(output),
             backend,
-            Cause(cause),
+            cause,
             message.rstrip(".") + ".",
             scope=self._scopes[node],
             position=self._positions[node],
@@ -57,9 +59,9 @@ class Findings:
             nodes=tuple(f"{node_label(n)} ({n.op_type})" for n in group) if len(group) > 1 else (),
             inputs=_inputs(node, inputs) if node else (),
             attributes=_attributes(node) if node else (),
-            example=example,
+            example=partial(copy, example) if isinstance(example, Example) else example,
         )
-        self._faults.setdefault((backend, cause, fault.position), fault)
+        self._keep(fault)
         holders = [item for item in self._faults.items() if item[1].example]
         for key, late in sorted(holders, key=lambda item: item[1].position)[_EXAMPLES_KEPT:]:
             self._faults[key] = replace(late, example=None)
@@ -76,12 +78,10 @@ class Findings:
         label = node if isinstance(node, str) else node_label(node)
         if isinstance(node, ir.Node):
             message = f"{label} ({node.op_type}): {message}"
-        note = Note(NoteKind(kind), message.rstrip(".") + ".", label, backend)
-        self._notes.setdefault((kind, label or message, backend), note)
+        self._keep(Note(kind, message.rstrip(".") + ".", label, backend))
 
-    def note_rounding(self, output: str, side: str, deviation: Deviation) -> None:
-        message = f"{output!r} differs by up to {deviation.error:.3g}, as rounding can make it"
-        self.note(NoteKind.ILL_CONDITIONED, message, output, side)
+    def note_rounding(self, difference: str, node: ir.Node | str, side: str) -> None:
+        self.note(NoteKind.ILL_CONDITIONED, f"{difference}, as rounding can make it", node, side)
 
     def measured(
         self,
@@ -92,14 +92,29 @@ class Findings:
         whole: bool = False,
         total_snr_db: float | None = None,
     ) -> None:
-        """Keeps the worst measurement of each node, or with `whole` of each output."""
+        """Records the error that a node adds, or with `whole` that of an output."""
         position = self._positions[output.producer()]
-        table: dict[Any, Measurement] = self._outputs if whole else self._nodes
-        key = (backend, output.name if whole else position)
-        old = table.get(key)
-        if old is None or (deviation.excess, deviation.error) > (old.excess, old.error):
-            numbers = (deviation.error, deviation.excess, deviation.snr_db, deviation.cosine)
-            table[key] = Measurement(*_identity(output), backend, position, *numbers, total_snr_db)
+        figures = (deviation.error, deviation.excess, deviation.snr_db, deviation.cosine)
+        self._keep(
+            Measurement(*_identity(output), backend, position, *figures, total_snr_db), whole
+        )
+
+    def add(self, results: Results) -> None:
+        """Takes in what another comparison of the same models found."""
+        for rows in results.faults, results.notes, results.nodes, results.outputs:
+            for row in rows:
+                self._keep(row, whole=rows is results.outputs)
+
+    def _keep(self, row: Fault | Note | Measurement, whole: bool = False) -> None:
+        """Of those that say the same, the first fault or note stays, and the worst measurement."""
+        if isinstance(row, Fault):
+            self._faults.setdefault((row.backend, row.cause, row.position), row)
+        elif isinstance(row, Note):
+            self._notes.setdefault((row.kind, row.node or row.message, row.backend), row)
+        else:
+            table = self._outputs if whole else self._nodes
+            key = (row.backend, row.output if whole else row.position)
+            table[key] = max(table.get(key, row), row, key=lambda m: (m.excess, m.error))
 
     def fill(self, report: Results) -> None:
         report.faults = sorted(self._faults.values(), key=lambda fault: fault.position)
@@ -119,13 +134,11 @@ def _identity(output: ir.Value) -> tuple[str, str, str]:
 
 
 def _inputs(node: ir.Node, arrays: Sequence[Any]) -> tuple[str, ...]:
-    described = [
-        f": {describe_tensor(x.dtype, x.shape)}" if isinstance(x, np.ndarray) else ""
-        for x in arrays
-    ]
-    described += [""] * len(node.inputs)
-    pairs = zip(node.inputs, described, strict=False)
-    return tuple(f"{value.name}{description}" for value, description in pairs if value is not None)
+    return tuple(
+        f"{value.name}: {describe_tensor(x.dtype, x.shape)}" if x is not None else f"{value.name}"
+        for value, x in zip_longest(node.inputs, arrays)
+        if value is not None
+    )
 
 
 def _attributes(node: ir.Node) -> tuple[str, ...]:

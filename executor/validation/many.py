@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,9 @@ from executor.data.json_files import to_json
 from executor.jobs import Worker
 from executor.jobs.running import sample_feeds
 from executor.validation.comparison import compare, prepare
+from executor.validation.findings import Findings
 from executor.validation.kinds import NoteKind
-from executor.validation.report import Measurement, Report, from_dict
+from executor.validation.report import Report, from_dict
 from executor.validation.samples import GivenSample, saved_outputs
 from interchange.files import atomic
 
@@ -35,30 +35,16 @@ def open_comparer(*models: Path, prefix: str, shared: Mapping[str, Any], **optio
     return work
 
 
-def read_report(path: Path) -> Report:
-    return from_dict(json.loads(path.read_text("utf-8")))
-
-
-def merged(first: Report, second: Report) -> Report:
-    """One report with the samples and the findings of both."""
-    faults = {(f.backend, f.cause, f.position): f for f in (*second.faults, *first.faults)}
-    notes = [
-        note
-        for note in dict.fromkeys((*first.notes, *second.notes))
-        if note.kind not in _UNIVERSAL or (note in first.notes and note in second.notes)
-    ]
-    return replace(
-        first,
-        samples=[*first.samples, *second.samples],
-        faults=sorted(faults.values(), key=lambda fault: fault.position),
-        notes=list(
-            {(note.kind, note.node or note.message, note.backend): note for note in notes}.values()
-        ),
-        nodes=_worst((*first.nodes, *second.nodes)),
-        outputs=_worst((*first.outputs, *second.outputs)),
-    )
-
-
-def _worst(rows: Iterable[Measurement]) -> list[Measurement]:
-    ordered = sorted(rows, key=lambda row: (row.position, row.excess, row.error))
-    return list({(row.backend, row.position, row.output): row for row in ordered}.values())
+def merged(paths: Iterable[Path]) -> Report:
+    """One report with the samples and the findings of the stored ones."""
+    reports = (from_dict(json.loads(path.read_text("utf-8"))) for path in paths)
+    findings, whole = Findings(), next(reports)
+    findings.add(whole)
+    shared = set(whole.notes)
+    for report in reports:
+        findings.add(report)
+        whole.samples += report.samples
+        shared.intersection_update(report.notes)
+    findings.fill(whole)
+    whole.notes = [note for note in whole.notes if note.kind not in _UNIVERSAL or note in shared]
+    return whole

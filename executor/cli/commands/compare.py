@@ -2,7 +2,7 @@
 
 import os
 import re
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -139,7 +139,7 @@ def _compare_folder(
 ) -> tuple["Report", int]:
     """One report for all the samples, and the number of those that could not be compared."""
     from executor.jobs.job import list_items
-    from executor.validation.many import merged, open_comparer, read_report
+    from executor.validation.many import merged, open_comparer
 
     threads = arguments.pop("threads")
     shared = shared_feeds(models[0], samples)
@@ -151,7 +151,7 @@ def _compare_folder(
         raise InputError(f"No sample in {samples.folder} could be compared.")
     if failed := len(outcomes) - len(done):
         note(f"{failed} of {len(outcomes)} samples could not be compared.", "red")
-    report = reduce(merged, (read_report(i.target) for i in list_items(job) if i.name in done))
+    report = merged(item.target for item in list_items(job) if item.name in done)
     report.model, report.other = models[0], models[1] if len(models) > 1 else None
     return report, failed
 

@@ -54,6 +54,12 @@ class Alignment:
         read = {self.pairs.get(source) for source in variables(mine)}
         return read == set(variables(theirs))
 
+    def is_same_node(self, value: ir.Value) -> bool:
+        """Whether a pair's nodes have one name and operator, as a node that a rewrite kept has."""
+        nodes = value.producer(), self.pairs[value].producer()
+        mine, theirs = ((node.name, node.op_type) if node and node.name else None for node in nodes)
+        return mine is not None and mine == theirs
+
     def is_one_to_one(self) -> bool:
         """Whether the models have the same nodes in the same wiring, up to what each node does."""
         mine, theirs = (list(_working(prepared)) for prepared in (self.second, self.first))

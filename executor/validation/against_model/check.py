@@ -10,7 +10,6 @@ from executor.validation.against_model.changes import changes, unread_changes
 from executor.validation.against_model.layers import layer_example, layer_of
 from executor.validation.against_model.pair import ModelPair, PairedRun
 from executor.validation.context import Context
-from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.kinds import OTHER, Cause, NoteKind
 from executor.validation.numerics.casting import like, measure_across_types
 from executor.validation.numerics.deviation import Deviation
@@ -22,10 +21,9 @@ from interchange.graph.flow import bodies, upstream
 
 
 class ModelCheck:
-    def __init__(self, context: Context, first: PreparedModel) -> None:
-        self.pair = ModelPair(context, first)
-        self._first, self._second = first, context.prepared
-        self._alignment, self._tolerance = self.pair.alignment, self.pair.tolerance
+    def __init__(self, context: Context, pair: ModelPair) -> None:
+        self._pair, self._first, self._second = pair, pair.first, pair.second
+        self._alignment, self._tolerance = pair.alignment, pair.tolerance
         self._changes = partial(changes, self._alignment)
         self._findings = context.findings
         self._one_to_one = self._alignment.is_one_to_one()
@@ -34,15 +32,10 @@ class ModelCheck:
         self._cancelling: set[ir.Value] = set()
         self._agreed: dict[ir.Value, bool] = {}
         """For each pair that ran, whether it always agreed."""
-        paired = {*self._alignment.outputs, *self._alignment.outputs.values()}
-        outputs = (*first.model.graph.outputs, *self._second.model.graph.outputs)
-        if spare := [value.name or "" for value in outputs if value not in paired]:
-            message = f"Only one of the models has the outputs {listing(spare)}"
-            self._findings.note(NoteKind.UNCHECKED, message)
 
     def check(self, feeds: Feeds) -> bool:
         """Returns whether the second model ran at all."""
-        free = self.pair.run(feeds, self._alignment.computed(), substitute=False)
+        free = self._pair.run(feeds, self._alignment.computed(), substitute=False)
         wrong = {} if free.failure else self._wrong_outputs(feeds, free, not self._one_to_one)
         differing = {value for value, deviation in free.deviations.items() if not deviation.agrees}
         # A true difference carries on to an output. One that does not comes from a name that means
@@ -59,9 +52,7 @@ class ModelCheck:
         ]
         if not wrong and not free.failure and self._cancel_out(culprits):
             culprits = []
-        culprits = list(
-            dict.fromkeys(self._changed_loop_around(value, free, local) for value in culprits)
-        )
+        culprits = list(dict.fromkeys(self._root_cause(value, free, local) for value in culprits))
         self._reached_output.update(culprits if wrong or free.failure else ())
         self._record(feeds, free, local, culprits)
         self._has_parted |= bool(culprits or wrong or free.failure)
@@ -73,7 +64,7 @@ class ModelCheck:
 
     def has_unseen_changes(self) -> bool:
         """Whether nodes were changed in an otherwise equal graph, and no sample has shown it."""
-        is_loose = self.pair.halved or self._tolerance.is_explicit
+        is_loose = self._pair.halved or self._tolerance.is_explicit
         if is_loose or self._has_parted or not self._one_to_one:
             return False
         return any(map(self._changes, filter(self._agreed.get, self._agreed)))
@@ -94,7 +85,7 @@ class ModelCheck:
                 message = f"No sample showed it, but {change.text}"
                 if change.alters_results and self._one_to_one and speaks_for_all_feeds:
                     self._findings.fault(value, OTHER, Cause.MODEL, message)
-                elif change.alters_results or (self._one_to_one and not self.pair.halved):
+                elif change.alters_results or (self._one_to_one and not self._pair.halved):
                     self._findings.note(NoteKind.UNCHECKED, message, node, OTHER)
 
     def _layer_by_layer(self, feeds: Feeds, free: PairedRun, reached: set[ir.Value]) -> PairedRun:
@@ -110,7 +101,7 @@ class ModelCheck:
             return value in reached and self._is_same_tensor(value, deviation)
 
         pairs = {v: match for v, match in self._alignment.computed().items() if is_trusted(v)}
-        return self.pair.run(feeds, pairs, substitute=True)
+        return self._pair.run(feeds, pairs, substitute=True)
 
     def _cancel_out(self, culprits: Sequence[ir.Value]) -> bool:
         """Given that the outputs agree. On some feeds, only one of such changes shows."""
@@ -126,7 +117,7 @@ class ModelCheck:
         self._findings.note(NoteKind.EQUIVALENT, message, backend=OTHER)
         return True
 
-    def _changed_loop_around(self, value: ir.Value, free: PairedRun, local: PairedRun) -> ir.Value:
+    def _root_cause(self, value: ir.Value, free: PairedRun, local: PairedRun) -> ir.Value:
         """An unchanged node in a body is not to blame for what a changed Loop or Scan feeds it."""
         if self._changes(value):
             return value
@@ -146,15 +137,8 @@ class ModelCheck:
         """
         if deviation is None or value.is_graph_output() or self._alignment.is_wired_alike(value):
             return True
-        node, match = value.producer(), self._alignment.pairs[value].producer()
-        if (
-            node
-            and match
-            and node.name
-            and (node.name, node.op_type) == (match.name, match.op_type)
-        ):
-            return True
-        return deviation.is_related or (deviation.error < inf and self._is_read_alike(value))
+        is_read_alike = deviation.error < inf and self._is_read_alike(value)
+        return self._alignment.is_same_node(value) or is_read_alike or deviation.is_related
 
     def _is_read_alike(self, value: ir.Value) -> bool:
         """Whether every node that reads a value is unchanged from the first model."""
@@ -177,7 +161,8 @@ class ModelCheck:
                 deviation = expectation.assess(name, actual, self._tolerance)
             self._findings.measured(mine, OTHER, deviation, whole=True)
             if deviation.ill_conditioned:
-                self._findings.note_rounding(name, OTHER, deviation)
+                message = f"{name!r} differs by up to {deviation.error:.3g}"
+                self._findings.note_rounding(message, name, OTHER)
             if not deviation.agrees:
                 wrong[mine] = deviation
         return wrong
@@ -194,9 +179,7 @@ class ModelCheck:
             message = f"On the first model's tensors, it {local.deviations[value].problem}"
             message += f". Against the first model, {changed}" if changed else ""
             group = layer_of(value, set(local.deviations))
-            example = partial(
-                layer_example, self.pair, feeds, value, group, max(local.trips[value], 1)
-            )
+            example = partial(layer_example, self._pair, feeds, value, group, local.trips[value])
             working = [node for node in group if not is_constant_node(node)]
             self._findings.fault(value, OTHER, Cause.MODEL, message, group=working, example=example)
 

@@ -23,6 +23,7 @@ def layer_example(
     models: ModelPair, feeds: Feeds, value: ir.Value, nodes: Sequence[ir.Node], trip: int
 ) -> Example:
     """A layer of the second model, with the first model's values."""
+    trip = max(trip, 1)
     sources = {v: models.alignment.pairs.get(v) for v in (*entries(nodes), value)}
     first = partial(models.first.reference.native, feeds)
     theirs = recorded(first, set(sources.values()), sources[value], trip)

@@ -13,12 +13,13 @@ from executor.reference.program import Hook
 from executor.validation.against_model.alignment import Alignment
 from executor.validation.context import Context
 from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.kinds import NoteKind
 from executor.validation.numerics.casting import forced_like, is_whole, measure_across_types
 from executor.validation.numerics.deviation import Deviation, worst_of
 from executor.validation.numerics.lockstep import in_step
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import is_float
-from interchange.errors import ExecutionError
+from interchange.errors import ExecutionError, listing
 
 # Both sides compute in float64, so a node that keeps its place can be held far more tightly than
 # a runtime: only its stored float32 numbers may have been rounded otherwise.
@@ -49,6 +50,11 @@ class ModelPair:
         self.tolerance = context.tolerance.computed_in(self.halved or "float32")
         if self.halved:
             self.tolerance = replace(self.tolerance, strictness=_HALVED_STRICTNESS)
+        paired = {*self.alignment.outputs, *self.alignment.outputs.values()}
+        outputs = (*first.model.graph.outputs, *self.second.model.graph.outputs)
+        if spare := [value.name or "" for value in outputs if value not in paired]:
+            message = f"Only one of the models has the outputs {listing(spare)}"
+            context.findings.note(NoteKind.UNCHECKED, message)
 
     def fixed_sizes(self) -> dict[str, int]:
         """The sizes that are dynamic in the first model and fixed in the second."""

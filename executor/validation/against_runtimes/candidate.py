@@ -28,7 +28,7 @@ from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.limits import current_limits
 
 # A backend has hung once it takes this long, plus a multiple of the reference's time.
-PATIENCE_SECONDS, PATIENCE_FACTOR = 300.0, 50
+_PATIENCE_SECONDS, _PATIENCE_FACTOR = 300.0, 50
 _MOST_PIPED_BYTES = 2**20
 # Threads that spin while they wait for work would take the cores from the reference.
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
@@ -41,7 +41,7 @@ class Candidate:
         name, _, device = backend.partition(":")
         self.name = backend
         self.description = Description(backend)
-        self.patience = PATIENCE_SECONDS
+        self.patience = _PATIENCE_SECONDS
         self.can_switch_optimizer_off = is_onnxruntime(name)
         options = _ONNXRUNTIME if self.can_switch_optimizer_off else {}
         if self.can_switch_optimizer_off or name == "openvino":
@@ -67,6 +67,9 @@ class Candidate:
             for folder in left:
                 shutil.rmtree(folder, ignore_errors=True)
         give_back(self._child)
+
+    def wait_longer_than(self, reference_seconds: float) -> None:
+        self.patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * reference_seconds
 
     def allowed(self, tolerance: Tolerance) -> Tolerance:
         """A tolerance that allows for the precision in which the backend computes."""

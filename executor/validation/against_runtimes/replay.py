@@ -2,27 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from executor.reference.program import Hook
 from executor.runtimes import quirks
 from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
 from executor.validation.context import Context
+from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
 from executor.validation.kinds import Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation, measure
-from executor.validation.numerics.reference import Reference
+from executor.validation.numerics.reference import Feeds, Reference
 from executor.validation.numerics.tolerance import Tolerance, is_float
 from interchange.errors import ExecutionError
 from interchange.files.conversion import collector_paused
 from interchange.graph.constants import is_constant_node
 from interchange.graph.flow import bodies, is_used
+from interchange.graph.queries import is_random
 from interchange.operators import traits
 
 # Opening a model costs far more than running a node, so nodes are replayed in batches. These
@@ -33,85 +36,17 @@ _BATCH_BYTES = 16 * 2**20
 _APPROXIMATION_SPACINGS = 8
 
 
-@dataclass
-class ReplayResult:
-    """What replaying one sample showed of one backend."""
+class _Batch:
+    """Runs of nodes as one model, which every backend is given."""
 
-    deviant: set[ir.Node] = field(default_factory=set)
-    """Nodes that differ, rightly or not, and so explain a difference after them."""
-    misshapen: bool = False
-    """Whether any of those gives another shape."""
-    failures: list[tuple[NodeRun, RuntimeFailure]] = field(default_factory=list)
-    """Nodes that gave no result. That may be down to being run alone."""
+    def __init__(self, prepared: PreparedModel, runs: Sequence[NodeRun]) -> None:
+        self._prepared, self.runs = prepared, runs
+        self.example, self.names = side_by_side(prepared, runs)
 
-
-class _Answer(NamedTuple):
-    """What a backend gave for the outputs of one node, and what float64 gives."""
-
-    candidate: Candidate
-    run: NodeRun
-    actual: list[Any]
-    exact: list[Any]
-
-
-class Replay:
-    """A hook for a run of the reference. Call `flush` after the run."""
-
-    def __init__(
-        self, context: Context, candidates: Sequence[Candidate], dense_trips: int = 0
-    ) -> None:
-        self._context = context
-        self._prepared, self._findings = context.prepared, context.findings
-        self._dense_trips = dense_trips
-        self._visits: Counter[ir.Node] = Counter()
-        self._batch: list[NodeRun] = []
-        self._bytes = 0
-        self._answers: list[_Answer] = []
-        self._suspects: list[_Answer] = []
-        self.outcomes = {candidate: ReplayResult() for candidate in candidates}
-
-    def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-        self._visits[node] += 1
-        visits = self._visits[node]
-        if visits == 1:
-            self._context.progress.advance()
-        # In a loop, trips 1, 2, 4, 8... Nodes with bodies are checked by their nodes and as part
-        # of the whole model, as are nodes of sequences and maps.
-        is_skipped = visits > self._dense_trips and visits & (visits - 1)
-        if is_skipped or is_constant_node(node) or bodies(node):
-            return
-        arrays = (run := NodeRun(node, inputs, list(outputs))).arrays()
-        if node.op_type.startswith("Optional") or not all(type(x) is np.ndarray for x in arrays):
-            return
-        self._batch.append(run)
-        self._bytes += sum(array.nbytes for array in arrays)
-        if len(self._batch) >= _BATCH_NODES or self._bytes >= _BATCH_BYTES:
-            self._run_batch()
-            self._examine_suspects()
-
-    def flush(self) -> None:
-        self._run_batch()
-        self._screen_answers()
-        self._examine_suspects()
-
-    def _run_batch(self) -> None:
-        runs, self._batch, self._bytes = self._batch, [], 0
-        if runs and self.outcomes:
-            # A batch's graphs are cycles. Left alone until they are dead, one pass frees them.
-            with collector_paused():
-                self._replay(runs)
-
-    def _replay(self, runs: Sequence[NodeRun]) -> None:
-        @cache
-        def exact() -> dict[NodeRun, list[Any]]:
-            rounding = self._in_float64([run for run in runs if _rounds(run)])
-            return {run: list(run.outputs) for run in runs} | rounding
-
-        assembled = side_by_side(self._prepared, runs)
-        for candidate in self.outcomes:
-            self._ask(candidate, runs, exact, assembled)
-
-    def _in_float64(self, runs: Sequence[NodeRun]) -> dict[NodeRun, list[Any]]:
+    @cached_property
+    def exact(self) -> dict[NodeRun, Sequence[Any]]:
+        """The outputs in float64, of the nodes that round."""
+        runs = [r for r in self.runs if traits(r.node).rounds and any(map(is_float, r.arrays()))]
         example, names = side_by_side(self._prepared, runs)
         try:
             results = Reference(example.model).exact(example.feeds) if runs else {}
@@ -119,78 +54,82 @@ class Replay:
             return {}
         return {run: list(map(results.get, own)) for run, own in zip(runs, names, strict=True)}
 
-    def _ask(
-        self,
-        candidate: Candidate,
-        runs: Sequence[NodeRun],
-        exact: Callable[[], dict[NodeRun, list[Any]]],
-        assembled: tuple[Example, list[list[str]]] | None = None,
-    ) -> None:
-        """Gets a backend's answers. A batch that fails is halved, to find the cause."""
 
-        def meanwhile() -> None:
-            self._screen_answers()  # Those of the batch before.
-            exact()
+class Replay:
+    """What the nodes of one sample show of one backend."""
 
-        example, names = assembled or side_by_side(self._prepared, runs)
+    def __init__(self, context: Context, candidate: Candidate) -> None:
+        self._context, self._candidate = context, candidate
+        self._prepared, self._findings = context.prepared, context.findings
+        self._answers: list[tuple[NodeRun, Sequence[Any], Sequence[Any]]] = []
+        self._suspects: list[NodeRun] = []
+        self.deviant: set[ir.Node] = set()
+        """Nodes that differ, rightly or not, and so explain a difference after them."""
+        self.misshapen = False
+        """Whether any of those gives another shape."""
+        self.failures: list[tuple[NodeRun, RuntimeFailure]] = []
+        """Nodes that gave no result. That may be down to being run alone."""
+
+    def ask(self, batch: _Batch) -> None:
+        """Gets the backend's answers. A batch that fails is halved, to find the cause."""
+
+        def meanwhile() -> object:
+            self.screen_answers()  # Those of the batch before.
+            return batch.exact
+
+        model, feeds, runs = batch.example.model, batch.example.feeds, batch.runs
         try:
-            given = candidate.run(example.model, example.feeds, optimize=False, meanwhile=meanwhile)
+            given = self._candidate.run(model, feeds, optimize=False, meanwhile=meanwhile)
         except RuntimeFailure as failure:
             if len(runs) == 1:
-                self.outcomes[candidate].failures.append((runs[0], failure))
+                self.failures.append((runs[0], failure))
             else:
-                self._ask(candidate, runs[: len(runs) // 2], exact)
-                self._ask(candidate, runs[len(runs) // 2 :], exact)
+                for half in runs[: len(runs) // 2], runs[len(runs) // 2 :]:
+                    self.ask(_Batch(self._prepared, half))
             return
-        for run, own in zip(runs, names, strict=True):
-            self._answers.append(_Answer(candidate, run, list(map(given.get, own)), exact()[run]))
+        for run, own in zip(runs, batch.names, strict=True):
+            actual = list(map(given.get, own))
+            self._answers.append((run, actual, batch.exact.get(run, run.outputs)))
 
-    def _screen_answers(self) -> None:
+    def screen_answers(self) -> None:
         """Passes the nodes that plainly agree."""
         answers, self._answers = self._answers, []
-        for answer in answers:
-            candidate, run, actual, exact = answer
-            compare = partial(measure, tolerance=self._bounds(candidate, run), floor=_floor(run))
+        for run, actual, exact in answers:
+            compare = partial(measure, tolerance=self._bounds(run), floor=_floor(run))
             outputs = zip(run.node.outputs, actual, exact, run.outputs, strict=False)
             deviations = {value: compare(*sides) for value, *sides in outputs if is_used(value)}
             if all(deviation.agrees for deviation in deviations.values()):
                 for value, deviation in deviations.items():
-                    self._findings.measured(value, candidate.name, deviation)
+                    self._findings.measured(value, self._candidate.name, deviation)
             else:
-                self._suspects.append(answer)
+                self._suspects.append(run)
 
-    def _examine_suspects(self) -> None:
+    def examine_suspects(self) -> None:
+        """Runs each alone, and blames it unless rounding or an open point explains it."""
         suspects, self._suspects = self._suspects, []
-        for suspect in suspects:
-            self._examine(suspect.candidate, suspect.run)
+        for run in suspects:
+            if quirks.saturates(self._candidate.description.runtime, run.arrays()):
+                continue
+            example, (names,) = side_by_side(self._prepared, [run])
+            try:
+                results = self._candidate.run(example.model, example.feeds, optimize=False)
+            except RuntimeFailure as failure:
+                self.failures.append((run, failure))
+                continue
+            assess = partial(example.solve().assess, tolerance=self._bounds(run), floor=_floor(run))
+            for index, (value, name) in enumerate(zip(run.node.outputs, names, strict=False)):
+                if is_used(value):
+                    found = self._verdict(run, index, results[name], partial(assess, name), example)
+                    self._findings.measured(value, self._candidate.name, found)
 
-    def _bounds(self, candidate: Candidate, run: NodeRun) -> Tolerance:
-        tolerance = candidate.allowed(self._context.tolerance)
+    def _bounds(self, run: NodeRun) -> Tolerance:
+        tolerance = self._candidate.allowed(self._context.tolerance)
         for array in filter(is_float, run.inputs):
             tolerance = tolerance.computed_in(array.dtype.name)
         return tolerance
 
-    def _examine(self, candidate: Candidate, run: NodeRun) -> None:
-        """Runs a suspect alone, and blames it unless rounding or an open point explains it."""
-        if quirks.saturates(candidate.description.runtime, run.arrays()):
-            return
-        example, (names,) = side_by_side(self._prepared, [run])
-        try:
-            results = candidate.run(example.model, example.feeds, optimize=False)
-        except RuntimeFailure as failure:
-            self.outcomes[candidate].failures.append((run, failure))
-            return
-        expectation = example.solve()
-        bounds = self._bounds(candidate, run)
-        for index, (value, name) in enumerate(zip(run.node.outputs, names, strict=False)):
-            if is_used(value):
-                assess = partial(expectation.assess, name, tolerance=bounds, floor=_floor(run))
-                deviation = self._verdict(candidate, run, index, results[name], assess, example)
-                self._findings.measured(value, candidate.name, deviation)
-
     def _verdict(
         self,
-        candidate: Candidate,
         run: NodeRun,
         index: int,
         actual: Any,
@@ -198,36 +137,85 @@ class Replay:
         example: Example,
     ) -> Deviation:
         deviation = assess(actual)
-        node, runtime = run.node, candidate.description.runtime
-        note = partial(self._findings.note, node=node, backend=candidate.name)
+        node, side, runtime = run.node, self._candidate.name, self._candidate.description.runtime
         is_tie = not self._context.tolerance.is_explicit and is_rounding_tie(run, index, actual)
         if deviation.agrees or is_tie:
             if deviation.ill_conditioned or not deviation.agrees:
-                note(
-                    NoteKind.ILL_CONDITIONED,
-                    f"is off by {deviation.error:.3g}, as rounding can make it",
-                )
+                self._findings.note_rounding(f"is off by {deviation.error:.3g}", node, side)
             return replace(deviation, excess=min(deviation.excess, 1.0))
-        self.outcomes[candidate].deviant.add(node)
-        self.outcomes[candidate].misshapen |= np.shape(actual) != np.shape(run.outputs[index])
+        self.deviant.add(node)
+        self.misshapen |= np.shape(actual) != np.shape(run.outputs[index])
         mended, reason = set_aside(run, index, actual, self._prepared.model.opset_imports, runtime)
         if reason and (deviation := assess(mended)).agrees:
-            note(NoteKind.UNSPECIFIED, f"differs in {reason}, which the specification leaves open")
+            message = f"differs in {reason}, which the specification leaves open"
+            self._findings.note(NoteKind.UNSPECIFIED, message, node, side)
             return deviation
-        known = quirks.known_fault(runtime, node)
+        known = quirks.known_fault(runtime, node) or ""
+        message = f"Run alone, it {deviation.problem}. {known}".strip()
         self._findings.fault(
-            node.outputs[index],
-            candidate.name,
-            Cause.KERNEL,
-            f"Run alone, it {deviation.problem}. {known or ''}".strip(),
-            inputs=run.inputs,
-            example=lambda: example,
+            node.outputs[index], side, Cause.KERNEL, message, inputs=run.inputs, example=example
         )
         return deviation
 
 
-def _rounds(run: NodeRun) -> bool:
-    return traits(run.node).rounds and any(map(is_float, run.arrays()))
+def replay_nodes(
+    context: Context,
+    feeds: Feeds,
+    replays: Sequence[Replay],
+    observer: Hook | None = None,
+    dense_trips: int = 0,
+) -> dict[str, Any]:
+    """Runs the reference, passes its nodes on as it goes, and returns its outputs.
+
+    Of a loop, it passes on the first `dense_trips` and the trips 1, 2, 4, 8...
+    """
+    visits: Counter[ir.Node] = Counter()
+    runs: list[NodeRun] = []
+    size = 0
+
+    def flush() -> None:
+        nonlocal runs, size
+        if runs:
+            # A batch's graphs are cycles. Left alone until they are dead, one pass frees them.
+            with collector_paused():
+                _ask_all(replays, _Batch(context.prepared, runs))
+        runs, size = [], 0
+
+    def collect(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
+        nonlocal size
+        if observer is not None:
+            observer(node, inputs, outputs)
+        trip = visits[node] = visits[node] + 1
+        if trip == 1:
+            context.progress.advance()
+        is_due = trip <= dense_trips or trip.bit_count() == 1
+        if replays and is_due and _can_run_alone(run := NodeRun(node, inputs, list(outputs))):
+            runs.append(run)
+            size += sum(array.nbytes for array in run.arrays())
+        if len(runs) >= _BATCH_NODES or size >= _BATCH_BYTES:
+            flush()
+
+    results = context.prepared.reference.native(feeds, collect)
+    flush()
+    for replay in replays:
+        replay.screen_answers()
+        replay.examine_suspects()
+    return results
+
+
+def _ask_all(replays: Sequence[Replay], batch: _Batch) -> None:
+    for replay in replays:
+        replay.ask(batch)
+        replay.examine_suspects()
+
+
+def _can_run_alone(run: NodeRun) -> bool:
+    """The other nodes are checked as part of the whole model, and by the nodes of their bodies."""
+    node = run.node
+    if is_constant_node(node) or is_random(node) or bodies(node):
+        return False
+    are_tensors = all(type(x) is np.ndarray for x in run.arrays())
+    return are_tensors and not node.op_type.startswith("Optional")
 
 
 def _floor(run: NodeRun) -> float:

@@ -14,9 +14,9 @@ from executor.validation.numerics.reference import Reference
 from interchange.files import ModelLike, as_model
 from interchange.files.copying import copy_model
 from interchange.files.weights import stored_tensors
-from interchange.graph.flow import bodies, constant_values, downstream
+from interchange.graph.flow import bodies, constant_values, descendants, downstream
 from interchange.graph.inlining import inline_functions
-from interchange.graph.queries import declared_shape, node_label, subgraphs
+from interchange.graph.queries import declared_shape, is_random, node_label, subgraphs
 from interchange.plain_text import inert
 from interchange.tensors import HALF_TYPES
 
@@ -52,6 +52,11 @@ class PreparedModel:
         self.positions = {node: position for position, node in enumerate(self.scopes)}
         self.constants = constant_values(self.model.graph)
         self.loops = [node for node in self.scopes if any(b.inputs for b in subgraphs(node))]
+
+    @cached_property
+    def random(self) -> set[ir.Value]:
+        """The values that depend on draws which could not be fixed."""
+        return descendants(self.model.graph, set(filter(is_random, self.scopes)))
 
     @cached_property
     def dynamic(self) -> set[ir.Value]:
