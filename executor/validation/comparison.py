@@ -102,10 +102,10 @@ def prepare(
     model: Any, other: Any = None, *, seed: int
 ) -> tuple[PreparedModel, PreparedModel | None]:
     """Reads the models. `compare` takes the results in their place, to read them only once."""
-    if isinstance(model, PreparedModel):
-        return model, other
-    first = PreparedModel(model_file(model), seed)
-    return first, None if other is None else PreparedModel(model_file(other), seed, first.pinned)
+    first = model if isinstance(model, PreparedModel) else PreparedModel(model_file(model), seed)
+    if other is None or isinstance(other, PreparedModel):
+        return first, other
+    return first, PreparedModel(model_file(other), seed, first.pinned)
 
 
 def _holds_outputs(other: Any) -> bool:

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
 from executor.data.folders import is_test_data, visible_entries
 from executor.data.reading import read_bundle, read_file
 from executor.ports import Port
@@ -38,10 +36,6 @@ def model_file(model: Any) -> Any:
     """The model of a folder in the test-data layout, or else the argument itself."""
     is_layout = isinstance(model, str | os.PathLike) and os.path.isfile(Path(model, "model.onnx"))  # noqa: PTH113
     return Path(model, "model.onnx") if is_layout else model
-
-
-def ports_of(model: ir.Model) -> tuple[list[Port], list[Port]]:
-    return list(map(Port.of, model.graph.inputs)), list(map(Port.of, model.graph.outputs))
 
 
 def sample_paths(path: Path) -> list[Path]:

@@ -35,6 +35,7 @@ from executor.cli.process import Status
 from interchange.errors import InputError
 
 if TYPE_CHECKING:
+    from executor.validation.graphs.prepared import PreparedModel
     from executor.validation.report import Report
 
 
@@ -118,12 +119,15 @@ def command(
 
 
 def _compare(models: list[str], inputs: list[str] | None, arguments: dict[str, Any]) -> "Report":
-    from executor.validation.comparison import compare
+    from executor.validation.comparison import compare, prepare
 
     with progress("Reading") as show:
+        # Inputs are read by the model's ports, and the model is read only once.
+        model: Any = prepare(models[0], seed=arguments["seed"])[0] if inputs else models[0]
         return compare(
-            *models,
-            feeds=_feeds(models[0], inputs),
+            model,
+            *models[1:],
+            feeds=_feeds(model, inputs) if inputs else None,
             progress=lambda stage, done, total: show(done, total, stage),
             **arguments,
         )
@@ -163,15 +167,12 @@ def _numbers(text: str, kind: type, flag: str) -> tuple[Any, ...]:
         raise InputError(f"{flag} takes numbers, as its --help shows, not {text!r}.") from None
 
 
-def _feeds(model: str, arguments: list[str] | None) -> Any:
+def _feeds(model: "PreparedModel", arguments: list[str]) -> Any:
     """The samples that the -i arguments give. Each NAME=VALUE holds for every one of them."""
     from executor.data.reading import read_bundle, read_feeds
-    from executor.validation.samples import model_file, ports_of, read_samples
-    from interchange.files import load
+    from executor.validation.samples import read_samples
 
-    if not arguments:
-        return None
-    inputs, outputs = ports_of(load(model_file(model)))
+    inputs, outputs = model.inputs, model.outputs
     named = [a for a in arguments if "=" in a and not os.path.exists(a)]  # noqa: PTH110
     paths = [argument for argument in arguments if argument not in named]
     shared = read_feeds(named, inputs)
