@@ -23,6 +23,7 @@ from interchange.errors import BuildError
 from interchange.files.conversion import collector_paused
 from interchange.files.weights import alias
 from interchange.graph.naming import Names, snake_case
+from interchange.operators import ML
 from interchange.operators.schemas import find_schema
 from interchange.tensors import to_tensor
 
@@ -102,7 +103,9 @@ class _Lowering:
                     f"Two of the model's inputs, parameters and outputs are named {name!r}. "
                     "Rename one, or make it inside a name_scope."
                 )
-            self._values[term] = term.type.to_value(self._tensor_names.unique(name))
+            # Told that the shapes agree, onnxruntime runs Normalizer in place and loses the signs.
+            of = term.type.with_shape(None) if term.call and term.call.domain == ML else term.type
+            self._values[term] = of.to_value(self._tensor_names.unique(name))
 
     def _store(self, term: Term) -> None:
         """Puts a weight in the main graph, where every body can read it."""

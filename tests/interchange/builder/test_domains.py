@@ -117,7 +117,7 @@ def test_operators_on_maps(op_type, x, attributes):
 
 
 def parsed(text):
-    opsets = '["": 18, "com.microsoft": 1, "my": 1]'
+    opsets = '["": 18, "com.microsoft": 1, "ai.onnx.ml": 1, "my": 1]'
     return onnx.parser.parse_model(f"<ir_version: 8, opset_import: {opsets}> {text}")
 
 
@@ -129,6 +129,17 @@ def test_symbolic_sizes_pass_through_a_fused_encoder():
         y = com.microsoft.FusedMatMul<transB = 1>(total, n)
     }""")  # noqa: E501
     assert LiftedModel(as_model(model)).outputs["y"].shape == ("B", "S", "S")
+
+
+def test_a_rebuilt_normalizer_keeps_its_signs_on_onnxruntime():
+    model = parsed("""g (float[N,2] x) => (float[N,2] y) {
+        h = Neg(x)
+        n = ai.onnx.ml.Normalizer<norm = "L2">(h)
+        y = Neg(n)
+    }""")
+    rebuilt = ix.build(ix.as_function(model)(ix.input("x", "float32", ["N", 2])))
+    (y,) = run_onnxruntime(ix.to_proto(rebuilt), {"x": np.float32([[3, -4]])})
+    assert_same(y, np.float32([[0.6, -0.8]]))
 
 
 UNKNOWN = """g (int32[3] ids, float[3] w) => ({result}[3] y) {declared} {{
