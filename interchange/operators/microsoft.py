@@ -82,7 +82,7 @@ _describe(
     defaults={"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
 )
 _product("DynamicQuantizeMatMul", dynamic_scale=True, quantized_inputs=[1], settings=[2])
-_product("MatMulIntegerToFloat", dynamic_scale=True, quantized_inputs=[0, 1], settings=[2, 3])
+_product("MatMulIntegerToFloat", quantized_inputs=[0, 1], settings=[2, 3])
 _summing("QAttention", quantized_inputs=[0, 1], settings=[3, 4], masks=[5], defaults=_PROJECTED)
 _product(
     "DynamicQuantizeLSTM",

@@ -18,7 +18,7 @@ from interchange.autodiff.axes import (
 )
 from interchange.autodiff.cotangents import zeros_like
 from interchange.autodiff.dtypes import INDEX, SINGLE, converted, widened
-from interchange.autodiff.registry import Gradients, decomposition, straight_through_form
+from interchange.autodiff.registry import Gradients, decomposition, discrete, straight_through_form
 from interchange.autodiff.rules import quantization
 from interchange.builder import op
 from interchange.builder.calls import apply
@@ -302,6 +302,7 @@ def multi_head_attention(
     return _attend(qkv, seen, mask, attention_bias, scale, mask_filter_value, unidirectional)
 
 
+discrete("MurmurHash3", "Tokenizer", domain=MICROSOFT)
 fused("DequantizeLinear")(quantization.dequantize_linear)
 unrounded("QuantizeLinear")(quantization.quantize_linear)
 

@@ -1,14 +1,19 @@
 """Gradients of onnxruntime's fused operators, against finite differences of the kernels."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 
+import executor as ex
 import interchange as ix
 from tests.support import gradient_cases
 from tests.support.gradient_cases import each_case, normal
+from tests.support.gradients import assert_close, is_float
 from tests.support.nodes import assert_same, node_model, run_onnxruntime
+from tests.support.published import model_feeds, model_path
 
 case = partial(gradient_cases.case, domain="com.microsoft", opset=1, order=1)
 X, V, W = normal(2, 3, 4), normal(4), normal(4, 12) / 2
@@ -96,3 +101,73 @@ def test_a_dynamically_quantized_product_has_a_gradient_only_straight_through():
     backward, g = ix.grad(model, wrt="x0", straight_through=True), normal(2, 3, 12)
     gradient = run_onnxruntime(ix.to_proto(backward), feeds | {"y0_grad": g})[-1]
     assert_same(gradient, g @ ((levels.astype(np.float32) - 128) * scale).T)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in CASES if "Normalization" in row.op_type or "Attention" in row.op_type]
+)
+def test_half_precision_gives_the_same_gradients(row):
+    def gradients(dtype):
+        inputs = [x.astype(dtype) if is_float(x) else x for x in row.inputs]
+        model, feeds, wrt = replace(row, inputs=inputs).model("static")
+        session = ex.Session(ix.grad(model, of="y0", wrt=wrt), "reference")
+        seed = normal(*ex.Session(model, "reference").run(feeds)["y0"].shape)
+        results = session.run(feeds | {"y0_grad": seed.astype(dtype)})
+        return [results[f"{name}_grad"] for name in wrt]
+
+    for half, single in zip(gradients(np.float16), gradients(np.float32), strict=True):
+        assert half.dtype == np.float16
+        np.testing.assert_allclose(half, single, atol=2e-2 * max(np.abs(single).max(), 1))
+
+
+def test_a_fused_node_inside_a_branch():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18, "com.microsoft": 1]>
+        g (bool c, float[B,S,4] x, float[4,12] w) => (float[B,S,4] y) {
+            y = If(c) <
+                then_branch = a () => (float[B,S,4] t) {
+                    t = com.microsoft.Attention<num_heads = 2>(x, w)
+                },
+                else_branch = b () => (float[B,S,4] e) { e = com.microsoft.Gelu(x) }
+            >
+        }
+    """)
+    for taken in (True, False):
+        assert ex.check_gradients(model, wrt="x", feeds={"c": taken, "x": X, "w": W}).ok
+
+
+def by_a_session(source, target):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = target
+    onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def by_the_transformer_optimizer(source, target):
+    from onnxruntime.transformers import optimizer
+
+    optimizer.optimize_model(source, "bert").save_model_to_file(target)
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("optimize", [by_a_session, by_the_transformer_optimizer])
+def test_optimized_minilm_has_the_gradients_of_the_original(optimize, tmp_path):
+    source, target, feeds = (
+        str(model_path("minilm")),
+        str(tmp_path / "m.onnx"),
+        model_feeds("minilm"),
+    )
+    optimize(source, target)
+    assert any(node.domain == "com.microsoft" for node in ix.load(target).graph)
+    inputs = {name: ix.input(name, "int64", ["batch", "tokens"]) for name in feeds}
+    (y,) = ex.Session(ix.build(ix.as_function(target)(**inputs))).run(feeds).values()
+    assert_close(y, ex.Session(source).run(feeds)["last_hidden_state"])
+
+    wrt = ["embeddings.word_embeddings.weight", "encoder.layer.0.output.LayerNorm.weight"]
+    feeds["last_hidden_state_grad"] = normal(*y.shape)
+    fused, plain = (ex.Session(ix.grad(path, wrt=wrt)).run(feeds) for path in (target, source))
+    for name in wrt:
+        assert_close(fused[f"{name}_grad"], plain[f"{name}_grad"], name)
