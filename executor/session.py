@@ -17,7 +17,7 @@ from executor.timeouts import within_deadline
 from interchange.arguments import check_type, typechecked
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.graph.queries import all_graphs, named_values
+from interchange.graph.queries import named_values
 from interchange.limits import seconds_left, time_limit
 
 
@@ -146,8 +146,6 @@ class Session:
 def _without_gradient_operators(model: ir.Model) -> ir.Model:
     """No runtime implements the Gradient operator, so it is replaced by its backward nodes."""
     if "ai.onnx.preview.training" not in model.opset_imports:
-        return model
-    if all(node.op_type != "Gradient" for graph in all_graphs(model) for node in graph):
         return model
     from interchange.autodiff.selection import lower_gradient_operators
 

@@ -15,6 +15,7 @@ from interchange.files.copying import copy_model
 from interchange.files.handover import SerializedModel
 from interchange.graph.exposure import expose
 from interchange.graph.queries import all_nodes, is_random, node_label
+from interchange.operators import traits
 
 Compiled = TypeVar("Compiled")
 _NOTHING: frozenset[str] = frozenset()
@@ -107,7 +108,5 @@ def _seed_nodes(model: ir.Model, seed: int) -> None:
         if "seed" not in node.attributes:
             # The attribute is a float32, and some runtimes read 0 as "no seed".
             own = zlib.crc32(f"{seed} {node.name}".encode()) % (2**24 - 1) + 1
-            is_integer = node.op_type == "Dropout"
-            node.attributes.add(
-                ir.AttrInt64("seed", own) if is_integer else ir.AttrFloat32("seed", own)
-            )
+            kind = ir.AttrFloat32 if traits(node).random else ir.AttrInt64  # Dropout's is whole.
+            node.attributes.add(kind("seed", own))

@@ -73,9 +73,10 @@ def supersede(call: Call, outputs: Sequence[Value]) -> None:
 
 
 def _is_random(call: Call) -> bool:
-    if call.op_type != "Dropout":
-        return traits(call).random
-    training = call.inputs[2] if len(call.inputs) > 2 else None
+    facts = traits(call)
+    if facts.random_if is None or len(call.inputs) <= facts.random_if:
+        return facts.random
+    training = call.inputs[facts.random_if]
     known = exact_value(training)
     return training is not None and (known is None or bool(known))
 

@@ -7,12 +7,7 @@ from interchange.builder import op
 from interchange.builder.expression import Call, Origin, Term, ancestors
 from interchange.builder.replay import replay, replay_call
 from interchange.builder.value import Value, producer
-
-# Runtimes compute these once, while they load a model, if all their inputs are stored.
-_FOLDED = {
-    *("Add", "Cast", "Concat", "Gather", "Identity", "MatMul", "Pad", "Reshape", "Slice"),
-    *("Split", "Squeeze", "Transpose", "Unsqueeze"),
-}
+from interchange.operators import traits
 
 
 def closed(outputs: Sequence[Value], **changes: Any) -> list[Value]:
@@ -53,7 +48,9 @@ def _repeated(outer: Sequence[Term]) -> dict[Term, Term]:
 
 def _is_folded(term: Term) -> bool:
     def folds(call: Call | None) -> bool:
-        return call is not None and call.op_type in _FOLDED and not call.domain
+        """Whether runtimes compute it while they load a model, if its inputs are stored."""
+        facts = traits(call)
+        return bool(facts.moves or facts.contracts or facts.broadcasts) and not facts.states
 
     sources, _ = ancestors([term], stop=lambda source: not folds(source.call))
     return all(folds(t.call) or t.origin in (Origin.INITIALIZER, Origin.CONSTANT) for t in sources)

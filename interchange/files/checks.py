@@ -14,6 +14,7 @@ import onnx_ir as ir
 from interchange.errors import ModelError, listing
 from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
+from interchange.graph.constants import is_constant_node
 from interchange.graph.queries import all_graphs, node_label, subgraphs
 from interchange.operators.schemas import attribute_types, find_schema
 from interchange.operators.traits import DESCRIPTIONS
@@ -188,10 +189,7 @@ def _fault(node: ir.Node, form: _Form) -> str | None:
     for position, name in form.required_inputs:
         if position >= len(inputs) or inputs[position] is None:
             return f"omits its input {name!r}, which is required"
-    if (
-        node.op_type == "Constant"
-        and len(node.attributes.keys() & form.attribute_types.keys()) != 1
-    ):
+    if is_constant_node(node) and len(node.attributes.keys() & form.attribute_types.keys()) != 1:
         return f"has the attributes {listing(node.attributes)}, but takes exactly one value"
     if missing := form.required_attributes.difference(node.attributes):
         return f"lacks the attribute {listing(sorted(missing))}, which is required"

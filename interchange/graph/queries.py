@@ -87,9 +87,8 @@ def node_attributes(node: ir.Node, opsets: Mapping[str, int]) -> dict[str, Any]:
 
 def is_random(node: ir.Node) -> bool:
     """Whether a node may draw random numbers. A Dropout does if its training mode is on."""
-    if node.op_type != "Dropout":
-        return traits(node).random
-    if len(node.inputs) < 3 or node.inputs[2] is None:
-        return False
-    mode = constant(node.inputs[2])
+    facts = traits(node)
+    if facts.random_if is None or not any(node.inputs[facts.random_if :]):
+        return facts.random
+    mode = constant(node.inputs[facts.random_if])
     return mode is None or bool(mode.any())

@@ -51,9 +51,9 @@ _unary("CastLike", moves=[0], converts=True, unread=[1])
 describe("BitCast Pack Unpack")
 describe("Constant", exact=True)
 describe("ConstantOfShape", exact=True, sizes=[0])
-describe("Range", settings=[0, 1, 2], sizes=[1])
+describe("Range", settings=[0, 1, 2], sizes=[1], sized_by_floats=True)
 describe("EyeLike Shape Size", unread=[0])
-describe("OneHot", settings=[1, 2])
+describe("OneHot", settings=[1, 2], sized_by_floats=True)
 
 # Shapes, slices and indices
 _unary("Identity", moves=[0], is_view=True)
@@ -100,7 +100,7 @@ describe("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", settings=[2], indi
 describe("GridSample", accumulates=True)
 describe("DFT", accumulates=True, cancels=True)
 describe("STFT", accumulates=True, cancels=True, settings=[2])
-describe("Resize", accumulates=True, settings=[1, 2], sizes=[3])
+describe("Resize", accumulates=True, settings=[1, 2], sizes=[3], sized_by_floats=True)
 describe("Upsample", accumulates=True, settings=[1])
 describe("MaxRoiPool RoiAlign", settings=[1])
 describe("AffineGrid BlackmanWindow HammingWindow HannWindow MelWeightMatrix")
@@ -114,10 +114,10 @@ describe("DequantizePacked")
 _product("ConvInteger MatMulInteger", quantized_inputs=[0, 1])
 _product("QLinearConv QLinearMatMul", quantizes=True, quantized_inputs=[0, 3], settings=[1, 4, 6])
 
-# Random draws. Dropout makes them only in training mode: see `graph.is_random`.
+# Random draws
 describe("Bernoulli Multinomial RandomNormal RandomUniform", random=True)
 describe("RandomNormalLike RandomUniformLike", random=True, unread=[0])
-_unary("Dropout", exact=True, settings=[1])
+_unary("Dropout", exact=True, settings=[1], random_if=2)
 
 # Control flow, containers and text
 describe("If Scan", control_flow=True)

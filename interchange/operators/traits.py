@@ -63,6 +63,8 @@ class Traits:
     control_flow: bool = False
     """It passes on what its bodies compute."""
     random: bool = False
+    random_if: int | None = None
+    """It draws random numbers only where this input is given and true."""
     states: tuple[State, ...] = ()
 
     # Rounding
@@ -98,6 +100,8 @@ class Traits:
     indices: Mapping[int, Into] = field(default_factory=dict)
     sizes: Collection[int] = ()
     """These give a shape or a count, and so decide how large the result is."""
+    sized_by_floats: bool = False
+    """The size of the result may follow from the values of float inputs."""
     lengths: Collection[int] = ()
     """These say how many steps of each row are real."""
     masks: Collection[int] = ()

@@ -12,13 +12,16 @@ from interchange.builder.expression import Term
 from interchange.builder.inference.symbols import broadcast_shape
 from interchange.builder.known_values import exact_value
 from interchange.builder.types import Shape
+from interchange.operators import traits_of
 
 
 def direct_shape(
     op_type: str, inputs: Sequence[Term | None], attributes: Mapping[str, Any]
 ) -> Shape | None:
     """The shape of a call's only output, if a rule here is sure of it."""
-    rule = _RULES.get(op_type)
+    facts = traits_of(op_type)
+    is_unary = facts.elementwise and len(inputs) == 1 and not facts.settings
+    rule = _broadcast if is_unary or facts.broadcasts else _RULES.get(op_type)
     return rule(attributes, *inputs) if rule and inputs else None
 
 
@@ -67,12 +70,4 @@ def _slice(_: Any, x: Term | None, *arguments: Term | None) -> Shape | None:
     return tuple(shape)
 
 
-_BROADCASTING = (
-    "Abs Add And Cast Div Equal Exp Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul "
-    "Neg Not Or Pow Reciprocal Relu Sigmoid Sqrt Sub Sum Tanh Where"
-)
-_RULES: dict[str, Callable[..., Shape | None]] = {
-    **dict.fromkeys(_BROADCASTING.split(), _broadcast),
-    "Concat": _concat,
-    "Slice": _slice,
-}
+_RULES: dict[str, Callable[..., Shape | None]] = {"Concat": _concat, "Slice": _slice}

@@ -13,17 +13,15 @@ from onnx.defs import OpSchema
 from interchange.builder.expression import Term
 from interchange.builder.inference.direct_shapes import direct_shape
 from interchange.builder.inference.ml import ml_shapes
-from interchange.builder.inference.ranks import with_ranks
 from interchange.builder.inference.refinement import refined
 from interchange.builder.known_values import exact_value
 from interchange.builder.protos import node_proto, type_from_proto, type_proto
 from interchange.builder.types import Type
 from interchange.errors import BuildError
+from interchange.operators import traits_of
 from interchange.tensors import Array, Dim, DType
 
-# Only these operators read a float input to find a shape. Others would just miss the cache.
-_SHAPED_BY_FLOATS = frozenset({"OneHot", "Range", "Resize"})
-# And these common ones read no input's value at all.
+# These common operators read no input's value to find a shape, so values would just miss the cache.
 _SHAPED_BY_SHAPES = frozenset({"Concat", "Gather", "MatMul"})
 
 
@@ -58,7 +56,7 @@ def infer(
     if use_shapes and (shapes := ml_shapes(schema.domain, name, inputs, attributes)):
         elements = infer(schema, inputs, attributes, output_count, use_shapes=False)
         return [of.with_shape(shape) for of, shape in zip(elements, shapes, strict=False)]
-    shape = direct_shape(name, inputs, attributes) if use_shapes else None
+    shape = direct_shape(name, inputs, attributes) if use_shapes and not schema.domain else None
     use_shapes = use_shapes and shape is None
     symbols: dict[Dim, Dim] = {}
     types = tuple(
@@ -81,9 +79,7 @@ def infer(
     if shape is not None:
         results = [results[0].with_shape(shape)]
         return refined(name, inputs, attributes, results) if None in shape else results
-    if not use_shapes:
-        return results
-    return with_ranks(name, inputs, attributes, refined(name, inputs, attributes, results))
+    return refined(name, inputs, attributes, results) if use_shapes else results
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:
@@ -102,7 +98,7 @@ def _restored(types: Sequence[Type], symbols: Mapping[Dim, Dim]) -> list[Type]:
 def _read_value(op_type: str, term: Term | None) -> Hashable:
     if term is None or term.known is None:
         return None
-    is_read = term.type.dtype.kind == "i" or op_type in _SHAPED_BY_FLOATS
+    is_read = term.type.dtype.kind == "i" or traits_of(op_type).sized_by_floats
     return _frozen(exact_value(term)) if is_read else None
 
 

@@ -6,9 +6,11 @@ from math import prod
 from typing import Any
 
 from interchange.builder.expression import Term
+from interchange.builder.inference.sequence_ranks import element_rank
 from interchange.builder.inference.symbols import broadcast_shape, capped, divided, shifted
 from interchange.builder.known_values import exact_value, known_sizes
 from interchange.builder.types import Shape, Type
+from interchange.operators import traits_of
 from interchange.tensors import Dim
 
 Attributes = Mapping[str, Any]
@@ -18,28 +20,23 @@ def refined(
     op_type: str, inputs: Sequence[Term | None], attributes: Attributes, types: Sequence[Type]
 ) -> list[Type]:
     """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
-    if op_type == "Attention":
-        return _attention(types)
-    if op_type == "Einsum" and types[0].shape:  # It takes sizes from one operand, unbroadcast.
-        return [types[0].with_shape(_einsum(attributes["equation"], inputs))]
-    return [_with_gaps_filled(op_type, inputs, attributes, types[0]), *types[1:]]
-
-
-def _with_gaps_filled(
-    op_type: str, inputs: Sequence[Term | None], attributes: Attributes, to: Type
-) -> Type:
-    """The type that ONNX inferred for a first output, with its gaps filled where we can."""
-    rule = _RULES.get(op_type)
-    if rule is None or (to.shape is not None and None not in to.shape):
-        return to
+    if correction := _CORRECTIONS.get(op_type):
+        return correction(attributes, inputs, types)
+    rule = _reduced if traits_of(op_type).reduces else _RULES.get(op_type)
+    if rule is None or all(of.shape is not None and None not in of.shape for of in types):
+        return list(types)
     shape = rule(attributes, *inputs)
+    return [_with_gaps_filled(of, shape) for of in types]
+
+
+def _with_gaps_filled(to: Type, shape: Shape | None) -> Type:
     if shape is None or to.shape is None or len(shape) != len(to.shape):
         return to.with_shape(shape) if to.shape is None else to
     pairs = zip(to.shape, shape, strict=True)
     return to.with_shape(ours if theirs is None else theirs for theirs, ours in pairs)
 
 
-def _attention(types: Sequence[Type]) -> list[Type]:
+def _attention(_: Attributes, __: Sequence[Term | None], types: Sequence[Type]) -> list[Type]:
     """onnx reads an unknown size as 0, and may give the caches and scores no shape at all."""
     shapes = [types[0].shape, *(of.shape or (None,) * 4 for of in types[1:])]
     pairs = zip(types, shapes, strict=True)
@@ -53,7 +50,16 @@ def _matrix_product(_: Attributes, a: Term, b: Term) -> Shape | None:
     return (*broadcast_shape(left[:-2], right[:-2]), left[-2], right[-1])
 
 
-def _einsum(equation: str, operands: Sequence[Term | None]) -> Shape | None:
+def _einsum(
+    attributes: Attributes, operands: Sequence[Term | None], types: Sequence[Type]
+) -> list[Type]:
+    """onnx takes the sizes from one operand, without broadcasting."""
+    return [
+        of.with_shape(of.shape and _contracted(attributes["equation"], operands)) for of in types
+    ]
+
+
+def _contracted(equation: str, operands: Sequence[Term | None]) -> Shape | None:
     left, arrow, result = equation.replace(" ", "").replace("...", "*").partition("->")
     sizes: dict[str, Shape] = {}
     for labels, term in zip(left.split(","), operands, strict=False):
@@ -154,7 +160,20 @@ def _pad(
 
 
 def _reduced(attributes: Attributes, x: Term, axes: Term | None = None) -> Shape | None:
-    return _except_on(x, None) if attributes.get("keepdims", 1) else None
+    if attributes.get("keepdims", 1):
+        return _except_on(x, None)
+    is_whole = axes is None and not attributes.get("noop_with_empty_axes")
+    return () if is_whole else _squeeze(attributes, x, axes)
+
+
+def _squeeze(_: Attributes, x: Term, axes: Term | None = None) -> Shape | None:
+    dropped = known_sizes(axes) if axes else None
+    return (None,) * (len(x.type.shape) - len(dropped)) if dropped and x.type.shape else None
+
+
+def _from_sequence(attributes: Attributes, sequence: Term, *position: Term) -> Shape | None:
+    rank = element_rank(sequence)
+    return None if rank is None else (None,) * (rank + attributes.get("new_axis", 0))
 
 
 def _unsqueeze(_: Attributes, x: Term, axes: Term) -> Shape | None:
@@ -188,7 +207,7 @@ def _windowed(attributes: Attributes, x: Term, *weights: Term) -> Shape | None:
     return tuple(sizes)
 
 
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_CORRECTIONS = {"Attention": _attention, "Einsum": _einsum}
 _RULES: dict[str, Callable[..., Shape | None]] = {
     "Reshape": _reshape,
     "ConstantOfShape": _filled,
@@ -197,13 +216,15 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     "Shape": _shape,
     "Unsqueeze": _unsqueeze,
     "Transpose": lambda a, x: (None,) * len(a["perm"]) if "perm" in a else None,
-    "Flatten": lambda *_: (None, None),
-    "Gemm": _same_rank,
+    "Squeeze": _squeeze,
     "Slice": _slice,
     "Pad": _pad,
     "MatMul": _matrix_product,
     "ConvTranspose": _same_rank_as_either,
     **dict.fromkeys(("AveragePool", "Conv", "LpPool", "MaxPool"), _windowed),
-    **dict.fromkeys(("Tile", "Resize"), _same_rank),
-    **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS.split()), _reduced),
+    **dict.fromkeys(("CenterCropPad", "MaxUnpool", "Resize", "Split", "Tile"), _same_rank),
+    **dict.fromkeys(("ConvInteger", "Gemm", "QLinearConv"), _same_rank),
+    **dict.fromkeys(("ConcatFromSequence", "SequenceAt"), _from_sequence),
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), lambda *_: (None,)),
+    **dict.fromkeys(("Flatten", "MelWeightMatrix"), lambda *_: (None, None)),
 }

@@ -1,43 +1,33 @@
 """The rank of a sequence's elements, which its type does not hold, from how it was filled."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from interchange.builder.expression import Call, Term
-
-
-def rank_from_sequence(op_type: str, sequence: Term, attributes: Mapping[str, Any]) -> int | None:
-    """The rank of the tensor that SequenceAt or ConcatFromSequence makes."""
-    rank = element_rank(sequence) if op_type in ("ConcatFromSequence", "SequenceAt") else None
-    return None if rank is None else rank + attributes.get("new_axis", 0)
 
 
 def element_rank(sequence: Term) -> int | None:
     """The rank of every tensor that may have been put into a sequence, if they agree."""
     ranks: set[int | None] = set()
     seen: set[Term] = set()
-    pending: list[Term | None] = [sequence]
+    pending: list[Term | int | None] = [sequence]
     while pending and None not in ranks:
         term = pending.pop()
         if term in seen:
             continue
-        if term is not None and term.type.container is None:
+        if not isinstance(term, Term):
+            ranks.add(term)
+        elif term.type.container is None:
             ranks.add(None if term.type.shape is None else len(term.type.shape))
-        elif term is None or (call := term.call) is None or call.domain:
+        elif (call := term.call) is None or call.domain:
             ranks.add(None)
-        elif call.op_type == "SplitToSequence":
-            ranks.add(_rank_of_pieces(call))
         else:
-            position = call.outputs.index(term)
-            pending += _sources(call, position)
             seen.add(term)
-            if call.op_type == "Loop":  # What its body takes has one of those two sources.
-                seen.add(call.bodies[0].arguments[2 + position])
+            pending += _sources(call, call.outputs.index(term), seen)
     return ranks.pop() if len(ranks) == 1 else None
 
 
-def _sources(call: Call, position: int) -> Sequence[Term | None]:
-    """The tensors and sequences whose contents one output holds. None stands for unknown ones."""
+def _sources(call: Call, position: int, seen: set[Term]) -> Sequence[Term | int | None]:
+    """The tensors and sequences whose contents one output holds, their rank, or None if unknown."""
     match call.op_type:
         case "SequenceConstruct" | "SequenceEmpty":
             return call.inputs
@@ -47,7 +37,10 @@ def _sources(call: Call, position: int) -> Sequence[Term | None]:
             return call.inputs[:2]
         case "If" | "SequenceMap":
             return [body.results[position] for body in call.bodies]
+        case "SplitToSequence":
+            return [_rank_of_pieces(call)]
         case "Loop":
+            seen.add(call.bodies[0].arguments[2 + position])  # It has one of these two sources.
             return [call.inputs[2 + position], call.bodies[0].results[1 + position]]
         case _:
             return [None]

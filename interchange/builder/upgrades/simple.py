@@ -23,9 +23,10 @@ def _with_moved_attributes(
     return apply(op_type, [*inputs, *more], attributes, output_count, lenient=True)
 
 
-def _through_floats(op_type: str, x: Value, /, axes: Any = None, **attributes: Any) -> Value:
+def _through_floats(
+    op_type: str, wide: type, x: Value, /, axes: Any = None, **attributes: Any
+) -> Value:
     """An operator that no longer takes integers."""
-    wide = np.float32 if op_type == "Erf" else np.float64
     data = x if x.type.is_float else op.cast(x, to=wide)
     (y,) = apply(op_type, [data, axes], attributes, lenient=True)
     return y if x.type.is_float else op.cast(y, to=x.dtype)
@@ -34,8 +35,9 @@ def _through_floats(op_type: str, x: Value, /, axes: Any = None, **attributes: A
 for _op_type, (_before, _moved) in MOVED_TO_INPUTS.items():
     upgrade(_op_type, before=_before)(partial(_with_moved_attributes, _op_type, _moved))
 # These take the place of two of those.
-for _op_type, _before in [("Erf", 13), ("ReduceLogSum", 28), ("ReduceLogSumExp", 28)]:
-    upgrade(_op_type, before=_before)(partial(_through_floats, _op_type))
+upgrade("Erf", before=13)(partial(_through_floats, "Erf", np.float32))
+for _op_type in ("ReduceLogSum", "ReduceLogSumExp"):
+    upgrade(_op_type, before=28)(partial(_through_floats, _op_type, np.float64))
 
 
 def _flattened(op_type: str, x: Value, /, *, axis: int) -> Value:
