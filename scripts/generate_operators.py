@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -98,22 +97,11 @@ def parameters(schema: OpSchema) -> list[str]:
 
 
 def docstring(schema: OpSchema, first_opset: int) -> str:
-    allowed = {rule.type_param_str: rule.allowed_type_strs for rule in schema.type_constraints}
-    outputs = ", ".join(f"{formal.name}: {formal.type_str}" for formal in schema.outputs)
-    inputs = ", ".join(f"{formal.name}: {formal.type_str}" for formal in schema.inputs)
-    lines = [f"({inputs}) -> ({outputs})"]
-    for variable, types in allowed.items():
-        names = [
-            name.removeprefix("tensor(").removesuffix(")") for name in types if "(t" not in name
-        ]
-        if 0 < len(names) <= 12:
-            lines.append(f"{variable} is one of: {', '.join(sorted(names))}")
-    wrapped = "\n".join(textwrap.fill(line, 96, subsequent_indent="    ") for line in lines)
+    """The rest of the help comes from the installed onnx, when the module is imported."""
     page = f"onnx_{schema.domain.replace('.', '')}_{schema.name}"
     link = f"https://onnx.ai/onnx/operators/{page}.html"
     origin = f"of {schema.domain}" if schema.domain else f"from opset {first_opset}"
-    text = f'"""The {schema.name} operator, {origin}: {link}\n\n{wrapped}\n"""'
-    return textwrap.indent(text, "    ")
+    return f'    """The {schema.name} operator, {origin}: {link}"""'
 
 
 def function(schema: OpSchema, first_opset: int) -> str:

@@ -22,30 +22,17 @@ from interchange.builder.value import Operand, Value
 
 
 def abs(X: Operand) -> Value:
-    """The Abs operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Abs.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Abs operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Abs.html"""
     return apply("Abs", [X], {})[0]
 
 
 def acos(input: Operand) -> Value:
-    """The Acos operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Acos.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Acos operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Acos.html"""
     return apply("Acos", [input], {})[0]
 
 
 def acosh(input: Operand) -> Value:
-    """The Acosh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Acosh.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Acosh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Acosh.html"""
     return apply("Acosh", [input], {})[0]
 
 
@@ -57,13 +44,7 @@ def adagrad(
     epsilon: float = 1e-06,
     norm_coefficient: float = 0.0,
 ) -> tuple[Value, ...]:
-    """The Adagrad operator, of ai.onnx.preview.training: https://onnx.ai/onnx/operators/onnx_aionnxpreviewtraining_Adagrad.html
-
-    (R: T1, T: T2, inputs: T3) -> (outputs: T3)
-    T1 is one of: double, float
-    T2 is one of: int64
-    T3 is one of: double, float
-    """
+    """The Adagrad operator, of ai.onnx.preview.training: https://onnx.ai/onnx/operators/onnx_aionnxpreviewtraining_Adagrad.html"""
     return apply(
         "Adagrad",
         [R, T, *inputs],
@@ -84,13 +65,7 @@ def adam(
     norm_coefficient: float = 0.0,
     norm_coefficient_post: float = 0.0,
 ) -> tuple[Value, ...]:
-    """The Adam operator, of ai.onnx.preview.training: https://onnx.ai/onnx/operators/onnx_aionnxpreviewtraining_Adam.html
-
-    (R: T1, T: T2, inputs: T3) -> (outputs: T3)
-    T1 is one of: double, float
-    T2 is one of: int64
-    T3 is one of: double, float
-    """
+    """The Adam operator, of ai.onnx.preview.training: https://onnx.ai/onnx/operators/onnx_aionnxpreviewtraining_Adam.html"""
     return apply(
         "Adam",
         [R, T, *inputs],
@@ -102,101 +77,56 @@ def adam(
 
 
 def add(A: Operand, B: Operand) -> Value:
-    """The Add operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Add.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Add operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Add.html"""
     return apply("Add", [A, B], {})[0]
 
 
 def affine_grid(theta: Operand, size: Operand, *, align_corners: int = 0) -> Value:
-    """The AffineGrid operator, from opset 20: https://onnx.ai/onnx/operators/onnx__AffineGrid.html
-
-    (theta: T1, size: T2) -> (grid: T1)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: int64
-    """
+    """The AffineGrid operator, from opset 20: https://onnx.ai/onnx/operators/onnx__AffineGrid.html"""
     return apply("AffineGrid", [theta, size], keywords(affine_grid, locals()))[0]
 
 
 def and_(A: Operand, B: Operand) -> Value:
-    """The And operator, from opset 1: https://onnx.ai/onnx/operators/onnx__And.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bool
-    T1 is one of: bool
-    """
+    """The And operator, from opset 1: https://onnx.ai/onnx/operators/onnx__And.html"""
     return apply("And", [A, B], {})[0]
 
 
 def arg_max(
     data: Operand, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
-    """The ArgMax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ArgMax.html
-
-    (data: T) -> (reduced: tensor(int64))
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The ArgMax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ArgMax.html"""
     return apply("ArgMax", [data], keywords(arg_max, locals()))[0]
 
 
 def arg_min(
     data: Operand, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
-    """The ArgMin operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ArgMin.html
-
-    (data: T) -> (reduced: tensor(int64))
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The ArgMin operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ArgMin.html"""
     return apply("ArgMin", [data], keywords(arg_min, locals()))[0]
 
 
 def array_feature_extractor(X: Operand, Y: Operand) -> Value:
-    """The ArrayFeatureExtractor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_ArrayFeatureExtractor.html
-
-    (X: T, Y: tensor(int64)) -> (Z: T)
-    T is one of: double, float, int32, int64, string
-    """
+    """The ArrayFeatureExtractor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_ArrayFeatureExtractor.html"""
     return apply("ArrayFeatureExtractor", [X, Y], {}, domain="ai.onnx.ml", version=1)[0]
 
 
 def asin(input: Operand) -> Value:
-    """The Asin operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Asin.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Asin operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Asin.html"""
     return apply("Asin", [input], {})[0]
 
 
 def asinh(input: Operand) -> Value:
-    """The Asinh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Asinh.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Asinh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Asinh.html"""
     return apply("Asinh", [input], {})[0]
 
 
 def atan(input: Operand) -> Value:
-    """The Atan operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Atan.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Atan operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Atan.html"""
     return apply("Atan", [input], {})[0]
 
 
 def atanh(input: Operand) -> Value:
-    """The Atanh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Atanh.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Atanh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Atanh.html"""
     return apply("Atanh", [input], {})[0]
 
 
@@ -266,13 +196,7 @@ def attention(
     softmax_precision: int | None = None,
     outputs: int | None = None,
 ) -> Value | tuple[Value, ...]:
-    """The Attention operator, from opset 23: https://onnx.ai/onnx/operators/onnx__Attention.html
-
-    (Q: T1, K: T1, V: T2, attn_mask: U, past_key: T1, past_value: T2, nonpad_kv_seqlen:
-        tensor(int64)) -> (Y: T1, present_key: T1, present_value: T2, qk_matmul_output: T1)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: bfloat16, double, float, float16
-    """
+    """The Attention operator, from opset 23: https://onnx.ai/onnx/operators/onnx__Attention.html"""
     results = apply(
         "Attention",
         [Q, K, V, attn_mask, past_key, past_value, nonpad_kv_seqlen],
@@ -293,11 +217,7 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The AveragePool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__AveragePool.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The AveragePool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__AveragePool.html"""
     return apply("AveragePool", [X], keywords(average_pool, locals()))[0]
 
 
@@ -343,14 +263,7 @@ def batch_normalization(
     training_mode: int = 0,
     outputs: int | None = None,
 ) -> Value | tuple[Value, ...]:
-    """The BatchNormalization operator, from opset 1: https://onnx.ai/onnx/operators/onnx__BatchNormalization.html
-
-    (X: T, scale: T1, B: T1, input_mean: T2, input_var: T2) -> (Y: T, running_mean: T2, running_var:
-        T2)
-    T is one of: bfloat16, double, float, float16
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: bfloat16, double, float, float16
-    """
+    """The BatchNormalization operator, from opset 1: https://onnx.ai/onnx/operators/onnx__BatchNormalization.html"""
     results = apply(
         "BatchNormalization",
         [X, scale, B, input_mean, input_var],
@@ -363,118 +276,70 @@ def batch_normalization(
 def bernoulli(
     input: Operand, *, dtype: int | DTypeLike | None = None, seed: float | None = None
 ) -> Value:
-    """The Bernoulli operator, from opset 15: https://onnx.ai/onnx/operators/onnx__Bernoulli.html
-
-    (input: T1) -> (output: T2)
-    T1 is one of: bfloat16, double, float, float16
-    """
+    """The Bernoulli operator, from opset 15: https://onnx.ai/onnx/operators/onnx__Bernoulli.html"""
     return apply("Bernoulli", [input], keywords(bernoulli, locals()))[0]
 
 
 def binarizer(X: Operand, *, threshold: float = 0.0) -> Value:
-    """The Binarizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Binarizer.html
-
-    (X: T) -> (Y: T)
-    T is one of: double, float, int32, int64
-    """
+    """The Binarizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Binarizer.html"""
     return apply("Binarizer", [X], keywords(binarizer, locals()), domain="ai.onnx.ml", version=1)[0]
 
 
 def bit_cast(input: Operand, *, to: int | DTypeLike) -> Value:
-    """The BitCast operator, from opset 26: https://onnx.ai/onnx/operators/onnx__BitCast.html
-
-    (input: T1) -> (output: T2)
-    """
+    """The BitCast operator, from opset 26: https://onnx.ai/onnx/operators/onnx__BitCast.html"""
     return apply("BitCast", [input], keywords(bit_cast, locals()))[0]
 
 
 def bit_shift(X: Operand, Y: Operand, *, direction: str) -> Value:
-    """The BitShift operator, from opset 11: https://onnx.ai/onnx/operators/onnx__BitShift.html
-
-    (X: T, Y: T) -> (Z: T)
-    T is one of: int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The BitShift operator, from opset 11: https://onnx.ai/onnx/operators/onnx__BitShift.html"""
     return apply("BitShift", [X, Y], keywords(bit_shift, locals()))[0]
 
 
 def bitwise_and(A: Operand, B: Operand) -> Value:
-    """The BitwiseAnd operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseAnd.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The BitwiseAnd operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseAnd.html"""
     return apply("BitwiseAnd", [A, B], {})[0]
 
 
 def bitwise_not(X: Operand) -> Value:
-    """The BitwiseNot operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseNot.html
-
-    (X: T) -> (Y: T)
-    T is one of: int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The BitwiseNot operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseNot.html"""
     return apply("BitwiseNot", [X], {})[0]
 
 
 def bitwise_or(A: Operand, B: Operand) -> Value:
-    """The BitwiseOr operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseOr.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The BitwiseOr operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseOr.html"""
     return apply("BitwiseOr", [A, B], {})[0]
 
 
 def bitwise_xor(A: Operand, B: Operand) -> Value:
-    """The BitwiseXor operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseXor.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The BitwiseXor operator, from opset 18: https://onnx.ai/onnx/operators/onnx__BitwiseXor.html"""
     return apply("BitwiseXor", [A, B], {})[0]
 
 
 def blackman_window(
     size: Operand, *, output_datatype: int | DTypeLike = 1, periodic: int = 1
 ) -> Value:
-    """The BlackmanWindow operator, from opset 17: https://onnx.ai/onnx/operators/onnx__BlackmanWindow.html
-
-    (size: T1) -> (output: T2)
-    T1 is one of: int32, int64
-    T2 is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The BlackmanWindow operator, from opset 17: https://onnx.ai/onnx/operators/onnx__BlackmanWindow.html"""
     return apply("BlackmanWindow", [size], keywords(blackman_window, locals()))[0]
 
 
 def cast(
     input: Operand, *, round_mode: str = "up", saturate: int = 1, to: int | DTypeLike
 ) -> Value:
-    """The Cast operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Cast.html
-
-    (input: T1) -> (output: T2)
-    """
+    """The Cast operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Cast.html"""
     return apply("Cast", [input], keywords(cast, locals()))[0]
 
 
 def cast_like(
     input: Operand, target_type: Operand, *, round_mode: str = "up", saturate: int = 1
 ) -> Value:
-    """The CastLike operator, from opset 15: https://onnx.ai/onnx/operators/onnx__CastLike.html
-
-    (input: T1, target_type: T2) -> (output: T2)
-    """
+    """The CastLike operator, from opset 15: https://onnx.ai/onnx/operators/onnx__CastLike.html"""
     return apply("CastLike", [input, target_type], keywords(cast_like, locals()))[0]
 
 
 def cast_map(
     X: Operand, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1
 ) -> Value:
-    """The CastMap operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_CastMap.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: map(int64, float, map(int64, string
-    T2 is one of: float, int64, string
-    """
+    """The CastMap operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_CastMap.html"""
     return apply("CastMap", [X], keywords(cast_map, locals()), domain="ai.onnx.ml", version=1)[0]
 
 
@@ -486,12 +351,7 @@ def category_mapper(
     default_int64: int = -1,
     default_string: str = "_Unused",
 ) -> Value:
-    """The CategoryMapper operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_CategoryMapper.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: int64, string
-    T2 is one of: int64, string
-    """
+    """The CategoryMapper operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_CategoryMapper.html"""
     return apply(
         "CategoryMapper", [X], keywords(category_mapper, locals()), domain="ai.onnx.ml", version=1
     )[0]
@@ -506,11 +366,7 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
 ) -> tuple[Value, ...]:
-    """The CausalConvWithState operator, from opset 27: https://onnx.ai/onnx/operators/onnx__CausalConvWithState.html
-
-    (input: T, weight: T, bias: T, past_state: T) -> (output: T, present_state: T)
-    T is one of: bfloat16, float, float16
-    """
+    """The CausalConvWithState operator, from opset 27: https://onnx.ai/onnx/operators/onnx__CausalConvWithState.html"""
     return apply(
         "CausalConvWithState",
         [input, weight, bias, past_state],
@@ -520,41 +376,24 @@ def causal_conv_with_state(
 
 
 def ceil(X: Operand) -> Value:
-    """The Ceil operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Ceil.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Ceil operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Ceil.html"""
     return apply("Ceil", [X], {})[0]
 
 
 def celu(X: Operand, *, alpha: float = 1.0) -> Value:
-    """The Celu operator, from opset 12: https://onnx.ai/onnx/operators/onnx__Celu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Celu operator, from opset 12: https://onnx.ai/onnx/operators/onnx__Celu.html"""
     return apply("Celu", [X], keywords(celu, locals()))[0]
 
 
 def center_crop_pad(
     input_data: Operand, shape: Operand, *, axes: Sequence[int] | None = None
 ) -> Value:
-    """The CenterCropPad operator, from opset 18: https://onnx.ai/onnx/operators/onnx__CenterCropPad.html
-
-    (input_data: T, shape: Tind) -> (output_data: T)
-    Tind is one of: int32, int64
-    """
+    """The CenterCropPad operator, from opset 18: https://onnx.ai/onnx/operators/onnx__CenterCropPad.html"""
     return apply("CenterCropPad", [input_data, shape], keywords(center_crop_pad, locals()))[0]
 
 
 def clip(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Value:
-    """The Clip operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Clip.html
-
-    (input: T, min: T, max: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Clip operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Clip.html"""
     return apply("Clip", [input, min, max], {})[0]
 
 
@@ -567,35 +406,22 @@ def col2_im(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The Col2Im operator, from opset 18: https://onnx.ai/onnx/operators/onnx__Col2Im.html
-
-    (input: T, image_shape: tensor(int64), block_shape: tensor(int64)) -> (output: T)
-    """
+    """The Col2Im operator, from opset 18: https://onnx.ai/onnx/operators/onnx__Col2Im.html"""
     return apply("Col2Im", [input, image_shape, block_shape], keywords(col2_im, locals()))[0]
 
 
 def compress(input: Operand, condition: Operand, *, axis: int | None = None) -> Value:
-    """The Compress operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Compress.html
-
-    (input: T, condition: T1) -> (output: T)
-    T1 is one of: bool
-    """
+    """The Compress operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Compress.html"""
     return apply("Compress", [input, condition], keywords(compress, locals()))[0]
 
 
 def concat(*inputs: Operand, axis: int) -> Value:
-    """The Concat operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Concat.html
-
-    (inputs: T) -> (concat_result: T)
-    """
+    """The Concat operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Concat.html"""
     return apply("Concat", [*inputs], keywords(concat, locals()))[0]
 
 
 def concat_from_sequence(input_sequence: Operand, *, axis: int, new_axis: int = 0) -> Value:
-    """The ConcatFromSequence operator, from opset 11: https://onnx.ai/onnx/operators/onnx__ConcatFromSequence.html
-
-    (input_sequence: S) -> (concat_result: T)
-    """
+    """The ConcatFromSequence operator, from opset 11: https://onnx.ai/onnx/operators/onnx__ConcatFromSequence.html"""
     return apply("ConcatFromSequence", [input_sequence], keywords(concat_from_sequence, locals()))[
         0
     ]
@@ -612,19 +438,12 @@ def constant(
     value_string: str | None = None,
     value_strings: Sequence[str] | None = None,
 ) -> Value:
-    """The Constant operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Constant.html
-
-    () -> (output: T)
-    """
+    """The Constant operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Constant.html"""
     return constant_operator(keywords(constant, locals()))
 
 
 def constant_of_shape(input: Operand, *, value: ArrayLike | None = None) -> Value:
-    """The ConstantOfShape operator, from opset 9: https://onnx.ai/onnx/operators/onnx__ConstantOfShape.html
-
-    (input: T1) -> (output: T2)
-    T1 is one of: int64
-    """
+    """The ConstantOfShape operator, from opset 9: https://onnx.ai/onnx/operators/onnx__ConstantOfShape.html"""
     return apply("ConstantOfShape", [input], keywords(constant_of_shape, locals()))[0]
 
 
@@ -640,11 +459,7 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The Conv operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Conv.html
-
-    (X: T, W: T, B: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Conv operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Conv.html"""
     return apply("Conv", [X, W, B], keywords(conv, locals()))[0]
 
 
@@ -661,13 +476,7 @@ def conv_integer(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The ConvInteger operator, from opset 10: https://onnx.ai/onnx/operators/onnx__ConvInteger.html
-
-    (x: T1, w: T2, x_zero_point: T1, w_zero_point: T2) -> (y: T3)
-    T1 is one of: int8, uint8
-    T2 is one of: int8, uint8
-    T3 is one of: int32
-    """
+    """The ConvInteger operator, from opset 10: https://onnx.ai/onnx/operators/onnx__ConvInteger.html"""
     return apply(
         "ConvInteger", [x, w, x_zero_point, w_zero_point], keywords(conv_integer, locals())
     )[0]
@@ -687,49 +496,27 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The ConvTranspose operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ConvTranspose.html
-
-    (X: T, W: T, B: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The ConvTranspose operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ConvTranspose.html"""
     return apply("ConvTranspose", [X, W, B], keywords(conv_transpose, locals()))[0]
 
 
 def cos(input: Operand) -> Value:
-    """The Cos operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Cos.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Cos operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Cos.html"""
     return apply("Cos", [input], {})[0]
 
 
 def cosh(input: Operand) -> Value:
-    """The Cosh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Cosh.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Cosh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Cosh.html"""
     return apply("Cosh", [input], {})[0]
 
 
 def cum_prod(x: Operand, axis: Operand, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """The CumProd operator, from opset 26: https://onnx.ai/onnx/operators/onnx__CumProd.html
-
-    (x: T, axis: T2) -> (y: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    T2 is one of: int32, int64
-    """
+    """The CumProd operator, from opset 26: https://onnx.ai/onnx/operators/onnx__CumProd.html"""
     return apply("CumProd", [x, axis], keywords(cum_prod, locals()))[0]
 
 
 def cum_sum(x: Operand, axis: Operand, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """The CumSum operator, from opset 11: https://onnx.ai/onnx/operators/onnx__CumSum.html
-
-    (x: T, axis: T2) -> (y: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    T2 is one of: int32, int64
-    """
+    """The CumSum operator, from opset 11: https://onnx.ai/onnx/operators/onnx__CumSum.html"""
     return apply("CumSum", [x, axis], keywords(cum_sum, locals()))[0]
 
 
@@ -741,12 +528,7 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    """The DFT operator, from opset 17: https://onnx.ai/onnx/operators/onnx__DFT.html
-
-    (input: T1, dft_length: T2, axis: tensor(int64)) -> (output: T1)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: int32, int64
-    """
+    """The DFT operator, from opset 17: https://onnx.ai/onnx/operators/onnx__DFT.html"""
     return apply("DFT", [input, dft_length, axis], keywords(dft, locals()))[0]
 
 
@@ -764,19 +546,12 @@ def deform_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The DeformConv operator, from opset 19: https://onnx.ai/onnx/operators/onnx__DeformConv.html
-
-    (X: T, W: T, offset: T, B: T, mask: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The DeformConv operator, from opset 19: https://onnx.ai/onnx/operators/onnx__DeformConv.html"""
     return apply("DeformConv", [X, W, offset, B, mask], keywords(deform_conv, locals()))[0]
 
 
 def depth_to_space(input: Operand, *, blocksize: int, mode: str = "DCR") -> Value:
-    """The DepthToSpace operator, from opset 1: https://onnx.ai/onnx/operators/onnx__DepthToSpace.html
-
-    (input: T) -> (output: T)
-    """
+    """The DepthToSpace operator, from opset 1: https://onnx.ai/onnx/operators/onnx__DepthToSpace.html"""
     return apply("DepthToSpace", [input], keywords(depth_to_space, locals()))[0]
 
 
@@ -789,12 +564,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int | DTypeLike = 0,
 ) -> Value:
-    """The DequantizeLinear operator, from opset 10: https://onnx.ai/onnx/operators/onnx__DequantizeLinear.html
-
-    (x: T1, x_scale: T2, x_zero_point: T1) -> (y: T3)
-    T2 is one of: bfloat16, float, float16, float8e8m0
-    T3 is one of: bfloat16, float, float16
-    """
+    """The DequantizeLinear operator, from opset 10: https://onnx.ai/onnx/operators/onnx__DequantizeLinear.html"""
     return apply(
         "DequantizeLinear", [x, x_scale, x_zero_point], keywords(dequantize_linear, locals())
     )[0]
@@ -803,20 +573,12 @@ def dequantize_linear(
 def dequantize_packed(
     x: Operand, *, format: str, output_dtype: int | DTypeLike = 1, shape: Sequence[int]
 ) -> Value:
-    """The DequantizePacked operator, from opset 29: https://onnx.ai/onnx/operators/onnx__DequantizePacked.html
-
-    (x: tensor(uint8)) -> (y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The DequantizePacked operator, from opset 29: https://onnx.ai/onnx/operators/onnx__DequantizePacked.html"""
     return apply("DequantizePacked", [x], keywords(dequantize_packed, locals()))[0]
 
 
 def det(X: Operand) -> Value:
-    """The Det operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Det.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Det operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Det.html"""
     return apply("Det", [X], {})[0]
 
 
@@ -826,25 +588,14 @@ def dict_vectorizer(
     int64_vocabulary: Sequence[int] | None = None,
     string_vocabulary: Sequence[str] | None = None,
 ) -> Value:
-    """The DictVectorizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_DictVectorizer.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: map(int64, double, map(int64, float, map(int64, string, map(string, double,
-        map(string, float, map(string, int64
-    T2 is one of: double, float, int64, string
-    """
+    """The DictVectorizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_DictVectorizer.html"""
     return apply(
         "DictVectorizer", [X], keywords(dict_vectorizer, locals()), domain="ai.onnx.ml", version=1
     )[0]
 
 
 def div(A: Operand, B: Operand) -> Value:
-    """The Div operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Div.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Div operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Div.html"""
     return apply("Div", [A, B], {})[0]
 
 
@@ -878,15 +629,7 @@ def dropout(
     seed: int | None = None,
     outputs: int | None = None,
 ) -> Value | tuple[Value, ...]:
-    """The Dropout operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Dropout.html
-
-    (data: T, ratio: T1, training_mode: T2) -> (output: T, mask: T2)
-    T is one of: bfloat16, double, float, float16, float8e4m3fn, float8e4m3fnuz, float8e5m2,
-        float8e5m2fnuz
-    T1 is one of: bfloat16, double, float, float16, float8e4m3fn, float8e4m3fnuz, float8e5m2,
-        float8e5m2fnuz
-    T2 is one of: bool
-    """
+    """The Dropout operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Dropout.html"""
     results = apply(
         "Dropout", [data, ratio, training_mode], keywords(dropout, locals()), outputs or 1
     )
@@ -894,92 +637,52 @@ def dropout(
 
 
 def dynamic_quantize_linear(x: Operand) -> tuple[Value, ...]:
-    """The DynamicQuantizeLinear operator, from opset 11: https://onnx.ai/onnx/operators/onnx__DynamicQuantizeLinear.html
-
-    (x: T1) -> (y: T2, y_scale: tensor(float), y_zero_point: T2)
-    T1 is one of: float
-    T2 is one of: uint8
-    """
+    """The DynamicQuantizeLinear operator, from opset 11: https://onnx.ai/onnx/operators/onnx__DynamicQuantizeLinear.html"""
     return apply("DynamicQuantizeLinear", [x], {}, 3)
 
 
 def einsum(*Inputs: Operand, equation: str) -> Value:
-    """The Einsum operator, from opset 12: https://onnx.ai/onnx/operators/onnx__Einsum.html
-
-    (Inputs: T) -> (Output: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Einsum operator, from opset 12: https://onnx.ai/onnx/operators/onnx__Einsum.html"""
     return apply("Einsum", [*Inputs], keywords(einsum, locals()))[0]
 
 
 def elu(X: Operand, *, alpha: float = 1.0) -> Value:
-    """The Elu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Elu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Elu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Elu.html"""
     return apply("Elu", [X], keywords(elu, locals()))[0]
 
 
 def equal(A: Operand, B: Operand) -> Value:
-    """The Equal operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Equal.html
-
-    (A: T, B: T) -> (C: T1)
-    T1 is one of: bool
-    """
+    """The Equal operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Equal.html"""
     return apply("Equal", [A, B], {})[0]
 
 
 def erf(input: Operand) -> Value:
-    """The Erf operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Erf.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Erf operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Erf.html"""
     return apply("Erf", [input], {})[0]
 
 
 def exp(input: Operand) -> Value:
-    """The Exp operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Exp.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Exp operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Exp.html"""
     return apply("Exp", [input], {})[0]
 
 
 def expand(input: Operand, shape: Operand) -> Value:
-    """The Expand operator, from opset 8: https://onnx.ai/onnx/operators/onnx__Expand.html
-
-    (input: T, shape: tensor(int64)) -> (output: T)
-    """
+    """The Expand operator, from opset 8: https://onnx.ai/onnx/operators/onnx__Expand.html"""
     return apply("Expand", [input, shape], {})[0]
 
 
 def expm1(input: Operand) -> Value:
-    """The Expm1 operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Expm1.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Expm1 operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Expm1.html"""
     return apply("Expm1", [input], {})[0]
 
 
 def eye_like(input: Operand, *, dtype: int | DTypeLike | None = None, k: int = 0) -> Value:
-    """The EyeLike operator, from opset 9: https://onnx.ai/onnx/operators/onnx__EyeLike.html
-
-    (input: T1) -> (output: T2)
-    """
+    """The EyeLike operator, from opset 9: https://onnx.ai/onnx/operators/onnx__EyeLike.html"""
     return apply("EyeLike", [input], keywords(eye_like, locals()))[0]
 
 
 def feature_vectorizer(*X: Operand, inputdimensions: Sequence[int] | None = None) -> Value:
-    """The FeatureVectorizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_FeatureVectorizer.html
-
-    (X: T1) -> (Y: tensor(float))
-    T1 is one of: double, float, int32, int64
-    """
+    """The FeatureVectorizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_FeatureVectorizer.html"""
     return apply(
         "FeatureVectorizer",
         [*X],
@@ -990,10 +693,7 @@ def feature_vectorizer(*X: Operand, inputdimensions: Sequence[int] | None = None
 
 
 def flatten(input: Operand, *, axis: int = 1) -> Value:
-    """The Flatten operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Flatten.html
-
-    (input: T) -> (output: T)
-    """
+    """The Flatten operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Flatten.html"""
     return apply("Flatten", [input], keywords(flatten, locals()))[0]
 
 
@@ -1007,11 +707,7 @@ def flex_attention(
     score_mod: Callable[..., Any] | None = None,
     softmax_precision: int | None = None,
 ) -> Value:
-    """The FlexAttention operator, of ai.onnx.preview: https://onnx.ai/onnx/operators/onnx_aionnxpreview_FlexAttention.html
-
-    (Q: T1, K: T1, V: T1) -> (Y: T1)
-    T1 is one of: bfloat16, double, float, float16
-    """
+    """The FlexAttention operator, of ai.onnx.preview: https://onnx.ai/onnx/operators/onnx_aionnxpreview_FlexAttention.html"""
     return apply(
         "FlexAttention",
         [Q, K, V],
@@ -1022,11 +718,7 @@ def flex_attention(
 
 
 def floor(X: Operand) -> Value:
-    """The Floor operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Floor.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Floor operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Floor.html"""
     return apply("Floor", [X], {})[0]
 
 
@@ -1047,57 +739,32 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Value, ...]:
-    """The GRU operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GRU.html
-
-    (X: T, W: T, R: T, B: T, sequence_lens: T1, initial_h: T) -> (Y: T, Y_h: T)
-    T is one of: bfloat16, double, float, float16
-    T1 is one of: int32
-    """
+    """The GRU operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GRU.html"""
     return apply("GRU", [X, W, R, B, sequence_lens, initial_h], keywords(gru, locals()), 2)
 
 
 def gather(data: Operand, indices: Operand, *, axis: int = 0) -> Value:
-    """The Gather operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Gather.html
-
-    (data: T, indices: Tind) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The Gather operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Gather.html"""
     return apply("Gather", [data, indices], keywords(gather, locals()))[0]
 
 
 def gather_elements(data: Operand, indices: Operand, *, axis: int = 0) -> Value:
-    """The GatherElements operator, from opset 11: https://onnx.ai/onnx/operators/onnx__GatherElements.html
-
-    (data: T, indices: Tind) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The GatherElements operator, from opset 11: https://onnx.ai/onnx/operators/onnx__GatherElements.html"""
     return apply("GatherElements", [data, indices], keywords(gather_elements, locals()))[0]
 
 
 def gather_nd(data: Operand, indices: Operand, *, batch_dims: int = 0) -> Value:
-    """The GatherND operator, from opset 11: https://onnx.ai/onnx/operators/onnx__GatherND.html
-
-    (data: T, indices: Tind) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The GatherND operator, from opset 11: https://onnx.ai/onnx/operators/onnx__GatherND.html"""
     return apply("GatherND", [data, indices], keywords(gather_nd, locals()))[0]
 
 
 def ge_glu(A: Operand, B: Operand, *, approximate: str = "none") -> Value:
-    """The GeGLU operator, from opset 29: https://onnx.ai/onnx/operators/onnx__GeGLU.html
-
-    (A: T, B: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The GeGLU operator, from opset 29: https://onnx.ai/onnx/operators/onnx__GeGLU.html"""
     return apply("GeGLU", [A, B], keywords(ge_glu, locals()))[0]
 
 
 def gelu(X: Operand, *, approximate: str = "none") -> Value:
-    """The Gelu operator, from opset 20: https://onnx.ai/onnx/operators/onnx__Gelu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Gelu operator, from opset 20: https://onnx.ai/onnx/operators/onnx__Gelu.html"""
     return apply("Gelu", [X], keywords(gelu, locals()))[0]
 
 
@@ -1111,60 +778,32 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    """The Gemm operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Gemm.html
-
-    (A: T, B: T, C: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The Gemm operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Gemm.html"""
     return apply("Gemm", [A, B, C], keywords(gemm, locals()))[0]
 
 
 def global_average_pool(X: Operand) -> Value:
-    """The GlobalAveragePool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GlobalAveragePool.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The GlobalAveragePool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GlobalAveragePool.html"""
     return apply("GlobalAveragePool", [X], {})[0]
 
 
 def global_lp_pool(X: Operand, *, p: int = 2) -> Value:
-    """The GlobalLpPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GlobalLpPool.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The GlobalLpPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GlobalLpPool.html"""
     return apply("GlobalLpPool", [X], keywords(global_lp_pool, locals()))[0]
 
 
 def global_max_pool(X: Operand) -> Value:
-    """The GlobalMaxPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GlobalMaxPool.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The GlobalMaxPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__GlobalMaxPool.html"""
     return apply("GlobalMaxPool", [X], {})[0]
 
 
 def greater(A: Operand, B: Operand) -> Value:
-    """The Greater operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Greater.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    T1 is one of: bool
-    """
+    """The Greater operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Greater.html"""
     return apply("Greater", [A, B], {})[0]
 
 
 def greater_or_equal(A: Operand, B: Operand) -> Value:
-    """The GreaterOrEqual operator, from opset 12: https://onnx.ai/onnx/operators/onnx__GreaterOrEqual.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    T1 is one of: bool
-    """
+    """The GreaterOrEqual operator, from opset 12: https://onnx.ai/onnx/operators/onnx__GreaterOrEqual.html"""
     return apply("GreaterOrEqual", [A, B], {})[0]
 
 
@@ -1176,11 +815,7 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Value:
-    """The GridSample operator, from opset 16: https://onnx.ai/onnx/operators/onnx__GridSample.html
-
-    (X: T1, grid: T2) -> (Y: T1)
-    T2 is one of: bfloat16, double, float, float16
-    """
+    """The GridSample operator, from opset 16: https://onnx.ai/onnx/operators/onnx__GridSample.html"""
     return apply("GridSample", [X, grid], keywords(grid_sample, locals()))[0]
 
 
@@ -1193,11 +828,7 @@ def group_normalization(
     num_groups: int,
     stash_type: int = 1,
 ) -> Value:
-    """The GroupNormalization operator, from opset 18: https://onnx.ai/onnx/operators/onnx__GroupNormalization.html
-
-    (X: T, scale: T, bias: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The GroupNormalization operator, from opset 18: https://onnx.ai/onnx/operators/onnx__GroupNormalization.html"""
     return apply("GroupNormalization", [X, scale, bias], keywords(group_normalization, locals()))[0]
 
 
@@ -1209,12 +840,7 @@ def grouped_mat_mul(
     *,
     transB: int = 0,
 ) -> Value:
-    """The GroupedMatMul operator, from opset 29: https://onnx.ai/onnx/operators/onnx__GroupedMatMul.html
-
-    (input: T, weights: T, group_indices: Tind, bias: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    Tind is one of: int32, int64
-    """
+    """The GroupedMatMul operator, from opset 29: https://onnx.ai/onnx/operators/onnx__GroupedMatMul.html"""
     return apply(
         "GroupedMatMul", [input, weights, group_indices, bias], keywords(grouped_mat_mul, locals())
     )[0]
@@ -1228,80 +854,44 @@ def hamming_window(
     output_datatype: int | DTypeLike = 1,
     periodic: int = 1,
 ) -> Value:
-    """The HammingWindow operator, from opset 17: https://onnx.ai/onnx/operators/onnx__HammingWindow.html
-
-    (size: T1) -> (output: T2)
-    T1 is one of: int32, int64
-    T2 is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The HammingWindow operator, from opset 17: https://onnx.ai/onnx/operators/onnx__HammingWindow.html"""
     return apply("HammingWindow", [size], keywords(hamming_window, locals()))[0]
 
 
 def hann_window(size: Operand, *, output_datatype: int | DTypeLike = 1, periodic: int = 1) -> Value:
-    """The HannWindow operator, from opset 17: https://onnx.ai/onnx/operators/onnx__HannWindow.html
-
-    (size: T1) -> (output: T2)
-    T1 is one of: int32, int64
-    T2 is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The HannWindow operator, from opset 17: https://onnx.ai/onnx/operators/onnx__HannWindow.html"""
     return apply("HannWindow", [size], keywords(hann_window, locals()))[0]
 
 
 def hard_sigmoid(X: Operand, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    """The HardSigmoid operator, from opset 1: https://onnx.ai/onnx/operators/onnx__HardSigmoid.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The HardSigmoid operator, from opset 1: https://onnx.ai/onnx/operators/onnx__HardSigmoid.html"""
     return apply("HardSigmoid", [X], keywords(hard_sigmoid, locals()))[0]
 
 
 def hard_swish(X: Operand) -> Value:
-    """The HardSwish operator, from opset 14: https://onnx.ai/onnx/operators/onnx__HardSwish.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The HardSwish operator, from opset 14: https://onnx.ai/onnx/operators/onnx__HardSwish.html"""
     return apply("HardSwish", [X], {})[0]
 
 
 def hardmax(input: Operand, *, axis: int = -1) -> Value:
-    """The Hardmax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Hardmax.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Hardmax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Hardmax.html"""
     return apply("Hardmax", [input], keywords(hardmax, locals()))[0]
 
 
 def identity(input: Operand) -> Value:
-    """The Identity operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Identity.html
-
-    (input: V) -> (output: V)
-    """
+    """The Identity operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Identity.html"""
     return apply("Identity", [input], {})[0]
 
 
 def if_(
     cond: Operand, *, else_branch: Callable[..., Any], then_branch: Callable[..., Any]
 ) -> tuple[Value, ...]:
-    """The If operator, from opset 1: https://onnx.ai/onnx/operators/onnx__If.html
-
-    (cond: B) -> (outputs: V)
-    B is one of: bool
-    """
+    """The If operator, from opset 1: https://onnx.ai/onnx/operators/onnx__If.html"""
     return apply("If", [cond], keywords(if_, locals()))
 
 
 def image_decoder(encoded_stream: Operand, *, pixel_format: str = "RGB") -> Value:
-    """The ImageDecoder operator, from opset 20: https://onnx.ai/onnx/operators/onnx__ImageDecoder.html
-
-    (encoded_stream: T1) -> (image: T2)
-    T1 is one of: uint8
-    T2 is one of: uint8
-    """
+    """The ImageDecoder operator, from opset 20: https://onnx.ai/onnx/operators/onnx__ImageDecoder.html"""
     return apply("ImageDecoder", [encoded_stream], keywords(image_decoder, locals()))[0]
 
 
@@ -1313,57 +903,33 @@ def imputer(
     replaced_value_float: float = 0.0,
     replaced_value_int64: int = 0,
 ) -> Value:
-    """The Imputer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Imputer.html
-
-    (X: T) -> (Y: T)
-    T is one of: double, float, int32, int64
-    """
+    """The Imputer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Imputer.html"""
     return apply("Imputer", [X], keywords(imputer, locals()), domain="ai.onnx.ml", version=1)[0]
 
 
 def instance_normalization(
     input: Operand, scale: Operand, B: Operand, *, epsilon: float = 1e-05
 ) -> Value:
-    """The InstanceNormalization operator, from opset 1: https://onnx.ai/onnx/operators/onnx__InstanceNormalization.html
-
-    (input: T, scale: T, B: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The InstanceNormalization operator, from opset 1: https://onnx.ai/onnx/operators/onnx__InstanceNormalization.html"""
     return apply(
         "InstanceNormalization", [input, scale, B], keywords(instance_normalization, locals())
     )[0]
 
 
 def is_inf(X: Operand, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    """The IsInf operator, from opset 10: https://onnx.ai/onnx/operators/onnx__IsInf.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: bfloat16, double, float, float16, float8e4m3fn, float8e4m3fnuz, float8e5m2,
-        float8e5m2fnuz
-    T2 is one of: bool
-    """
+    """The IsInf operator, from opset 10: https://onnx.ai/onnx/operators/onnx__IsInf.html"""
     return apply("IsInf", [X], keywords(is_inf, locals()))[0]
 
 
 def is_nan(X: Operand) -> Value:
-    """The IsNaN operator, from opset 9: https://onnx.ai/onnx/operators/onnx__IsNaN.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: bfloat16, double, float, float16, float8e4m3fn, float8e4m3fnuz, float8e5m2,
-        float8e5m2fnuz
-    T2 is one of: bool
-    """
+    """The IsNaN operator, from opset 9: https://onnx.ai/onnx/operators/onnx__IsNaN.html"""
     return apply("IsNaN", [X], {})[0]
 
 
 def lrn(
     X: Operand, *, alpha: float = 1e-04, beta: float = 0.75, bias: float = 1.0, size: int
 ) -> Value:
-    """The LRN operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LRN.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The LRN operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LRN.html"""
     return apply("LRN", [X], keywords(lrn, locals()))[0]
 
 
@@ -1386,13 +952,7 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> tuple[Value, ...]:
-    """The LSTM operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LSTM.html
-
-    (X: T, W: T, R: T, B: T, sequence_lens: T1, initial_h: T, initial_c: T, P: T) -> (Y: T, Y_h: T,
-        Y_c: T)
-    T is one of: bfloat16, double, float, float16
-    T1 is one of: int32
-    """
+    """The LSTM operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LSTM.html"""
     return apply(
         "LSTM", [X, W, R, B, sequence_lens, initial_h, initial_c, P], keywords(lstm, locals()), 3
     )
@@ -1414,12 +974,7 @@ def label_encoder(
     values_strings: Sequence[str] | None = None,
     values_tensor: ArrayLike | None = None,
 ) -> Value:
-    """The LabelEncoder operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_LabelEncoder.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: double, float, int16, int32, int64, string
-    T2 is one of: double, float, int16, int32, int64, string
-    """
+    """The LabelEncoder operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_LabelEncoder.html"""
     return apply(
         "LabelEncoder", [X], keywords(label_encoder, locals()), domain="ai.onnx.ml", version=4
     )[0]
@@ -1461,12 +1016,7 @@ def layer_normalization(
     stash_type: int = 1,
     outputs: int | None = None,
 ) -> Value | tuple[Value, ...]:
-    """The LayerNormalization operator, from opset 17: https://onnx.ai/onnx/operators/onnx__LayerNormalization.html
-
-    (X: T, Scale: T, B: T) -> (Y: T, Mean: U, InvStdDev: U)
-    T is one of: bfloat16, double, float, float16
-    U is one of: bfloat16, float
-    """
+    """The LayerNormalization operator, from opset 17: https://onnx.ai/onnx/operators/onnx__LayerNormalization.html"""
     results = apply(
         "LayerNormalization", [X, Scale, B], keywords(layer_normalization, locals()), outputs or 1
     )
@@ -1474,33 +1024,17 @@ def layer_normalization(
 
 
 def leaky_relu(X: Operand, *, alpha: float = 0.01) -> Value:
-    """The LeakyRelu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LeakyRelu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The LeakyRelu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LeakyRelu.html"""
     return apply("LeakyRelu", [X], keywords(leaky_relu, locals()))[0]
 
 
 def less(A: Operand, B: Operand) -> Value:
-    """The Less operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Less.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    T1 is one of: bool
-    """
+    """The Less operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Less.html"""
     return apply("Less", [A, B], {})[0]
 
 
 def less_or_equal(A: Operand, B: Operand) -> Value:
-    """The LessOrEqual operator, from opset 12: https://onnx.ai/onnx/operators/onnx__LessOrEqual.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    T1 is one of: bool
-    """
+    """The LessOrEqual operator, from opset 12: https://onnx.ai/onnx/operators/onnx__LessOrEqual.html"""
     return apply("LessOrEqual", [A, B], {})[0]
 
 
@@ -1520,13 +1054,7 @@ def linear_attention(
     v_num_heads: int = 0,
     outputs: int = 2,
 ) -> tuple[Value, ...]:
-    """The LinearAttention operator, from opset 27: https://onnx.ai/onnx/operators/onnx__LinearAttention.html
-
-    (query: T, key: T, value: T, past_state: S, decay: T, beta: T) -> (output: T, present_state: S,
-        states: S)
-    T is one of: bfloat16, float, float16
-    S is one of: bfloat16, float, float16
-    """
+    """The LinearAttention operator, from opset 27: https://onnx.ai/onnx/operators/onnx__LinearAttention.html"""
     return apply(
         "LinearAttention",
         [query, key, value, past_state, decay, beta],
@@ -1545,12 +1073,7 @@ def linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> tuple[Value, ...]:
-    """The LinearClassifier operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_LinearClassifier.html
-
-    (X: T1) -> (Y: T2, Z: tensor(float))
-    T1 is one of: double, float, int32, int64
-    T2 is one of: int64, string
-    """
+    """The LinearClassifier operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_LinearClassifier.html"""
     return apply(
         "LinearClassifier",
         [X],
@@ -1569,70 +1092,41 @@ def linear_regressor(
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Value:
-    """The LinearRegressor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_LinearRegressor.html
-
-    (X: T) -> (Y: tensor(float))
-    T is one of: double, float, int32, int64
-    """
+    """The LinearRegressor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_LinearRegressor.html"""
     return apply(
         "LinearRegressor", [X], keywords(linear_regressor, locals()), domain="ai.onnx.ml", version=1
     )[0]
 
 
 def log(input: Operand) -> Value:
-    """The Log operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Log.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Log operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Log.html"""
     return apply("Log", [input], {})[0]
 
 
 def log1p(input: Operand) -> Value:
-    """The Log1p operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Log1p.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Log1p operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Log1p.html"""
     return apply("Log1p", [input], {})[0]
 
 
 def log_cum_sum_exp(X: Operand, *, axis: int = 0) -> Value:
-    """The LogCumSumExp operator, from opset 29: https://onnx.ai/onnx/operators/onnx__LogCumSumExp.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The LogCumSumExp operator, from opset 29: https://onnx.ai/onnx/operators/onnx__LogCumSumExp.html"""
     return apply("LogCumSumExp", [X], keywords(log_cum_sum_exp, locals()))[0]
 
 
 def log_softmax(input: Operand, *, axis: int = -1) -> Value:
-    """The LogSoftmax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LogSoftmax.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The LogSoftmax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LogSoftmax.html"""
     return apply("LogSoftmax", [input], keywords(log_softmax, locals()))[0]
 
 
 def loop(
     M: Operand | None, cond: Operand | None, *v_initial: Operand, body: Callable[..., Any]
 ) -> tuple[Value, ...]:
-    """The Loop operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Loop.html
-
-    (M: I, cond: B, v_initial: V) -> (v_final_and_scan_outputs: V)
-    I is one of: int64
-    B is one of: bool
-    """
+    """The Loop operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Loop.html"""
     return apply("Loop", [M, cond, *v_initial], keywords(loop, locals()))
 
 
 def lp_normalization(input: Operand, *, axis: int = -1, p: int = 2) -> Value:
-    """The LpNormalization operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LpNormalization.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The LpNormalization operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LpNormalization.html"""
     return apply("LpNormalization", [input], keywords(lp_normalization, locals()))[0]
 
 
@@ -1647,43 +1141,24 @@ def lp_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The LpPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LpPool.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The LpPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__LpPool.html"""
     return apply("LpPool", [X], keywords(lp_pool, locals()))[0]
 
 
 def mat_mul(A: Operand, B: Operand) -> Value:
-    """The MatMul operator, from opset 1: https://onnx.ai/onnx/operators/onnx__MatMul.html
-
-    (A: T, B: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The MatMul operator, from opset 1: https://onnx.ai/onnx/operators/onnx__MatMul.html"""
     return apply("MatMul", [A, B], {})[0]
 
 
 def mat_mul_integer(
     A: Operand, B: Operand, a_zero_point: Operand | None = None, b_zero_point: Operand | None = None
 ) -> Value:
-    """The MatMulInteger operator, from opset 10: https://onnx.ai/onnx/operators/onnx__MatMulInteger.html
-
-    (A: T1, B: T2, a_zero_point: T1, b_zero_point: T2) -> (Y: T3)
-    T1 is one of: int8, uint8
-    T2 is one of: int8, uint8
-    T3 is one of: int32
-    """
+    """The MatMulInteger operator, from opset 10: https://onnx.ai/onnx/operators/onnx__MatMulInteger.html"""
     return apply("MatMulInteger", [A, B, a_zero_point, b_zero_point], {})[0]
 
 
 def max(*data_0: Operand) -> Value:
-    """The Max operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Max.html
-
-    (data_0: T) -> (max: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Max operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Max.html"""
     return apply("Max", [*data_0], {})[0]
 
 
@@ -1729,12 +1204,7 @@ def max_pool(
     strides: Sequence[int] | None = None,
     outputs: int | None = None,
 ) -> Value | tuple[Value, ...]:
-    """The MaxPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__MaxPool.html
-
-    (X: T) -> (Y: T, Indices: I)
-    T is one of: bfloat16, double, float, float16, int8, uint8
-    I is one of: int64
-    """
+    """The MaxPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__MaxPool.html"""
     results = apply("MaxPool", [X], keywords(max_pool, locals()), outputs or 1)
     return results[0] if outputs is None else results
 
@@ -1742,11 +1212,7 @@ def max_pool(
 def max_roi_pool(
     X: Operand, rois: Operand, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Value:
-    """The MaxRoiPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__MaxRoiPool.html
-
-    (X: T, rois: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The MaxRoiPool operator, from opset 1: https://onnx.ai/onnx/operators/onnx__MaxRoiPool.html"""
     return apply("MaxRoiPool", [X, rois], keywords(max_roi_pool, locals()))[0]
 
 
@@ -1759,32 +1225,19 @@ def max_unpool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The MaxUnpool operator, from opset 9: https://onnx.ai/onnx/operators/onnx__MaxUnpool.html
-
-    (X: T1, I: T2, output_shape: T2) -> (output: T1)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: int64
-    """
+    """The MaxUnpool operator, from opset 9: https://onnx.ai/onnx/operators/onnx__MaxUnpool.html"""
     return apply("MaxUnpool", [X, I, output_shape], keywords(max_unpool, locals()))[0]
 
 
 def mean(*data_0: Operand) -> Value:
-    """The Mean operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Mean.html
-
-    (data_0: T) -> (mean: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Mean operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Mean.html"""
     return apply("Mean", [*data_0], {})[0]
 
 
 def mean_variance_normalization(
     X: Operand, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-09
 ) -> Value:
-    """The MeanVarianceNormalization operator, from opset 9: https://onnx.ai/onnx/operators/onnx__MeanVarianceNormalization.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The MeanVarianceNormalization operator, from opset 9: https://onnx.ai/onnx/operators/onnx__MeanVarianceNormalization.html"""
     return apply("MeanVarianceNormalization", [X], keywords(mean_variance_normalization, locals()))[
         0
     ]
@@ -1799,15 +1252,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int | DTypeLike = 1,
 ) -> Value:
-    """The MelWeightMatrix operator, from opset 17: https://onnx.ai/onnx/operators/onnx__MelWeightMatrix.html
-
-    (num_mel_bins: T1, dft_length: T1, sample_rate: T1, lower_edge_hertz: T2, upper_edge_hertz: T2)
-        -> (output: T3)
-    T1 is one of: int32, int64
-    T2 is one of: bfloat16, double, float, float16
-    T3 is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The MelWeightMatrix operator, from opset 17: https://onnx.ai/onnx/operators/onnx__MelWeightMatrix.html"""
     return apply(
         "MelWeightMatrix",
         [num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz],
@@ -1816,31 +1261,17 @@ def mel_weight_matrix(
 
 
 def min(*data_0: Operand) -> Value:
-    """The Min operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Min.html
-
-    (data_0: T) -> (min: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Min operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Min.html"""
     return apply("Min", [*data_0], {})[0]
 
 
 def mish(X: Operand) -> Value:
-    """The Mish operator, from opset 18: https://onnx.ai/onnx/operators/onnx__Mish.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Mish operator, from opset 18: https://onnx.ai/onnx/operators/onnx__Mish.html"""
     return apply("Mish", [X], {})[0]
 
 
 def mod(A: Operand, B: Operand, *, fmod: int = 0) -> Value:
-    """The Mod operator, from opset 10: https://onnx.ai/onnx/operators/onnx__Mod.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Mod operator, from opset 10: https://onnx.ai/onnx/operators/onnx__Mod.html"""
     return apply("Mod", [A, B], keywords(mod, locals()))[0]
 
 
@@ -1853,13 +1284,7 @@ def momentum(
     mode: str,
     norm_coefficient: float,
 ) -> tuple[Value, ...]:
-    """The Momentum operator, of ai.onnx.preview.training: https://onnx.ai/onnx/operators/onnx_aionnxpreviewtraining_Momentum.html
-
-    (R: T1, T: T2, inputs: T3) -> (outputs: T3)
-    T1 is one of: double, float
-    T2 is one of: int64
-    T3 is one of: double, float
-    """
+    """The Momentum operator, of ai.onnx.preview.training: https://onnx.ai/onnx/operators/onnx_aionnxpreviewtraining_Momentum.html"""
     return apply(
         "Momentum",
         [R, T, *inputs],
@@ -1871,33 +1296,19 @@ def momentum(
 
 
 def mul(A: Operand, B: Operand) -> Value:
-    """The Mul operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Mul.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Mul operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Mul.html"""
     return apply("Mul", [A, B], {})[0]
 
 
 def multinomial(
     input: Operand, *, dtype: int | DTypeLike = 6, sample_size: int = 1, seed: float | None = None
 ) -> Value:
-    """The Multinomial operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Multinomial.html
-
-    (input: T1) -> (output: T2)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: int32, int64
-    """
+    """The Multinomial operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Multinomial.html"""
     return apply("Multinomial", [input], keywords(multinomial, locals()))[0]
 
 
 def neg(X: Operand) -> Value:
-    """The Neg operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Neg.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8
-    """
+    """The Neg operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Neg.html"""
     return apply("Neg", [X], {})[0]
 
 
@@ -1909,12 +1320,7 @@ def negative_log_likelihood_loss(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> Value:
-    """The NegativeLogLikelihoodLoss operator, from opset 12: https://onnx.ai/onnx/operators/onnx__NegativeLogLikelihoodLoss.html
-
-    (input: T, target: Tind, weight: T) -> (loss: T)
-    T is one of: bfloat16, double, float, float16
-    Tind is one of: int32, int64
-    """
+    """The NegativeLogLikelihoodLoss operator, from opset 12: https://onnx.ai/onnx/operators/onnx__NegativeLogLikelihoodLoss.html"""
     return apply(
         "NegativeLogLikelihoodLoss",
         [input, target, weight],
@@ -1931,12 +1337,7 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    """The NonMaxSuppression operator, from opset 10: https://onnx.ai/onnx/operators/onnx__NonMaxSuppression.html
-
-    (boxes: tensor(float), scores: tensor(float), max_output_boxes_per_class: tensor(int64),
-        iou_threshold: tensor(float), score_threshold: tensor(float)) -> (selected_indices:
-        tensor(int64))
-    """
+    """The NonMaxSuppression operator, from opset 10: https://onnx.ai/onnx/operators/onnx__NonMaxSuppression.html"""
     return apply(
         "NonMaxSuppression",
         [boxes, scores, max_output_boxes_per_class, iou_threshold, score_threshold],
@@ -1945,40 +1346,24 @@ def non_max_suppression(
 
 
 def non_zero(X: Operand) -> Value:
-    """The NonZero operator, from opset 9: https://onnx.ai/onnx/operators/onnx__NonZero.html
-
-    (X: T) -> (Y: tensor(int64))
-    """
+    """The NonZero operator, from opset 9: https://onnx.ai/onnx/operators/onnx__NonZero.html"""
     return apply("NonZero", [X], {})[0]
 
 
 def normalizer(X: Operand, *, norm: str = "MAX") -> Value:
-    """The Normalizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Normalizer.html
-
-    (X: T) -> (Y: tensor(float))
-    T is one of: double, float, int32, int64
-    """
+    """The Normalizer operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Normalizer.html"""
     return apply("Normalizer", [X], keywords(normalizer, locals()), domain="ai.onnx.ml", version=1)[
         0
     ]
 
 
 def not_(X: Operand) -> Value:
-    """The Not operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Not.html
-
-    (X: T) -> (Y: T)
-    T is one of: bool
-    """
+    """The Not operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Not.html"""
     return apply("Not", [X], {})[0]
 
 
 def one_hot(indices: Operand, depth: Operand, values: Operand, *, axis: int = -1) -> Value:
-    """The OneHot operator, from opset 9: https://onnx.ai/onnx/operators/onnx__OneHot.html
-
-    (indices: T1, depth: T2, values: T3) -> (output: T3)
-    T1 is one of: double, float, float16, int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    T2 is one of: double, float, float16, int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The OneHot operator, from opset 9: https://onnx.ai/onnx/operators/onnx__OneHot.html"""
     return apply("OneHot", [indices, depth, values], keywords(one_hot, locals()))[0]
 
 
@@ -1989,57 +1374,34 @@ def one_hot_encoder(
     cats_strings: Sequence[str] | None = None,
     zeros: int = 1,
 ) -> Value:
-    """The OneHotEncoder operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_OneHotEncoder.html
-
-    (X: T) -> (Y: tensor(float))
-    T is one of: double, float, int32, int64, string
-    """
+    """The OneHotEncoder operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_OneHotEncoder.html"""
     return apply(
         "OneHotEncoder", [X], keywords(one_hot_encoder, locals()), domain="ai.onnx.ml", version=1
     )[0]
 
 
 def optional(input: Operand | None = None, *, type: Any | None = None) -> Value:
-    """The Optional operator, from opset 15: https://onnx.ai/onnx/operators/onnx__Optional.html
-
-    (input: V) -> (output: O)
-    """
+    """The Optional operator, from opset 15: https://onnx.ai/onnx/operators/onnx__Optional.html"""
     return apply("Optional", [input], keywords(optional, locals()))[0]
 
 
 def optional_get_element(input: Operand) -> Value:
-    """The OptionalGetElement operator, from opset 15: https://onnx.ai/onnx/operators/onnx__OptionalGetElement.html
-
-    (input: O) -> (output: V)
-    """
+    """The OptionalGetElement operator, from opset 15: https://onnx.ai/onnx/operators/onnx__OptionalGetElement.html"""
     return apply("OptionalGetElement", [input], {})[0]
 
 
 def optional_has_element(input: Operand | None = None) -> Value:
-    """The OptionalHasElement operator, from opset 15: https://onnx.ai/onnx/operators/onnx__OptionalHasElement.html
-
-    (input: O) -> (output: B)
-    B is one of: bool
-    """
+    """The OptionalHasElement operator, from opset 15: https://onnx.ai/onnx/operators/onnx__OptionalHasElement.html"""
     return apply("OptionalHasElement", [input], {})[0]
 
 
 def or_(A: Operand, B: Operand) -> Value:
-    """The Or operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Or.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bool
-    T1 is one of: bool
-    """
+    """The Or operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Or.html"""
     return apply("Or", [A, B], {})[0]
 
 
 def p_relu(X: Operand, slope: Operand) -> Value:
-    """The PRelu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__PRelu.html
-
-    (X: T, slope: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The PRelu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__PRelu.html"""
     return apply("PRelu", [X, slope], {})[0]
 
 
@@ -2052,12 +1414,7 @@ def pack(
     output_type: int = 2,
     radix: int | None = None,
 ) -> Value:
-    """The Pack operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Pack.html
-
-    (X: T) -> (Y: TStorage)
-    T is one of: uint8
-    TStorage is one of: uint32, uint8
-    """
+    """The Pack operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Pack.html"""
     return apply("Pack", [X], keywords(pack, locals()))[0]
 
 
@@ -2069,22 +1426,12 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    """The Pad operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Pad.html
-
-    (data: T, pads: tensor(int64), constant_value: T, axes: Tind) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The Pad operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Pad.html"""
     return apply("Pad", [data, pads, constant_value, axes], keywords(pad, locals()))[0]
 
 
 def pow(X: Operand, Y: Operand) -> Value:
-    """The Pow operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Pow.html
-
-    (X: T, Y: T1) -> (Z: T)
-    T is one of: bfloat16, double, float, float16, int32, int64
-    T1 is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Pow operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Pow.html"""
     return apply("Pow", [X, Y], {})[0]
 
 
@@ -2106,15 +1453,7 @@ def q_linear_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    """The QLinearConv operator, from opset 10: https://onnx.ai/onnx/operators/onnx__QLinearConv.html
-
-    (x: T1, x_scale: tensor(float), x_zero_point: T1, w: T2, w_scale: tensor(float), w_zero_point:
-        T2, y_scale: tensor(float), y_zero_point: T3, B: T4) -> (y: T3)
-    T1 is one of: int8, uint8
-    T2 is one of: int8, uint8
-    T3 is one of: int8, uint8
-    T4 is one of: int32
-    """
+    """The QLinearConv operator, from opset 10: https://onnx.ai/onnx/operators/onnx__QLinearConv.html"""
     return apply(
         "QLinearConv",
         [x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, B],
@@ -2132,15 +1471,7 @@ def q_linear_mat_mul(
     y_scale: Operand,
     y_zero_point: Operand,
 ) -> Value:
-    """The QLinearMatMul operator, from opset 10: https://onnx.ai/onnx/operators/onnx__QLinearMatMul.html
-
-    (a: T1, a_scale: TS, a_zero_point: T1, b: T2, b_scale: TS, b_zero_point: T2, y_scale: TS,
-        y_zero_point: T3) -> (y: T3)
-    TS is one of: bfloat16, float, float16
-    T1 is one of: float8e4m3fn, float8e4m3fnuz, float8e5m2, float8e5m2fnuz, int8, uint8
-    T2 is one of: float8e4m3fn, float8e4m3fnuz, float8e5m2, float8e5m2fnuz, int8, uint8
-    T3 is one of: float8e4m3fn, float8e4m3fnuz, float8e5m2, float8e5m2fnuz, int8, uint8
-    """
+    """The QLinearMatMul operator, from opset 10: https://onnx.ai/onnx/operators/onnx__QLinearMatMul.html"""
     return apply(
         "QLinearMatMul",
         [a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point],
@@ -2159,12 +1490,7 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    """The QuantizeLinear operator, from opset 10: https://onnx.ai/onnx/operators/onnx__QuantizeLinear.html
-
-    (x: T1, y_scale: T2, y_zero_point: T3) -> (y: T3)
-    T1 is one of: bfloat16, float, float16, int32
-    T2 is one of: bfloat16, float, float16, float8e8m0, int32
-    """
+    """The QuantizeLinear operator, from opset 10: https://onnx.ai/onnx/operators/onnx__QuantizeLinear.html"""
     return apply("QuantizeLinear", [x, y_scale, y_zero_point], keywords(quantize_linear, locals()))[
         0
     ]
@@ -2173,12 +1499,7 @@ def quantize_linear(
 def rms_normalization(
     X: Operand, scale: Operand, *, axis: int = -1, epsilon: float = 1e-05, stash_type: int = 1
 ) -> Value:
-    """The RMSNormalization operator, from opset 23: https://onnx.ai/onnx/operators/onnx__RMSNormalization.html
-
-    (X: T, scale: V) -> (Y: V)
-    T is one of: bfloat16, double, float, float16
-    V is one of: bfloat16, double, float, float16
-    """
+    """The RMSNormalization operator, from opset 23: https://onnx.ai/onnx/operators/onnx__RMSNormalization.html"""
     return apply("RMSNormalization", [X, scale], keywords(rms_normalization, locals()))[0]
 
 
@@ -2198,12 +1519,7 @@ def rnn(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> tuple[Value, ...]:
-    """The RNN operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RNN.html
-
-    (X: T, W: T, R: T, B: T, sequence_lens: T1, initial_h: T) -> (Y: T, Y_h: T)
-    T is one of: bfloat16, double, float, float16
-    T1 is one of: int32
-    """
+    """The RNN operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RNN.html"""
     return apply("RNN", [X, W, R, B, sequence_lens, initial_h], keywords(rnn, locals()), 2)
 
 
@@ -2215,11 +1531,7 @@ def random_normal(
     seed: float | None = None,
     shape: Sequence[int],
 ) -> Value:
-    """The RandomNormal operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomNormal.html
-
-    () -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The RandomNormal operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomNormal.html"""
     return apply("RandomNormal", [], keywords(random_normal, locals()))[0]
 
 
@@ -2231,11 +1543,7 @@ def random_normal_like(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Value:
-    """The RandomNormalLike operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomNormalLike.html
-
-    (input: T1) -> (output: T2)
-    T2 is one of: bfloat16, double, float, float16
-    """
+    """The RandomNormalLike operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomNormalLike.html"""
     return apply("RandomNormalLike", [input], keywords(random_normal_like, locals()))[0]
 
 
@@ -2247,11 +1555,7 @@ def random_uniform(
     seed: float | None = None,
     shape: Sequence[int],
 ) -> Value:
-    """The RandomUniform operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomUniform.html
-
-    () -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The RandomUniform operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomUniform.html"""
     return apply("RandomUniform", [], keywords(random_uniform, locals()))[0]
 
 
@@ -2263,166 +1567,102 @@ def random_uniform_like(
     low: float = 0.0,
     seed: float | None = None,
 ) -> Value:
-    """The RandomUniformLike operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomUniformLike.html
-
-    (input: T1) -> (output: T2)
-    T2 is one of: bfloat16, double, float, float16
-    """
+    """The RandomUniformLike operator, from opset 1: https://onnx.ai/onnx/operators/onnx__RandomUniformLike.html"""
     return apply("RandomUniformLike", [input], keywords(random_uniform_like, locals()))[0]
 
 
 def range(start: Operand, limit: Operand, delta: Operand, *, stash_type: int = 1) -> Value:
-    """The Range operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Range.html
-
-    (start: T, limit: T, delta: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64
-    """
+    """The Range operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Range.html"""
     return apply("Range", [start, limit, delta], keywords(range, locals()))[0]
 
 
 def reciprocal(X: Operand) -> Value:
-    """The Reciprocal operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Reciprocal.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Reciprocal operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Reciprocal.html"""
     return apply("Reciprocal", [X], {})[0]
 
 
 def reduce_l1(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceL1 operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceL1.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The ReduceL1 operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceL1.html"""
     return apply("ReduceL1", [data, axes], keywords(reduce_l1, locals()))[0]
 
 
 def reduce_l2(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceL2 operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceL2.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The ReduceL2 operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceL2.html"""
     return apply("ReduceL2", [data, axes], keywords(reduce_l2, locals()))[0]
 
 
 def reduce_log_sum(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceLogSum operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceLogSum.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The ReduceLogSum operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceLogSum.html"""
     return apply("ReduceLogSum", [data, axes], keywords(reduce_log_sum, locals()))[0]
 
 
 def reduce_log_sum_exp(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceLogSumExp operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceLogSumExp.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The ReduceLogSumExp operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceLogSumExp.html"""
     return apply("ReduceLogSumExp", [data, axes], keywords(reduce_log_sum_exp, locals()))[0]
 
 
 def reduce_max(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceMax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceMax.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, bool, double, float, float16, int32, int64, int8, uint32, uint64, uint8
-    """
+    """The ReduceMax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceMax.html"""
     return apply("ReduceMax", [data, axes], keywords(reduce_max, locals()))[0]
 
 
 def reduce_mean(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceMean operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceMean.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The ReduceMean operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceMean.html"""
     return apply("ReduceMean", [data, axes], keywords(reduce_mean, locals()))[0]
 
 
 def reduce_min(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceMin operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceMin.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, bool, double, float, float16, int32, int64, int8, uint32, uint64, uint8
-    """
+    """The ReduceMin operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceMin.html"""
     return apply("ReduceMin", [data, axes], keywords(reduce_min, locals()))[0]
 
 
 def reduce_prod(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceProd operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceProd.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The ReduceProd operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceProd.html"""
     return apply("ReduceProd", [data, axes], keywords(reduce_prod, locals()))[0]
 
 
 def reduce_sum(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceSum operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceSum.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The ReduceSum operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceSum.html"""
     return apply("ReduceSum", [data, axes], keywords(reduce_sum, locals()))[0]
 
 
 def reduce_sum_square(
     data: Operand, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Value:
-    """The ReduceSumSquare operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceSumSquare.html
-
-    (data: T, axes: tensor(int64)) -> (reduced: T)
-    T is one of: bfloat16, double, float, float16, int32, int64, uint32, uint64
-    """
+    """The ReduceSumSquare operator, from opset 1: https://onnx.ai/onnx/operators/onnx__ReduceSumSquare.html"""
     return apply("ReduceSumSquare", [data, axes], keywords(reduce_sum_square, locals()))[0]
 
 
 def regex_full_match(X: Operand, *, pattern: str | None = None) -> Value:
-    """The RegexFullMatch operator, from opset 20: https://onnx.ai/onnx/operators/onnx__RegexFullMatch.html
-
-    (X: T1) -> (Y: T2)
-    T1 is one of: string
-    T2 is one of: bool
-    """
+    """The RegexFullMatch operator, from opset 20: https://onnx.ai/onnx/operators/onnx__RegexFullMatch.html"""
     return apply("RegexFullMatch", [X], keywords(regex_full_match, locals()))[0]
 
 
 def relu(X: Operand) -> Value:
-    """The Relu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Relu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8
-    """
+    """The Relu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Relu.html"""
     return apply("Relu", [X], {})[0]
 
 
 def reshape(data: Operand, shape: Operand, *, allowzero: int = 0) -> Value:
-    """The Reshape operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Reshape.html
-
-    (data: T, shape: tensor(int64)) -> (reshaped: T)
-    """
+    """The Reshape operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Reshape.html"""
     return apply("Reshape", [data, shape], keywords(reshape, locals()))[0]
 
 
@@ -2442,21 +1682,14 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
-    """The Resize operator, from opset 10: https://onnx.ai/onnx/operators/onnx__Resize.html
-
-    (X: T1, roi: T2, scales: tensor(float), sizes: tensor(int64)) -> (Y: T1)
-    T2 is one of: double, float, float16
-    """
+    """The Resize operator, from opset 10: https://onnx.ai/onnx/operators/onnx__Resize.html"""
     return apply("Resize", [X, roi, scales, sizes], keywords(resize, locals()))[0]
 
 
 def reverse_sequence(
     input: Operand, sequence_lens: Operand, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
-    """The ReverseSequence operator, from opset 10: https://onnx.ai/onnx/operators/onnx__ReverseSequence.html
-
-    (input: T, sequence_lens: tensor(int64)) -> (Y: T)
-    """
+    """The ReverseSequence operator, from opset 10: https://onnx.ai/onnx/operators/onnx__ReverseSequence.html"""
     return apply("ReverseSequence", [input, sequence_lens], keywords(reverse_sequence, locals()))[0]
 
 
@@ -2472,12 +1705,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Value:
-    """The RoiAlign operator, from opset 10: https://onnx.ai/onnx/operators/onnx__RoiAlign.html
-
-    (X: T1, rois: T1, batch_indices: T2) -> (Y: T1)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: int64
-    """
+    """The RoiAlign operator, from opset 10: https://onnx.ai/onnx/operators/onnx__RoiAlign.html"""
     return apply("RoiAlign", [X, rois, batch_indices], keywords(roi_align, locals()))[0]
 
 
@@ -2491,12 +1719,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    """The RotaryEmbedding operator, from opset 23: https://onnx.ai/onnx/operators/onnx__RotaryEmbedding.html
-
-    (X: T, cos_cache: T, sin_cache: T, position_ids: M) -> (Y: T)
-    T is one of: bfloat16, float, float16
-    M is one of: int64
-    """
+    """The RotaryEmbedding operator, from opset 23: https://onnx.ai/onnx/operators/onnx__RotaryEmbedding.html"""
     return apply(
         "RotaryEmbedding",
         [X, cos_cache, sin_cache, position_ids],
@@ -2505,11 +1728,7 @@ def rotary_embedding(
 
 
 def round(X: Operand) -> Value:
-    """The Round operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Round.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Round operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Round.html"""
     return apply("Round", [X], {})[0]
 
 
@@ -2521,12 +1740,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
-    """The STFT operator, from opset 17: https://onnx.ai/onnx/operators/onnx__STFT.html
-
-    (signal: T1, frame_step: T2, window: T1, frame_length: T2) -> (output: T1)
-    T1 is one of: bfloat16, double, float, float16
-    T2 is one of: int32, int64
-    """
+    """The STFT operator, from opset 17: https://onnx.ai/onnx/operators/onnx__STFT.html"""
     return apply("STFT", [signal, frame_step, window, frame_length], keywords(stft, locals()))[0]
 
 
@@ -2545,12 +1759,7 @@ def svm_classifier(
     support_vectors: Sequence[float] | None = None,
     vectors_per_class: Sequence[int] | None = None,
 ) -> tuple[Value, ...]:
-    """The SVMClassifier operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_SVMClassifier.html
-
-    (X: T1) -> (Y: T2, Z: tensor(float))
-    T1 is one of: double, float, int32, int64
-    T2 is one of: int64, string
-    """
+    """The SVMClassifier operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_SVMClassifier.html"""
     return apply(
         "SVMClassifier", [X], keywords(svm_classifier, locals()), 2, domain="ai.onnx.ml", version=1
     )
@@ -2568,11 +1777,7 @@ def svm_regressor(
     rho: Sequence[float] | None = None,
     support_vectors: Sequence[float] | None = None,
 ) -> Value:
-    """The SVMRegressor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_SVMRegressor.html
-
-    (X: T) -> (Y: tensor(float))
-    T is one of: double, float, int32, int64
-    """
+    """The SVMRegressor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_SVMRegressor.html"""
     return apply(
         "SVMRegressor", [X], keywords(svm_regressor, locals()), domain="ai.onnx.ml", version=1
     )[0]
@@ -2581,11 +1786,7 @@ def svm_regressor(
 def scaler(
     X: Operand, *, offset: Sequence[float] | None = None, scale: Sequence[float] | None = None
 ) -> Value:
-    """The Scaler operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Scaler.html
-
-    (X: T) -> (Y: tensor(float))
-    T is one of: double, float, int32, int64
-    """
+    """The Scaler operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_Scaler.html"""
     return apply("Scaler", [X], keywords(scaler, locals()), domain="ai.onnx.ml", version=1)[0]
 
 
@@ -2598,21 +1799,14 @@ def scan(
     scan_output_axes: Sequence[int] | None = None,
     scan_output_directions: Sequence[int] | None = None,
 ) -> tuple[Value, ...]:
-    """The Scan operator, from opset 8: https://onnx.ai/onnx/operators/onnx__Scan.html
-
-    (initial_state_and_scan_inputs: V) -> (final_state_and_scan_outputs: V)
-    """
+    """The Scan operator, from opset 8: https://onnx.ai/onnx/operators/onnx__Scan.html"""
     return apply("Scan", [*initial_state_and_scan_inputs], keywords(scan, locals()))
 
 
 def scatter_elements(
     data: Operand, indices: Operand, updates: Operand, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    """The ScatterElements operator, from opset 11: https://onnx.ai/onnx/operators/onnx__ScatterElements.html
-
-    (data: T, indices: Tind, updates: T) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The ScatterElements operator, from opset 11: https://onnx.ai/onnx/operators/onnx__ScatterElements.html"""
     return apply("ScatterElements", [data, indices, updates], keywords(scatter_elements, locals()))[
         0
     ]
@@ -2621,150 +1815,88 @@ def scatter_elements(
 def scatter_nd(
     data: Operand, indices: Operand, updates: Operand, *, reduction: str = "none"
 ) -> Value:
-    """The ScatterND operator, from opset 11: https://onnx.ai/onnx/operators/onnx__ScatterND.html
-
-    (data: T, indices: Tind, updates: T) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The ScatterND operator, from opset 11: https://onnx.ai/onnx/operators/onnx__ScatterND.html"""
     return apply("ScatterND", [data, indices, updates], keywords(scatter_nd, locals()))[0]
 
 
 def selu(X: Operand, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
-    """The Selu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Selu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Selu operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Selu.html"""
     return apply("Selu", [X], keywords(selu, locals()))[0]
 
 
 def sequence_at(input_sequence: Operand, position: Operand) -> Value:
-    """The SequenceAt operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceAt.html
-
-    (input_sequence: S, position: I) -> (tensor: T)
-    I is one of: int32, int64
-    """
+    """The SequenceAt operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceAt.html"""
     return apply("SequenceAt", [input_sequence, position], {})[0]
 
 
 def sequence_construct(*inputs: Operand) -> Value:
-    """The SequenceConstruct operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceConstruct.html
-
-    (inputs: T) -> (output_sequence: S)
-    """
+    """The SequenceConstruct operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceConstruct.html"""
     return apply("SequenceConstruct", [*inputs], {})[0]
 
 
 def sequence_empty(*, dtype: int | DTypeLike | None = None) -> Value:
-    """The SequenceEmpty operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceEmpty.html
-
-    () -> (output: S)
-    """
+    """The SequenceEmpty operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceEmpty.html"""
     return apply("SequenceEmpty", [], keywords(sequence_empty, locals()))[0]
 
 
 def sequence_erase(input_sequence: Operand, position: Operand | None = None) -> Value:
-    """The SequenceErase operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceErase.html
-
-    (input_sequence: S, position: I) -> (output_sequence: S)
-    I is one of: int32, int64
-    """
+    """The SequenceErase operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceErase.html"""
     return apply("SequenceErase", [input_sequence, position], {})[0]
 
 
 def sequence_insert(
     input_sequence: Operand, tensor: Operand, position: Operand | None = None
 ) -> Value:
-    """The SequenceInsert operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceInsert.html
-
-    (input_sequence: S, tensor: T, position: I) -> (output_sequence: S)
-    I is one of: int32, int64
-    """
+    """The SequenceInsert operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceInsert.html"""
     return apply("SequenceInsert", [input_sequence, tensor, position], {})[0]
 
 
 def sequence_length(input_sequence: Operand) -> Value:
-    """The SequenceLength operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceLength.html
-
-    (input_sequence: S) -> (length: I)
-    I is one of: int64
-    """
+    """The SequenceLength operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SequenceLength.html"""
     return apply("SequenceLength", [input_sequence], {})[0]
 
 
 def sequence_map(
     input_sequence: Operand, *additional_inputs: Operand, body: Callable[..., Any]
 ) -> tuple[Value, ...]:
-    """The SequenceMap operator, from opset 17: https://onnx.ai/onnx/operators/onnx__SequenceMap.html
-
-    (input_sequence: S, additional_inputs: V) -> (out_sequence: S)
-    """
+    """The SequenceMap operator, from opset 17: https://onnx.ai/onnx/operators/onnx__SequenceMap.html"""
     return apply(
         "SequenceMap", [input_sequence, *additional_inputs], keywords(sequence_map, locals())
     )
 
 
 def shape(data: Operand, *, end: int | None = None, start: int = 0) -> Value:
-    """The Shape operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Shape.html
-
-    (data: T) -> (shape: T1)
-    T1 is one of: int64
-    """
+    """The Shape operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Shape.html"""
     return apply("Shape", [data], keywords(shape, locals()))[0]
 
 
 def shrink(input: Operand, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    """The Shrink operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Shrink.html
-
-    (input: T) -> (output: T)
-    T is one of: double, float, float16, int16, int32, int64, int8, uint16, uint32, uint64, uint8
-    """
+    """The Shrink operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Shrink.html"""
     return apply("Shrink", [input], keywords(shrink, locals()))[0]
 
 
 def sigmoid(X: Operand) -> Value:
-    """The Sigmoid operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sigmoid.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Sigmoid operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sigmoid.html"""
     return apply("Sigmoid", [X], {})[0]
 
 
 def sign(input: Operand) -> Value:
-    """The Sign operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Sign.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Sign operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Sign.html"""
     return apply("Sign", [input], {})[0]
 
 
 def sin(input: Operand) -> Value:
-    """The Sin operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Sin.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Sin operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Sin.html"""
     return apply("Sin", [input], {})[0]
 
 
 def sinh(input: Operand) -> Value:
-    """The Sinh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Sinh.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Sinh operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Sinh.html"""
     return apply("Sinh", [input], {})[0]
 
 
 def size(data: Operand) -> Value:
-    """The Size operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Size.html
-
-    (data: T) -> (size: T1)
-    T1 is one of: int64
-    """
+    """The Size operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Size.html"""
     return apply("Size", [data], {})[0]
 
 
@@ -2775,20 +1907,12 @@ def slice(
     axes: Operand | None = None,
     steps: Operand | None = None,
 ) -> Value:
-    """The Slice operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Slice.html
-
-    (data: T, starts: Tind, ends: Tind, axes: Tind, steps: Tind) -> (output: T)
-    Tind is one of: int32, int64
-    """
+    """The Slice operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Slice.html"""
     return apply("Slice", [data, starts, ends, axes, steps], {})[0]
 
 
 def softmax(input: Operand, *, axis: int = -1) -> Value:
-    """The Softmax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Softmax.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Softmax operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Softmax.html"""
     return apply("Softmax", [input], keywords(softmax, locals()))[0]
 
 
@@ -2825,12 +1949,7 @@ def softmax_cross_entropy_loss(
     reduction: str = "mean",
     outputs: int | None = None,
 ) -> Value | tuple[Value, ...]:
-    """The SoftmaxCrossEntropyLoss operator, from opset 12: https://onnx.ai/onnx/operators/onnx__SoftmaxCrossEntropyLoss.html
-
-    (scores: T, labels: Tind, weights: T) -> (output: T, log_prob: T)
-    T is one of: bfloat16, double, float, float16
-    Tind is one of: int32, int64
-    """
+    """The SoftmaxCrossEntropyLoss operator, from opset 12: https://onnx.ai/onnx/operators/onnx__SoftmaxCrossEntropyLoss.html"""
     results = apply(
         "SoftmaxCrossEntropyLoss",
         [scores, labels, weights],
@@ -2841,38 +1960,24 @@ def softmax_cross_entropy_loss(
 
 
 def softplus(X: Operand) -> Value:
-    """The Softplus operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Softplus.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Softplus operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Softplus.html"""
     return apply("Softplus", [X], {})[0]
 
 
 def softsign(input: Operand) -> Value:
-    """The Softsign operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Softsign.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Softsign operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Softsign.html"""
     return apply("Softsign", [input], {})[0]
 
 
 def space_to_depth(input: Operand, *, blocksize: int, mode: str = "DCR") -> Value:
-    """The SpaceToDepth operator, from opset 1: https://onnx.ai/onnx/operators/onnx__SpaceToDepth.html
-
-    (input: T) -> (output: T)
-    """
+    """The SpaceToDepth operator, from opset 1: https://onnx.ai/onnx/operators/onnx__SpaceToDepth.html"""
     return apply("SpaceToDepth", [input], keywords(space_to_depth, locals()))[0]
 
 
 def split(
     input: Operand, split: Operand | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[Value, ...]:
-    """The Split operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Split.html
-
-    (input: T, split: tensor(int64)) -> (outputs: T)
-    """
+    """The Split operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Split.html"""
     return apply(
         "Split",
         [input, split],
@@ -2884,37 +1989,22 @@ def split(
 def split_to_sequence(
     input: Operand, split: Operand | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Value:
-    """The SplitToSequence operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SplitToSequence.html
-
-    (input: T, split: I) -> (output_sequence: S)
-    I is one of: int32, int64
-    """
+    """The SplitToSequence operator, from opset 11: https://onnx.ai/onnx/operators/onnx__SplitToSequence.html"""
     return apply("SplitToSequence", [input, split], keywords(split_to_sequence, locals()))[0]
 
 
 def sqrt(X: Operand) -> Value:
-    """The Sqrt operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sqrt.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Sqrt operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sqrt.html"""
     return apply("Sqrt", [X], {})[0]
 
 
 def squeeze(data: Operand, axes: Operand | None = None) -> Value:
-    """The Squeeze operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Squeeze.html
-
-    (data: T, axes: tensor(int64)) -> (squeezed: T)
-    """
+    """The Squeeze operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Squeeze.html"""
     return apply("Squeeze", [data, axes], {})[0]
 
 
 def string_concat(X: Operand, Y: Operand) -> Value:
-    """The StringConcat operator, from opset 20: https://onnx.ai/onnx/operators/onnx__StringConcat.html
-
-    (X: T, Y: T) -> (Z: T)
-    T is one of: string
-    """
+    """The StringConcat operator, from opset 20: https://onnx.ai/onnx/operators/onnx__StringConcat.html"""
     return apply("StringConcat", [X, Y], {})[0]
 
 
@@ -2926,78 +2016,44 @@ def string_normalizer(
     locale: str | None = None,
     stopwords: Sequence[str] | None = None,
 ) -> Value:
-    """The StringNormalizer operator, from opset 10: https://onnx.ai/onnx/operators/onnx__StringNormalizer.html
-
-    (X: tensor(string)) -> (Y: tensor(string))
-    """
+    """The StringNormalizer operator, from opset 10: https://onnx.ai/onnx/operators/onnx__StringNormalizer.html"""
     return apply("StringNormalizer", [X], keywords(string_normalizer, locals()))[0]
 
 
 def string_split(
     X: Operand, *, delimiter: str | None = None, maxsplit: int | None = None
 ) -> tuple[Value, ...]:
-    """The StringSplit operator, from opset 20: https://onnx.ai/onnx/operators/onnx__StringSplit.html
-
-    (X: T1) -> (Y: T2, Z: T3)
-    T1 is one of: string
-    T2 is one of: string
-    T3 is one of: int64
-    """
+    """The StringSplit operator, from opset 20: https://onnx.ai/onnx/operators/onnx__StringSplit.html"""
     return apply("StringSplit", [X], keywords(string_split, locals()), 2)
 
 
 def sub(A: Operand, B: Operand) -> Value:
-    """The Sub operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sub.html
-
-    (A: T, B: T) -> (C: T)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    """
+    """The Sub operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sub.html"""
     return apply("Sub", [A, B], {})[0]
 
 
 def sum(*data_0: Operand) -> Value:
-    """The Sum operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sum.html
-
-    (data_0: T) -> (sum: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Sum operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Sum.html"""
     return apply("Sum", [*data_0], {})[0]
 
 
 def swi_glu(A: Operand, B: Operand, *, alpha: float = 1.0) -> Value:
-    """The SwiGLU operator, from opset 28: https://onnx.ai/onnx/operators/onnx__SwiGLU.html
-
-    (A: T, B: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The SwiGLU operator, from opset 28: https://onnx.ai/onnx/operators/onnx__SwiGLU.html"""
     return apply("SwiGLU", [A, B], keywords(swi_glu, locals()))[0]
 
 
 def swish(X: Operand, *, alpha: float = 1.0) -> Value:
-    """The Swish operator, from opset 24: https://onnx.ai/onnx/operators/onnx__Swish.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Swish operator, from opset 24: https://onnx.ai/onnx/operators/onnx__Swish.html"""
     return apply("Swish", [X], keywords(swish, locals()))[0]
 
 
 def tan(input: Operand) -> Value:
-    """The Tan operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Tan.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Tan operator, from opset 7: https://onnx.ai/onnx/operators/onnx__Tan.html"""
     return apply("Tan", [input], {})[0]
 
 
 def tanh(input: Operand) -> Value:
-    """The Tanh operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Tanh.html
-
-    (input: T) -> (output: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The Tanh operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Tanh.html"""
     return apply("Tanh", [input], {})[0]
 
 
@@ -3009,10 +2065,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Value:
-    """The TensorScatter operator, from opset 24: https://onnx.ai/onnx/operators/onnx__TensorScatter.html
-
-    (past_cache: T, update: T, write_indices: tensor(int64)) -> (present_cache: T)
-    """
+    """The TensorScatter operator, from opset 24: https://onnx.ai/onnx/operators/onnx__TensorScatter.html"""
     return apply(
         "TensorScatter", [past_cache, update, write_indices], keywords(tensor_scatter, locals())
     )[0]
@@ -3031,51 +2084,29 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] | None = None,
     weights: Sequence[float] | None = None,
 ) -> Value:
-    """The TfIdfVectorizer operator, from opset 9: https://onnx.ai/onnx/operators/onnx__TfIdfVectorizer.html
-
-    (X: T) -> (Y: T1)
-    T is one of: int32, int64, string
-    T1 is one of: float
-    """
+    """The TfIdfVectorizer operator, from opset 9: https://onnx.ai/onnx/operators/onnx__TfIdfVectorizer.html"""
     return apply("TfIdfVectorizer", [X], keywords(tf_idf_vectorizer, locals()))[0]
 
 
 def thresholded_relu(X: Operand, *, alpha: float = 1.0) -> Value:
-    """The ThresholdedRelu operator, from opset 10: https://onnx.ai/onnx/operators/onnx__ThresholdedRelu.html
-
-    (X: T) -> (Y: T)
-    T is one of: bfloat16, double, float, float16
-    """
+    """The ThresholdedRelu operator, from opset 10: https://onnx.ai/onnx/operators/onnx__ThresholdedRelu.html"""
     return apply("ThresholdedRelu", [X], keywords(thresholded_relu, locals()))[0]
 
 
 def tile(input: Operand, repeats: Operand) -> Value:
-    """The Tile operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Tile.html
-
-    (input: T, repeats: T1) -> (output: T)
-    T1 is one of: int64
-    """
+    """The Tile operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Tile.html"""
     return apply("Tile", [input, repeats], {})[0]
 
 
 def top_k(
     X: Operand, K: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Value, ...]:
-    """The TopK operator, from opset 1: https://onnx.ai/onnx/operators/onnx__TopK.html
-
-    (X: T, K: tensor(int64)) -> (Values: T, Indices: I)
-    T is one of: bfloat16, double, float, float16, int16, int32, int64, int8, uint16, uint32,
-        uint64, uint8
-    I is one of: int64
-    """
+    """The TopK operator, from opset 1: https://onnx.ai/onnx/operators/onnx__TopK.html"""
     return apply("TopK", [X, K], keywords(top_k, locals()), 2)
 
 
 def transpose(data: Operand, *, perm: Sequence[int] | None = None) -> Value:
-    """The Transpose operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Transpose.html
-
-    (data: T) -> (transposed: T)
-    """
+    """The Transpose operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Transpose.html"""
     return apply("Transpose", [data], keywords(transpose, locals()))[0]
 
 
@@ -3099,11 +2130,7 @@ def tree_ensemble(
     post_transform: int = 0,
     tree_roots: Sequence[int],
 ) -> Value:
-    """The TreeEnsemble operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_TreeEnsemble.html
-
-    (X: T) -> (Y: T)
-    T is one of: double, float, float16
-    """
+    """The TreeEnsemble operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_TreeEnsemble.html"""
     return apply(
         "TreeEnsemble", [X], keywords(tree_ensemble, locals()), domain="ai.onnx.ml", version=5
     )[0]
@@ -3134,12 +2161,7 @@ def tree_ensemble_classifier(
     nodes_values_as_tensor: ArrayLike | None = None,
     post_transform: str = "NONE",
 ) -> tuple[Value, ...]:
-    """The TreeEnsembleClassifier operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_TreeEnsembleClassifier.html
-
-    (X: T1) -> (Y: T2, Z: tensor(float))
-    T1 is one of: double, float, int32, int64
-    T2 is one of: int64, string
-    """
+    """The TreeEnsembleClassifier operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_TreeEnsembleClassifier.html"""
     return apply(
         "TreeEnsembleClassifier",
         [X],
@@ -3175,11 +2197,7 @@ def tree_ensemble_regressor(
     target_weights: Sequence[float] | None = None,
     target_weights_as_tensor: ArrayLike | None = None,
 ) -> Value:
-    """The TreeEnsembleRegressor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_TreeEnsembleRegressor.html
-
-    (X: T) -> (Y: tensor(float))
-    T is one of: double, float, int32, int64
-    """
+    """The TreeEnsembleRegressor operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_TreeEnsembleRegressor.html"""
     return apply(
         "TreeEnsembleRegressor",
         [X],
@@ -3190,10 +2208,7 @@ def tree_ensemble_regressor(
 
 
 def trilu(input: Operand, k: Operand | None = None, *, upper: int = 1) -> Value:
-    """The Trilu operator, from opset 14: https://onnx.ai/onnx/operators/onnx__Trilu.html
-
-    (input: T, k: tensor(int64)) -> (output: T)
-    """
+    """The Trilu operator, from opset 14: https://onnx.ai/onnx/operators/onnx__Trilu.html"""
     return apply("Trilu", [input, k], keywords(trilu, locals()))[0]
 
 
@@ -3212,10 +2227,7 @@ def unique(
 def unique(
     X: Operand, *, axis: int | None = None, sorted: int = 1, outputs: int | None = None
 ) -> Value | tuple[Value, ...]:
-    """The Unique operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Unique.html
-
-    (X: T) -> (Y: T, indices: tensor(int64), inverse_indices: tensor(int64), counts: tensor(int64))
-    """
+    """The Unique operator, from opset 11: https://onnx.ai/onnx/operators/onnx__Unique.html"""
     results = apply("Unique", [X], keywords(unique, locals()), outputs or 1)
     return results[0] if outputs is None else results
 
@@ -3229,39 +2241,22 @@ def unpack(
     group_size: int | None = None,
     radix: int | None = None,
 ) -> Value:
-    """The Unpack operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Unpack.html
-
-    (X: TStorage, count: tensor(int64)) -> (Y: T)
-    T is one of: uint8
-    TStorage is one of: uint32, uint8
-    """
+    """The Unpack operator, from opset 29: https://onnx.ai/onnx/operators/onnx__Unpack.html"""
     return apply("Unpack", [X, count], keywords(unpack, locals()))[0]
 
 
 def unsqueeze(data: Operand, axes: Operand) -> Value:
-    """The Unsqueeze operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Unsqueeze.html
-
-    (data: T, axes: tensor(int64)) -> (expanded: T)
-    """
+    """The Unsqueeze operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Unsqueeze.html"""
     return apply("Unsqueeze", [data, axes], {})[0]
 
 
 def where(condition: Operand, X: Operand, Y: Operand) -> Value:
-    """The Where operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Where.html
-
-    (condition: B, X: T, Y: T) -> (output: T)
-    B is one of: bool
-    """
+    """The Where operator, from opset 9: https://onnx.ai/onnx/operators/onnx__Where.html"""
     return apply("Where", [condition, X, Y], {})[0]
 
 
 def xor(A: Operand, B: Operand) -> Value:
-    """The Xor operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Xor.html
-
-    (A: T, B: T) -> (C: T1)
-    T is one of: bool
-    T1 is one of: bool
-    """
+    """The Xor operator, from opset 1: https://onnx.ai/onnx/operators/onnx__Xor.html"""
     return apply("Xor", [A, B], {})[0]
 
 
@@ -3271,11 +2266,7 @@ def zip_map(
     classlabels_int64s: Sequence[int] | None = None,
     classlabels_strings: Sequence[str] | None = None,
 ) -> Value:
-    """The ZipMap operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_ZipMap.html
-
-    (X: tensor(float)) -> (Z: T)
-    T is one of: seq(map(int64, float), seq(map(string, float)
-    """
+    """The ZipMap operator, of ai.onnx.ml: https://onnx.ai/onnx/operators/onnx_aionnxml_ZipMap.html"""
     return apply("ZipMap", [X], keywords(zip_map, locals()), domain="ai.onnx.ml", version=1)[0]
 
 

@@ -47,12 +47,25 @@ def update_count(inputs: Sequence[Operand], states: int) -> int:
 
 
 def append_specifications(functions: Mapping[str, Any]) -> None:
-    """Lets `help` show each operator's text, from the onnx that is installed."""
+    """Lets `help` show each operator's types and text, from the onnx that is installed."""
     for schema in onnx.defs.get_all_schemas():
         function = functions.get(function_name(schema.name))
         if function is None or not function.__doc__:
             continue
         described = [*schema.inputs, *schema.attributes.values(), *schema.outputs]
-        parts = [inspect.cleandoc(function.__doc__), inspect.cleandoc(schema.doc or "")]
+        parts = [function.__doc__, _types(schema), inspect.cleandoc(schema.doc or "")]
         parts += [f"{formal.name}: {formal.description}" for formal in described]  # type: ignore[attr-defined]
         function.__doc__ = "\n\n".join(parts)
+
+
+def _types(schema: onnx.defs.OpSchema) -> str:
+    inputs, outputs = (
+        ", ".join(f"{formal.name}: {formal.type_str}" for formal in formals)
+        for formals in (schema.inputs, schema.outputs)
+    )
+    lines = [f"({inputs}) -> ({outputs})"]
+    for rule in schema.type_constraints:
+        names = [name[7:-1] for name in rule.allowed_type_strs if name.startswith("tensor(")]
+        if 0 < len(names) <= 12:  # A longer list means any type.
+            lines.append(f"{rule.type_param_str} is one of: {', '.join(sorted(names))}")
+    return "\n".join(lines)
