@@ -22,6 +22,8 @@ from interchange.ops.elementwise.trigonometry import *
 from interchange.ops.indexing import *
 from interchange.ops.linear_algebra import *
 from interchange.ops.models import *
+from interchange.ops.padding import *
 from interchange.ops.random import *
 from interchange.ops.reduction import *
 from interchange.ops.shape import *
+from interchange.ops.signal import *

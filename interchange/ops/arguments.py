@@ -1,8 +1,8 @@
 """Checks the dimensions and sizes that tensor functions are given."""
 
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ Dims: TypeAlias = int | Sequence[int] | None
 SizeLike: TypeAlias = int | str | Value | None
 """A number, an integer value, or an entry of some value's `shape`."""
 Sizes: TypeAlias = Sequence[SizeLike] | SizeLike
+Option = TypeVar("Option")
 
 
 def integer(number: Any, what: str) -> int:
@@ -24,6 +25,18 @@ def integer(number: Any, what: str) -> int:
         return operator.index(number)
     except TypeError:
         raise BuildError(f"{what} must be an integer, not {number!r}.") from None
+
+
+def positive(number: Any, what: str, least: int = 1) -> int:
+    if (whole := integer(number, what)) < least:
+        raise BuildError(f"{what} must be at least {least}, not {number}.")
+    return whole
+
+
+def choice(given: Option, what: str, options: Collection[Option]) -> Option:
+    if not isinstance(given, Hashable) or given not in options:
+        raise BuildError(f"{what} must be one of {', '.join(map(repr, options))}, not {given!r}.")
+    return given
 
 
 def flag(given: Any, what: str) -> int:

@@ -19,10 +19,12 @@ from interchange.ops import (
     creation,
     indexing,
     linear_algebra,
+    padding,
     promotion,
     random,
     reduction,
     shape,
+    signal,
 )
 from interchange.ops.elementwise import arithmetic, comparison, exponential, special, trigonometry
 
@@ -158,6 +160,11 @@ class NamedMethods:
     tril = shape.tril
     triu = shape.triu
     unsqueeze = shape.unsqueeze
+
+    pad = padding.pad
+
+    istft = signal.istft
+    stft = signal.stft
 
     betainc = special.betainc
     digamma = special.digamma
