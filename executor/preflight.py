@@ -10,28 +10,29 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from interchange.files.weights import SMALL_BYTES, byte_size
+from interchange.graph.constants import constant
+from interchange.graph.moves import unmoved
 from interchange.graph.queries import subgraphs
 from interchange.limits import check_tensor_size, check_trips, current_limits
-from interchange.operators.schemas import attribute_value, constant_array
-from interchange.tensors import Array, DType, to_array
+from interchange.operators import traits
+from interchange.tensors import Array, DType
 
 Feeds: TypeAlias = Mapping[str, Any]
 
-_IDENTITY = ("", "Identity", "")
+_MOST_READ = 64  # No shape has more axes.
 
 
 class Preflight:
     """The checks for one main graph. Creating it makes those that need no feeds."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        loops = (node for node in graph if node.op_type == "Loop" and not node.domain)
+        loops = (node for node in graph if traits(node).control_flow and traits(node).sizes)
         self._loops = list(filter(_runs_out_its_count, loops))
         self._fed_sizes = []
         for node in graph:
             if not node.domain and node.op_type in _SIZES:
                 _check_size(node, {})
-                sizes = node.inputs if node.op_type == "Range" else node.inputs[-1:]
+                sizes = (v for at, v in enumerate(node.inputs) if at not in traits(node).moves)
                 if any(value and value.is_graph_input() for value in sizes):
                     self._fed_sizes.append(node)
         self.is_needed = bool(self._loops or self._fed_sizes)
@@ -49,9 +50,7 @@ class Preflight:
 
 
 def _source(value: ir.Value) -> ir.Value:
-    while (node := value.producer()) and node.op_identifier() == _IDENTITY and node.inputs[0]:
-        value = node.inputs[0]
-    return value
+    return unmoved(value, through=lambda node, _: traits(node).is_view and traits(node).elementwise)
 
 
 def _known(value: ir.Value | None, feeds: Feeds) -> Array | None:
@@ -59,13 +58,7 @@ def _known(value: ir.Value | None, feeds: Feeds) -> Array | None:
     if value is None:
         return None
     value = _source(value)
-    node, array = value.producer(), None
-    if value.is_graph_input():
-        array = feeds.get(value.name or "")
-    elif node is None and value.const_value and byte_size(value.const_value) < SMALL_BYTES:
-        array = to_array(value.const_value)
-    elif node and node.op_identifier() == ("", "Constant", "") and len(node.attributes) == 1:
-        array = constant_array({name: attribute_value(a) for name, a in node.attributes.items()})
+    array = feeds.get(value.name or "") if value.is_graph_input() else constant(value, _MOST_READ)
     return array if isinstance(array, np.ndarray) and array.dtype.kind in "biuf" else None
 
 
@@ -97,7 +90,7 @@ def _range_shape(*bounds: Array | None) -> Array | None:
 
 def _element_type(node: ir.Node) -> DType:
     """The type of a node's result, or the smallest type where the file does not say."""
-    if node.op_type != "ConstantOfShape":
+    if len(node.inputs) > 1:
         declared = node.inputs[0].dtype if node.inputs[0] else None
     elif "value" in node.attributes:
         declared = getattr(node.attributes["value"].value, "dtype", None)

@@ -11,7 +11,8 @@ from executor.ports import Port
 from interchange.files.checks import unknown_operators
 from interchange.files.external import MappedTensor
 from interchange.files.weights import byte_size, stored_tensors
-from interchange.graph.queries import all_graphs, all_nodes, node_label
+from interchange.graph.constants import stored_tensor, stored_values
+from interchange.graph.queries import all_graphs, all_nodes, node_label, operator_name
 from interchange.operators import traits
 from interchange.tensors import Dim, describe_tensor
 
@@ -80,10 +81,6 @@ def summarize(model: ir.Model) -> Summary:
     )
 
 
-def operator_name(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-
-
 def _port(value: ir.Value) -> PortSummary:
     port = Port.of(value)
     dtype = None if port.dtype is None else describe_tensor(port.dtype, ()).removesuffix("[]")
@@ -91,13 +88,9 @@ def _port(value: ir.Value) -> PortSummary:
 
 
 def _weights(graph: ir.Graph) -> Iterator[Weight]:
-    stored = [(name, value.const_value) for name, value in graph.initializers.items()]
-    for node in graph:
-        attribute = node.attributes.get("value") if node.op_type == "Constant" else None
-        if attribute is not None and attribute.type == ir.AttributeType.TENSOR and node.outputs:
-            stored.append((node.outputs[0].name or "", attribute.value))
-    for name, tensor in stored:
-        if tensor is not None:
+    for value in stored_values(graph):
+        if (tensor := stored_tensor(value)) is not None:
+            name = value.name or ""
             shape = tensor.shape.numpy()
             described = describe_tensor(tensor.dtype.numpy(), shape)
             yield Weight(name, described, described.split("[")[0], prod(shape), byte_size(tensor))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.runtimes import narrow, quirks
+from executor.runtimes import narrow, openvino_rewrites, quirks
 from executor.runtimes.base import Description, Settings
 from executor.runtimes.compiled import CompilingRuntime, bytes_or_path, take_flag
 from executor.runtimes.explanations import explain_openvino
@@ -83,9 +83,9 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
     def _compile(self, model: ir.Model) -> _Compiled:
         quirks.guard_openvino(model)
         probes = add_probes(model)
-        ragged = self._workarounds and quirks.split_ragged_recurrences(model)
+        ragged = self._workarounds and openvino_rewrites.split_ragged_recurrences(model)
         if self._workarounds:
-            quirks.unshare_square_weights(model)
+            openvino_rewrites.unshare_square_weights(model)
         try:
             with hand_over(model, writable=True) as serialized:
                 read = _core().read_model(bytes_or_path(serialized))

@@ -2,31 +2,30 @@
 
 Guards turn a crash or garbage into an error, and are always on. Workarounds turn a wrong result
 into the right one. `compare` switches those off, since it judges a runtime as others deploy it.
+Those for OpenVINO that change the graph are in `openvino_rewrites`.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.explanations import NOT_EMPTY
 from interchange.errors import ExecutionError, InputError
-from interchange.graph.insertion import Inserter
 from interchange.graph.queries import all_nodes, declared_shape
+from interchange.operators import traits
 from interchange.tensors import Array
 
 RECURRENT = ("LSTM", "GRU", "RNN")
 # These never clip an LSTM's cell state, so that open question cannot explain their results.
 CLIP_AS_THE_REFERENCE = ("onnxruntime", "OpenVINO")
-_SATURATING = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 # For the operators that abort on an empty input, a Reshape that keeps the sizes which matter.
 _KEPT_SIZES = {"LSTM": [-1, 0, 0], "DynamicQuantizeLSTM": [-1, 0, 0], "GRU": [0, 0, -1]}
 
 
 def known_fault(runtime: str, node: ir.Node) -> str | None:
     """What is known against a runtime's kernel for this node, to go with a fault that is found."""
-    if runtime == "OpenVINO" and _takes_lengths(node):
+    if runtime == "OpenVINO" and takes_lengths(node):
         return (
             "OpenVINO ignores sequence_lens when shapes are dynamic. Fix the shapes before you "
             "deploy; onnxloom's own sessions work around it."
@@ -36,7 +35,11 @@ def known_fault(runtime: str, node: ir.Node) -> str | None:
             "If indices repeat: onnxruntime loses updates on several threads. Use one thread, as "
             "onnxloom's own sessions do for such a model."
         )
-    if runtime == "onnxruntime" and node.op_type in _SATURATING:
+    if (
+        runtime == "onnxruntime"
+        and traits(node).contracts
+        and len(traits(node).quantized_inputs) == 2
+    ):
         return (
             "On x86 processors without VNNI, its products of uint8 and int8 saturate. Quantise "
             "with reduce_range=True or uint8 weights, or set session.x64quantprecision=1."
@@ -63,9 +66,13 @@ def guard_onnxruntime(model: ir.Model) -> None:
     that it is told to keep include a zero.
     """
     for node in list(filter(may_abort_onnxruntime, all_nodes(model))):
-        inputs = [node.inputs[0], _KEPT_SIZES[node.op_type]]
-        guard = Inserter(node, "guard").node("Reshape", inputs, {})
-        guard.name = f"{node.name} ({node.op_type}) {NOT_EMPTY}"
+        # Plain nodes, so that opening a session need not import the builder.
+        name = f"{node.name} ({node.op_type}) {NOT_EMPTY}"
+        sizes = ir.node("Constant", [], {"value": ir.tensor(np.array(_KEPT_SIZES[node.op_type]))})
+        guard = ir.node("Reshape", [node.inputs[0], *sizes.outputs], name=name)
+        sizes.name = sizes.outputs[0].name = f"{node.name}/guard_sizes"
+        guard.outputs[0].name = f"{node.name}/guard"
+        node.prepend([sizes, guard])
         node.replace_input_with(0, guard.outputs[0])
 
 
@@ -108,57 +115,6 @@ def saturates(runtime: str, arrays: Iterable[Array]) -> bool:
     )
 
 
-def unshare_square_weights(model: ir.Model) -> None:
-    """Gives a copy to each node that transposes a square weight which others read too.
-
-    OpenVINO packs a weight once, and would use that for the plain and the transposed product alike.
-    """
-    for node in list(all_nodes(model)):
-        is_gemm = node.op_type == "Gemm" and node.attributes.get_int("transB") == 1
-        index = 1 if is_gemm else 0
-        if (is_gemm or node.op_type == "Transpose") and (weight := node.inputs[index]) is not None:
-            tensor = None if weight.is_graph_input() else ir.convenience.get_const_tensor(weight)
-            shape = () if tensor is None else tensor.shape.numpy()
-            if (
-                tensor is not None
-                and len(shape) > 1
-                and shape[-1] == shape[-2]
-                and len(weight.uses()) > 1
-            ):
-                node.replace_input_with(index, Inserter(node, "copy").constant(tensor.numpy()))
-
-
-def split_ragged_recurrences(model: ir.Model) -> bool:
-    """Leaves no bidirectional node that takes lengths. Returns whether any node takes them.
-
-    With dynamic shapes, OpenVINO's fused kernels ignore the lengths. Its plain loops do not, but
-    only a node of one direction can be turned into one.
-    """
-    ragged = list(filter(_takes_lengths, all_nodes(model)))
-    for node in ragged:
-        if node.attributes.get_string("direction") == "bidirectional":
-            add = Inserter(node, "direction")
-            halves = [_one_direction(add, node, index).outputs for index in (0, 1)]
-            state_axis = node.attributes.get_int("layout", 0)
-            axes = (state_axis + 1, state_axis, state_axis)
-            add.replace_anchor(
-                [add("Concat", a, b, axis=axis) for a, b, axis in zip(*halves, axes, strict=False)]
-            )
-    return bool(ragged)
-
-
-def _takes_lengths(node: ir.Node) -> bool:
-    return node.op_type in RECURRENT and len(node.inputs) > 4 and node.inputs[4] is not None
-
-
-def _one_direction(add: Inserter, node: ir.Node, index: int) -> ir.Node:
-    state_axis = node.attributes.get_int("layout", 0)
-    axes = (None, 0, 0, 0, None, state_axis, state_axis, 0)
-    inputs = [
-        value if value is None or axis is None else add("Gather", value, [index], axis=axis)
-        for value, axis in zip(node.inputs, axes, strict=False)
-    ]
-    attributes: dict[str, Any] = {**node.attributes, "direction": ("forward", "reverse")[index]}
-    if activations := node.attributes.get_strings("activations"):
-        attributes["activations"] = np.array_split(np.array(activations), 2)[index].tolist()
-    return add.node(node.op_type, inputs, attributes, len(node.outputs))
+def takes_lengths(node: ir.Node) -> bool:
+    facts = traits(node)
+    return bool(facts.states) and any(v and i in facts.lengths for i, v in enumerate(node.inputs))

@@ -7,7 +7,6 @@ from functools import reduce
 
 from interchange.autodiff.activity import active_terms, as_float, gradient_type, needed_operands
 from interchange.autodiff.cotangents import add_gradients, summed_to, unexpanded, zeros_like
-from interchange.autodiff.function_bodies import expand
 from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
 from interchange.autodiff.singularities import as_angle
@@ -21,6 +20,7 @@ from interchange.builder.expression import (
     current_scope,
     next_serial,
 )
+from interchange.builder.function_bodies import expand
 from interchange.builder.lifting import NODE_FAULTS, explained
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value

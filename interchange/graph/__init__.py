@@ -5,8 +5,10 @@ Asking
     constants    the tensor that a value holds, wherever the file keeps it
     flow         what depends on what
     moves        where a tensor's elements come from and go, through nodes that only move them
+    patterns     groups of nodes, found by their shape
 
 Changing
+    editing      new nodes beside or in place of old ones; `transforms.rewriting` builds them
     extraction   some nodes as a model of their own
     exposure     other outputs
     inlining     function calls replaced by their bodies

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from interchange.graph.extraction import ancestors, entries
-from interchange.graph.queries import named_values
+from interchange.graph.queries import find_values
 
 
 def expose(model: ir.Model, names: Iterable[str]) -> None:
@@ -14,8 +14,7 @@ def expose(model: ir.Model, names: Iterable[str]) -> None:
     Nodes and weights that they do not need are dropped. Inputs stay, so the same feeds fit.
     """
     graph = model.graph
-    values = named_values(graph)
-    wanted = [values[name] for name in dict.fromkeys(names)]
+    wanted = find_values(graph, names)
     graph.outputs.clear()
     graph.outputs.extend(wanted)
 

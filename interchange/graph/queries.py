@@ -1,13 +1,14 @@
 """Questions about an onnx-ir graph that every part of the project asks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx_ir as ir
 
+from interchange.errors import InputError, listing, suggestion
 from interchange.graph.constants import constant
-from interchange.operators import traits
 from interchange.operators.schemas import attribute_value, default_attributes, find_schema
+from interchange.operators.traits import Use, traits
 from interchange.tensors import Dim
 
 
@@ -61,6 +62,23 @@ def named_values(graph: ir.Graph) -> dict[str, ir.Value]:
     return {value.name: value for value in values if value.name}
 
 
+def find_values(graph: ir.Graph, names: Iterable[str]) -> list[ir.Value]:
+    """The values of one graph that a user names, each once."""
+    values = named_values(graph)
+    wanted = dict.fromkeys([names] if isinstance(names, str) else names)
+    for name in (name for name in wanted if name not in values):
+        if any(name in named_values(body) for body in graph.subgraphs()):
+            raise InputError(
+                f"{name!r} lies inside a branch or loop body, so it has no single value. Choose a "
+                "tensor of the main graph."
+            )
+        if node := next((node for node in graph if node.name == name), None):
+            results = listing(value.name for value in node.outputs if value.name)
+            raise InputError(f"{name!r} is a node, not a tensor. It computes {results}.")
+        raise InputError(f"The model has no tensor {name!r}. {suggestion(name, values)}")
+    return [values[name] for name in wanted]
+
+
 def declared_shape(value: ir.Value) -> tuple[Dim, ...] | None:
     """The shape that a file declares. Exporters also write an unknown size as -1, `?` or ``."""
     if value.shape is None:
@@ -71,6 +89,10 @@ def declared_shape(value: ir.Value) -> tuple[Dim, ...] | None:
 
 def _is_placeholder(size: Dim) -> bool:
     return size < 0 if isinstance(size, int) else size in ("", "?", "-1", "*", "None")
+
+
+def operator_name(node: Use) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def node_label(node: ir.Node) -> str:

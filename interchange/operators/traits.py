@@ -50,6 +50,8 @@ class Traits:
     """Each is an element of one of these inputs, whatever the values of those."""
     is_view: bool = False
     """Each element of the first input shows exactly once."""
+    allocates: bool = False
+    """No shape or attribute makes it hand back an input or a view of one. A lone summand aside."""
     converts: bool = False
     """It moves elements into another type."""
     chooses: Collection[int] = ()
@@ -123,7 +125,7 @@ class Traits:
         )
 
 
-class _Use(Protocol):
+class Use(Protocol):
     """A node of a graph, or a call of an expression."""
 
     @property
@@ -143,7 +145,7 @@ def describe(op_types: str, *, domain: str = "", **facts: Any) -> None:
         DESCRIPTIONS[domain, op_type] = Traits(**facts)
 
 
-def traits(node: _Use | None) -> Traits:
+def traits(node: Use | None) -> Traits:
     """The description of a node's operator. Of a user's own, or of no node, nothing is known."""
     return UNKNOWN if node is None else DESCRIPTIONS.get((node.domain, node.op_type), UNKNOWN)
 

@@ -1,11 +1,12 @@
 """A whole model as a function of values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
+from interchange.arguments import typechecked
 from interchange.builder import op
 from interchange.builder.leaves import as_value, set_requires_grad
 from interchange.builder.lifting import Lifter, lift_input
@@ -14,23 +15,34 @@ from interchange.builder.value import Operand, Value
 from interchange.builder.weights import weights_of
 from interchange.errors import BuildError, listing, suggestion
 from interchange.files import ModelLike, as_model
+from interchange.graph.exposure import expose
+from interchange.graph.flow import is_used
 
 __all__ = ["as_function"]
 
 
-def as_function(model: ModelLike) -> "ModelFunction":
-    """A model as a function, to put other computations around it or to join it to another."""
-    return ModelFunction(as_model(model))
+@typechecked
+def as_function(model: ModelLike, outputs: str | Sequence[str] | None = None) -> "ModelFunction":
+    """A model as a function, to put other computations around it or to join it to another.
+
+    With `outputs`, it returns those tensors, which may be intermediates, and needs only the inputs
+    that they depend on.
+    """
+    source = as_model(model)
+    if outputs is not None:
+        expose(source, outputs)
+    return ModelFunction(source, needs_all_inputs=outputs is None)
 
 
 class ModelFunction:
     """Each call copies the model's nodes into the expression. All calls share its weights."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, *, needs_all_inputs: bool = True) -> None:
         self._model = model
         self._lifter = Lifter(model.graph.opset_imports, model.functions)
         self._inputs = {value.name or "": value for value in model.graph.inputs}
         self._required = [name for name, x in self._inputs.items() if x.const_value is None]
+        self._needed = [n for n in self._required if needs_all_inputs or is_used(self._inputs[n])]
 
     def __call__(self, /, *positional: Operand, **named: Operand) -> dict[str, Value]:
         """The outputs by name, for inputs in the model's order or by name."""
@@ -41,7 +53,7 @@ class ModelFunction:
         if twice := given.keys() & named.keys():
             raise BuildError(f"The model's input {listing(twice)} was given twice.")
         environment = dict(self._bound(name, x) for name, x in (given | named).items())
-        if missing := [name for name in self._required if self._inputs[name] not in environment]:
+        if missing := [name for name in self._needed if self._inputs[name] not in environment]:
             raise BuildError(f"The model also needs the input {listing(missing)}.")
         graph = self._model.graph
         results = self._lifter.lift(graph, environment)

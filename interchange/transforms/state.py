@@ -2,17 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
+from interchange.graph import moves as walks
+from interchange.graph.constants import is_fed, stored_tensor
+from interchange.graph.flow import first_output
 from interchange.graph.inlining import inline_functions
-from interchange.graph.insertion import Inserter
+from interchange.graph.moves import moves, origins
 from interchange.graph.naming import Names
 from interchange.graph.queries import all_nodes, dependencies, named_values, node_label
+from interchange.operators import traits
 from interchange.streaming import Declaration, read_declaration
+from interchange.tensors import to_tensor
 
 # For each cell, the letter, input position and output position of each part of its state.
 STATE_SLOTS = {
@@ -29,7 +36,7 @@ MOVING = REARRANGING | {"Concat"}
 
 
 def is_cell(node: ir.Node) -> bool:
-    return not node.domain and node.op_type in STATE_SLOTS
+    return not node.domain and bool(traits(node).states)
 
 
 def expose_state(model: ModelLike) -> ir.Model:
@@ -49,7 +56,7 @@ def expose_state(model: ModelLike) -> ir.Model:
         _check_streamable(cell, result.graph)
     exposer = _Exposer(result.graph)
     for number, cell in enumerate(cells):
-        for letter, source, target in STATE_SLOTS[cell.op_type]:
+        for letter, source, target in traits(cell).states:
             exposer.expose(cell, f"{letter}_{number}", source, target)
     declared = read_declaration(result) or Declaration()
     declared = replace(declared, state={**declared.state, **exposer.pairs}, rewritten=True)
@@ -101,10 +108,10 @@ def _is_zero(value: ir.Value) -> bool:
         if node is not None and node.op_type == "ConstantOfShape":
             fill = node.attributes.get_tensor("value")
             return fill is None or not fill.numpy().any()
-        tensor = ir.convenience.get_const_tensor(source)
+        tensor = stored_tensor(source)
         return tensor is not None and not tensor.numpy().any()
 
-    return all(map(holds_zeros, sources(value, through=MOVING)))
+    return all(map(holds_zeros, origins(value)))
 
 
 class _Exposer:
@@ -119,24 +126,39 @@ class _Exposer:
         cell.resize_outputs(max(len(cell.outputs), target + 1))
         initial, final = cell.inputs[source], cell.outputs[target]
         final.name = final.name or self._names.unique(f"{stem}_final")
-        if initial is not None and any(map(_is_fed, sources(initial))):
+        if initial is not None and any(map(is_fed, walks.sources(initial))):
             self._return_fed_state(cell, initial, final)
             return
         state = self._carried(cell, stem)
         self._return(cell, state, "Identity", final)
         if initial is not None and not _is_zero(initial):
-            # A learned first state applies until a flag, which starts at zero, has become one.
-            started, insert = self._carried(cell, f"{stem}_started"), Inserter(cell, stem)
-            one = insert.constant(np.ones((), _element_type(cell).numpy()))
-            self._return(cell, started, "Pow", one, started)
-            state = insert("Add", state, insert("Mul", initial, insert("Sub", one, started)))
+            state = self._with_first_state(cell, stem, state, initial)
         cell.replace_input_with(source, state)
+
+    def _with_first_state(
+        self, cell: ir.Node, stem: str, state: ir.Value, initial: ir.Value
+    ) -> ir.Value:
+        """A learned first state applies until a flag, which starts at zero, has become one.
+
+        Saved streams hold a digest of these very nodes and names, so the builder cannot write them.
+        """
+        names = (f"{first_output(cell).name}/{stem}_{number}" for number in count())
+
+        def add(op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+            result = ir.Value(name=next(names))
+            cell.prepend(ir.node(op_type, inputs, attributes, outputs=[result], name=result.name))
+            return result
+
+        started = self._carried(cell, f"{stem}_started")
+        one = add("Constant", value=to_tensor(np.ones((), _element_type(cell).numpy())))
+        self._return(cell, started, "Pow", one, started)
+        return add("Add", state, add("Mul", initial, add("Sub", one, started)))
 
     def _return_fed_state(self, cell: ir.Node, initial: ir.Value, final: ir.Value) -> None:
         """The model already takes this state. It may or may not give it back."""
-        if not all(map(_is_fed, sources(initial, through=MOVING))):
+        if not all(map(is_fed, origins(initial))):
             raise _refusal(cell, "computes its first state from the inputs, at every run")
-        if any(final in sources(output, through=MOVING) for output in self._graph.outputs):
+        if any(final in origins(output) for output in self._graph.outputs):
             return
         if not initial.is_graph_input():
             raise _refusal(cell, "takes its state as part of an input, but does not return it")
@@ -165,21 +187,17 @@ class _Exposer:
         self.pairs[state.name or ""] = name
 
 
-def _is_fed(value: ir.Value) -> bool:
-    return value.is_graph_input() and not value.is_initializer()
-
-
 def _element_type(cell: ir.Node) -> ir.DataType:
     """That of the cell's weights, which may be rearranged or cast on their way to it."""
     assert cell.inputs[1] is not None
-    uncast = MOVING - {"Cast"}
-    for value in (cell.inputs[0], cell.inputs[1], *sources(cell.inputs[1], through=uncast)):
+    uncast = origins(cell.inputs[1], lambda node, at: moves(node, at) and not traits(node).converts)
+    for value in (cell.inputs[0], cell.inputs[1], *uncast):
         if value is None:
             continue
         node = value.producer()
-        if node is not None and node.op_type == "Cast":
+        if node is not None and traits(node).converts and "to" in node.attributes:
             return ir.DataType(node.attributes["to"].as_int())
-        tensor = ir.convenience.get_const_tensor(value)
+        tensor = stored_tensor(value)
         if dtype := tensor.dtype if tensor is not None else value.dtype:
             return dtype
     return ir.DataType.FLOAT

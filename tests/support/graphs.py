@@ -2,7 +2,9 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 
+import interchange as ix
 from tests.support.nodes import node_model
 
 
@@ -68,3 +70,19 @@ def blamed(report):
 
 def noted(report, kind):
     return [note.node for note in report.notes if note.kind == kind]
+
+
+def run_stock(model, feeds):
+    """The outputs by name on onnxruntime itself, after onnx's strictest check."""
+    proto = ix.to_proto(model)
+    onnx.checker.check_model(proto, full_check=True)
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def check_same_results(original, changed, feeds):
+    expected, found = run_stock(original, feeds), run_stock(changed, feeds)
+    assert list(found) == list(expected)
+    for name, array in expected.items():
+        np.testing.assert_allclose(found[name], array, rtol=1e-5, atol=1e-6, strict=True)

@@ -5,7 +5,6 @@ from typing import Any
 
 from executor.reference.optimizer.fusion import fuse
 from executor.reference.optimizer.in_place import write_in_place
-from executor.reference.optimizer.matching import Flow
 from executor.reference.steps import Step
 
 
@@ -13,4 +12,4 @@ def optimized(
     steps: Sequence[Step], constants: Mapping[int, Any], outputs: Collection[int]
 ) -> list[Step]:
     """Steps that leave the same values in the `outputs` slots, up to rounding."""
-    return write_in_place(Flow(fuse(Flow(steps, constants, outputs)), constants, outputs))
+    return write_in_place(fuse(steps, constants, outputs), outputs)

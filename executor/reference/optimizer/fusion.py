@@ -5,20 +5,23 @@ for a match. The original steps still run whenever that function does not suit i
 alone decide what is an error, and how it is worded.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from math import sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from executor.reference.kernels.activation import gelu, log_softmax
 from executor.reference.kernels.convolution import conv
 from executor.reference.kernels.normalization import standardize
-from executor.reference.optimizer.matching import FULL_FLOATS, Flow, Match, Pattern
+from executor.reference.optimizer.in_place import FULL_FLOATS
 from executor.reference.program import Program, RunState
 from executor.reference.steps import DISCARD, Step
+from interchange.graph.patterns import Match, Pattern, matches
+from interchange.operators import traits
 from interchange.tensors import FLOAT_TYPES, Array
 
 Fused: TypeAlias = Callable[[Array], Array]
@@ -28,7 +31,7 @@ Rule: TypeAlias = Callable[[list[Step], dict[str, Array]], Fused | None]
 _RULES: defaultdict[str, list[tuple[Pattern, Rule]]] = defaultdict(list)
 
 
-def _rule(*patterns: tuple[Any, ...]) -> Callable[[Rule], Rule]:
+def _rule(*patterns: Pattern) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         for pattern in patterns:
             _RULES[pattern[0]].append((pattern, rule))
@@ -59,7 +62,7 @@ def _normalized_conv(steps: list[Step], constants: dict[str, Array]) -> Fused | 
     return lambda x: conv(x, weights, bias, **convolution)
 
 
-def _gelu_patterns() -> Iterator[tuple[Any, ...]]:
+def _gelu_patterns() -> Iterator[Pattern]:
     for scaled in (("Div", "x", sqrt(2)), ("Mul", "x", sqrt(0.5))):
         gate = ("Add", ("Erf", scaled), 1.0)
         yield "Mul", ("Mul", "x", gate), 0.5
@@ -72,7 +75,7 @@ def _gelu(steps: list[Step], constants: dict[str, Array]) -> Fused:
     return gelu
 
 
-def _standardization_patterns() -> Iterator[tuple[Any, ...]]:
+def _standardization_patterns() -> Iterator[Pattern]:
     for axes in ((), ("axes",)):
         centered = ("Sub", "x", ("ReduceMean", "x", *axes))
         for square in (("Pow", centered, 2.0), ("Mul", centered, centered)):
@@ -88,7 +91,7 @@ def _standardization(steps: list[Step], constants: dict[str, Array]) -> Fused | 
     return lambda x: standardize(x, x.ndim - 1, epsilon)[0]
 
 
-def _log_softmax_patterns() -> Iterator[tuple[Any, ...]]:
+def _log_softmax_patterns() -> Iterator[Pattern]:
     for axes in ((), ("axes",)):
         shifted = ("Sub", "x", ("ReduceMax", "x", *axes))
         yield "Sub", shifted, ("Log", ("ReduceSum", ("Exp", shifted), "axes"))
@@ -105,47 +108,67 @@ def _reduced_axis(steps: list[Step], constants: dict[str, Array]) -> int | None:
     """The one axis that all the reductions among the steps reduce and keep, if there is one."""
     found = set()
     for step in steps:
-        if step.kind.startswith("Reduce"):
+        if traits(step.node).reduces:
             axes: Any = constants["axes"] if len(step.sources) > 1 else step.attributes.get("axes")
             is_single = step.attributes["keepdims"] and np.shape(axes) == (1,)
             found.add(int(axes[0]) if is_single else None)
     return found.pop() if len(found) == 1 else None
 
 
-def fuse(flow: Flow) -> list[Step]:
+def fuse(
+    steps: Sequence[Step], constants: Mapping[int, Any], outputs: Collection[int]
+) -> list[Step]:
     """The steps, with each chain that a rule knows replaced at the place of its last step."""
-    steps: list[Step] = []
-    covered: set[int] = set()
-    for at in reversed(range(len(flow.steps))):
-        if at not in covered:
-            positions, step = next(_fusions(flow, flow.steps[at]), ((), flow.steps[at]))
-            covered.update(positions)
-            steps.append(step)
-    return steps[::-1]
+    position = {step.node: at for at, step in enumerate(steps) if step.kind}
+    slots = {v: s for step in steps for v, s in zip(step.node.inputs, step.sources, strict=False)}
+    reads = Counter([*outputs, *(slot for step in steps for slot in step.sources)])
+
+    def constant(value: ir.Value) -> Any:
+        return constants.get(slots.get(value, DISCARD))
+
+    def chain(match: Match) -> list[Step]:
+        """The steps of a match, if nothing else needs any result but the last."""
+        if not position.keys() >= match.nodes:
+            return []
+        parts = [steps[at] for at in sorted(map(position.__getitem__, match.nodes))]
+        own = [slot for part in parts for slot in part.sources]
+        is_closed = all(reads[p.targets[0]] == own.count(p.targets[0]) for p in parts[:-1])
+        return parts if is_closed else []
+
+    def fusions(last: Step) -> Iterator[tuple[frozenset[ir.Node], Step]]:
+        for pattern, rule in _RULES.get(last.kind, ()):
+            for match in matches(pattern, last.node, constant):
+                if parts := chain(match):
+                    named = {name: slots[value] for name, value in match.values.items()}
+                    if step := _fused_step(parts, named, constants, rule):
+                        yield match.nodes, step
+
+    fused: list[Step] = []
+    covered: set[ir.Node] = set()
+    for last in reversed(steps):
+        if last.node not in covered:
+            nodes, step = next(fusions(last), ((), last))
+            covered.update(nodes)
+            fused.append(step)
+    return fused[::-1]
 
 
-def _fusions(flow: Flow, last: Step) -> Iterator[tuple[frozenset[int], Step]]:
-    for pattern, rule in _RULES.get(last.kind, ()):
-        for match in flow.matches(pattern, last.targets[0], Match()):
-            if flow.is_closed(match.positions) and (step := _fused_step(flow, match, rule)):
-                yield match.positions, step
-
-
-def _fused_step(flow: Flow, match: Match, rule: Rule) -> Step | None:
-    parts = [flow.steps[at] for at in sorted(match.positions)]
-    source = match.names["x"]
-    named: dict[str, Any] = {n: flow.constants.get(s) for n, s in match.names.items() if n != "x"}
+def _fused_step(
+    parts: list[Step], slots: dict[str, int], constants: Mapping[int, Any], rule: Rule
+) -> Step | None:
+    source = slots.pop("x")
+    named: dict[str, Any] = {name: constants.get(slot) for name, slot in slots.items()}
     if not all(isinstance(value, np.ndarray) for value in named.values()):
         return None
-    constants = [flow.constants.get(slot) for part in parts for slot in part.sources]
-    operands = [c for c in constants if isinstance(c, np.ndarray) and c is not named.get("axes")]
+    read = [constants.get(slot) for part in parts for slot in part.sources]
+    operands = [c for c in read if isinstance(c, np.ndarray) and c is not named.get("axes")]
     dtypes = {value.dtype for value in operands}
     if len(dtypes) > 1 or not dtypes <= FULL_FLOATS or not (fused := rule(parts, named)):
         return None
     accepted = dtypes or FLOAT_TYPES
     # A constant of higher rank would broadcast the result to another shape.
     rank = max([1, *(value.ndim for value in operands)])
-    original = _as_program(parts, flow, source)
+    original = _as_program(parts, constants, source)
 
     def compute(x: Any) -> Any:
         try:
@@ -159,7 +182,7 @@ def _fused_step(flow: Flow, match: Match, rule: Rule) -> Step | None:
     return Step(parts[0].node, operator, compute, (source,), parts[-1].targets, is_fused=True)
 
 
-def _as_program(parts: list[Step], flow: Flow, source: int) -> Program:
+def _as_program(parts: list[Step], constants: Mapping[int, Any], source: int) -> Program:
     """The steps as a program of their own, with slots numbered afresh so that it stays small."""
     used = [*range(DISCARD + 1), *(slot for p in parts for slot in (*p.sources, *p.targets))]
     number = {slot: index for index, slot in enumerate(dict.fromkeys(used))}
@@ -170,5 +193,5 @@ def _as_program(parts: list[Step], flow: Flow, source: int) -> Program:
         )
         for part in parts
     ]
-    slots = [flow.constants.get(slot) for slot in number]
+    slots = [constants.get(slot) for slot in number]
     return Program(steps, slots, [number[source]], steps[-1].targets)

@@ -4,17 +4,20 @@ An array may be overwritten only if this run made it and no view of it can exist
 all its readers are known to return new arrays.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from executor.reference.kernels.short_rows import broadcast_into
-from executor.reference.optimizer.matching import FULL_FLOATS, Flow
 from executor.reference.steps import Step
+from interchange.operators import traits_of
 from interchange.tensors import Array
 
+# The types in which a rewrite changes nothing but the last digit.
+FULL_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 # Below this many elements, a new array costs less than the checks for reusing one.
 _WORTHWHILE = 8192
 
@@ -28,40 +31,39 @@ _UNARY: dict[str, Callable[[Array, Array], Any]] = {
     "Tanh": np.tanh,
 }
 _BINARY = {"Add": np.add, "Div": np.divide, "Mul": np.multiply, "Sub": np.subtract, "Sum": np.add}
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_NORMALIZATIONS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
-_OTHERS = ("Erf", "Gelu", "LeakyRelu", "Shape", "Sigmoid", "Softmax", "Where")
-RETURNS_NEW_ARRAYS = frozenset({*_UNARY, *_BINARY, *_PRODUCTS, *_NORMALIZATIONS, *_OTHERS})
-# A view that shows each element once is as good as the array, if it is the only way to reach it.
-_VIEWS = frozenset({"Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 
 
-def write_in_place(flow: Flow) -> list[Step]:
+def write_in_place(steps: Sequence[Step], outputs: Collection[int]) -> list[Step]:
     """The steps, with each that can reuse an input changed to do so."""
-    renews = [_returns_new_arrays(step) for step in flow.steps]
+    readers: defaultdict[int, list[int]] = defaultdict(list)
+    for at, step in enumerate(steps):
+        for slot in step.sources:
+            readers[slot].append(at)
+    renews = [s.is_fused or returns_new_arrays(s.kind, len(s.sources)) for s in steps]
     owned: set[int] = set()
     last_use: dict[int, int] = {}
-    steps = []
-    for at, step in enumerate(flow.steps):
-        is_view = step.kind in _VIEWS and step.sources[0] in owned
-        if renews[at] or (is_view and flow.readers[step.sources[0]] == [at]):
-            for slot in set(step.targets) - flow.outputs:
+    changed = []
+    for at, step in enumerate(steps):
+        # A view that shows each element once is as good as the array, if it is the only way to it.
+        is_view = traits_of(step.kind).is_view and step.sources[0] in owned
+        if renews[at] or (is_view and readers[step.sources[0]] == [at]):
+            for slot in set(step.targets).difference(outputs):
                 owned.add(slot)
-                if (readers := flow.readers[slot]) and all(renews[reader] for reader in readers):
-                    last_use[slot] = readers[-1]
+                if readers[slot] and all(renews[reader] for reader in readers[slot]):
+                    last_use[slot] = readers[slot][-1]
         spare = [index for index, slot in enumerate(step.sources) if last_use.get(slot) == at]
         if spare and step.kind in _UNARY:
             step = step._replace(compute=partial(_unary, _UNARY[step.kind], step.compute))
         elif spare and step.kind in _BINARY and len(step.sources) == 2:
             step = step._replace(compute=_binary(_BINARY[step.kind], step.compute, spare))
-        steps.append(step)
-    return steps
+        changed.append(step)
+    return changed
 
 
-def _returns_new_arrays(step: Step) -> bool:
-    if step.kind == "Sum":
-        return len(step.sources) > 1
-    return step.is_fused or step.kind in RETURNS_NEW_ARRAYS
+def returns_new_arrays(op_type: str, inputs: int) -> bool:
+    """Whether a kernel never hands back an input or a view of one. A Sum of one input does."""
+    facts = traits_of(op_type)
+    return facts.allocates and (inputs > 1 or not facts.broadcasts)
 
 
 def _unary(into: Callable[[Array, Array], Any], anew: Callable[[Array], Any], x: Array) -> Any:

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.random import Generator
 
-from interchange.graph.insertion import Inserter
+from interchange.builder import op
+from interchange.builder.leaves import constant
+from interchange.builder.value import Value
 from interchange.graph.queries import is_random, node_label
+from interchange.transforms.rewriting import Rewriter, equivalent
 
 _STORED = 4099  # A prime, so that rows of any usual width differ from each other.
 _FLOAT = ir.DataType.FLOAT
@@ -21,90 +25,74 @@ def pin_draws(model: ir.Model, seed: int, like: Sequence[str] = ()) -> tuple[lis
 
     `like` names the random nodes of another model, whose draws are shared by name or else in order.
     """
-    opset = model.opset_imports.get("", 1)
     pinned: list[str] = []
     left: list[str] = []
     nodes = list(filter(is_random, model.graph.all_nodes()))
     labels = set(map(node_label, nodes))
     spare = (label for label in like if label not in labels)
+    rewriter = Rewriter(model)
     for node in nodes:
         label = node_label(node)
         key = label if label in like else next(spare, label)
         rng = np.random.default_rng([seed, zlib.crc32(key.encode())])
-        add = Inserter(node, "draws")
         identity = label, node.outputs[0].name or "", node.op_type
-        graph = node.graph or ()
-        others = set(graph)
-        if results := _replacement(add, node, rng, opset):
-            add.replace_anchor(results)
-            for new in set(graph) - others:
-                new.meta[STANDS_FOR] = identity
-        (pinned if results else left).append(label)
+        added = [new for rule in _RULES for new in rewriter.apply(rule, node, rng=rng)]
+        for new in added:
+            new.meta[STANDS_FOR] = identity
+        (pinned if added else left).append(label)
     return pinned, left
 
 
-def _replacement(
-    add: Inserter, node: ir.Node, rng: np.random.Generator, opset: int
-) -> list[ir.Value]:
-    attributes: dict[str, Any] = {name: a.value for name, a in node.attributes.items()}
-    if "Normal" in node.op_type:
-        pool = rng.normal(attributes.get("mean", 0), attributes.get("scale", 1), _STORED)
-    else:
-        pool = rng.uniform(attributes.get("low", 0), attributes.get("high", 1), _STORED)
-    pool = pool.astype(np.float32)
-    if "shape" in attributes:
-        stored = add.constant(np.resize(pool, attributes["shape"]))
-        return [add("Cast", stored, to=attributes.get("dtype", _FLOAT))]
-    if opset < 11:  # There is no Range to repeat the draws with.
-        return []
-
-    x = node.inputs[0]
-    assert x is not None
-    if node.op_type == "Multinomial":
-        return [_multinomial(add, x, pool, attributes, opset)]
-    draws = _repeated(add, pool, add("Shape", x))
-    if node.op_type == "Dropout":
-        return _dropout(add, node, draws, opset)
-    if node.op_type == "Bernoulli":
-        draws = add("Less", draws, add("Cast", x, to=_FLOAT))
-    if "dtype" in attributes:
-        return [add("Cast", draws, to=attributes["dtype"])]
-    return [_like(add, draws, x, opset)]
+@equivalent("RandomNormal", "RandomNormalLike")
+def _normal(x: Value | None, *, rng: Generator, mean: float, scale: float, **rest: Any) -> Value:
+    return _filled(rng.normal(mean, scale, _STORED), x, **rest)
 
 
-def _repeated(add: Inserter, pool: Any, shape: ir.Value) -> ir.Value:
-    count = add("ReduceProd", shape, keepdims=0)
-    positions = add("Mod", add("Range", np.int64(0), count, np.int64(1)), np.int64(_STORED))
-    return add("Reshape", add("Gather", pool, positions), shape)
+@equivalent("RandomUniform", "RandomUniformLike")
+def _uniform(x: Value | None, *, rng: Generator, low: float, high: float, **rest: Any) -> Value:
+    return _filled(rng.uniform(low, high, _STORED), x, **rest)
 
 
-def _like(add: Inserter, value: ir.Value, x: ir.Value, opset: int) -> ir.Value:
-    if x.dtype is None and opset >= 15:
-        return add("CastLike", value, x)
-    return add("Cast", value, to=x.dtype or _FLOAT)
+@equivalent("Bernoulli")
+def _bernoulli(x: Value, *, rng: Generator, dtype: int | None, seed: float | None) -> Value:
+    draws = _repeated(rng.random(_STORED), op.shape(x))
+    return op.cast(op.less(draws, op.cast(x, to=_FLOAT)), to=dtype or x.dtype)
 
 
-def _dropout(add: Inserter, node: ir.Node, draws: ir.Value, opset: int) -> list[ir.Value]:
-    x, given, training = node.inputs
-    assert x is not None
-    ratio = np.float32(0.5) if given is None else add("Cast", given, to=_FLOAT)
-    ratio = add("Mul", ratio, add("Cast", training, to=_FLOAT))
-    kept = add("Not", add("Less", draws, ratio))
-    factor = add("Div", add("Cast", kept, to=_FLOAT), add("Sub", np.float32(1), ratio))
-    return [add("Mul", x, _like(add, factor, x, opset)), kept]
+@equivalent("Dropout")
+def _dropout(
+    x: Value, given: Value | None, training: Value, *, rng: Generator, seed: int | None
+) -> tuple[Value, Value]:
+    ratio = 0.5 if given is None else op.cast(given, to=_FLOAT)
+    rate = op.mul(ratio, op.cast(training, to=_FLOAT))
+    kept = op.not_(op.less(_repeated(rng.random(_STORED), op.shape(x)), rate))
+    factor = op.div(op.cast(kept, to=_FLOAT), op.sub(1, rate))
+    return op.mul(x, op.cast(factor, to=x.dtype)), kept
 
 
+@equivalent("Multinomial")
 def _multinomial(
-    add: Inserter, logits: ir.Value, pool: Any, attributes: dict[str, Any], opset: int
-) -> ir.Value:
+    logits: Value, *, rng: Generator, dtype: int, sample_size: int, seed: float | None
+) -> Value:
     """Counts, for each draw, the cumulative probabilities that lie below it."""
-    probabilities = add("Softmax", add("Cast", logits, to=_FLOAT), axis=1)
-    cumulative = add("Slice", add("CumSum", probabilities, np.int64(1)), [0], [-1], [1])
-    rows = add("Gather", add("Shape", logits), [0])
-    draws = _repeated(add, pool, add("Concat", rows, [1, attributes.get("sample_size", 1)], axis=0))
-    below = add("Cast", add("Less", add("Reshape", cumulative, [0, 0, 1]), draws), to=_FLOAT)
-    if opset >= 13:
-        counts = add("ReduceSum", below, [1], keepdims=0)
-    else:
-        counts = add("ReduceSum", below, axes=[1], keepdims=0)
-    return add("Cast", counts, to=attributes.get("dtype", ir.DataType.INT32))
+    probabilities = op.softmax(op.cast(logits, to=_FLOAT))
+    cumulative = op.slice(op.cum_sum(probabilities, np.int64(1)), [0], [-1], [1])
+    shape = op.concat(op.gather(op.shape(logits), [0]), [1, sample_size], axis=0)
+    below = op.less(op.reshape(cumulative, [0, 0, 1]), _repeated(rng.random(_STORED), shape))
+    return op.cast(op.reduce_sum(op.cast(below, to=_FLOAT), [1], keepdims=0), to=dtype)
+
+
+_RULES = _normal, _uniform, _bernoulli, _dropout, _multinomial
+
+
+def _filled(
+    pool: Any, like: Value | None, shape: Any = None, dtype: int | None = None, seed: Any = None
+) -> Value:
+    if like is None:
+        return op.cast(constant(np.resize(pool, shape), np.float32), to=dtype or _FLOAT)
+    return op.cast(_repeated(pool, op.shape(like)), to=dtype or like.dtype)
+
+
+def _repeated(pool: Any, shape: Value) -> Value:
+    positions = op.mod(op.range(0, op.reduce_prod(shape, keepdims=0), 1), _STORED)
+    return op.reshape(op.gather(constant(pool, np.float32), positions), shape)

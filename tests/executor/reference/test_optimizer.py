@@ -7,7 +7,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from executor.profiling import profile
-from executor.reference.optimizer.in_place import RETURNS_NEW_ARRAYS
+from interchange.operators.traits import DESCRIPTIONS
 from tests.support.draws import Draw, draws
 from tests.support.graphs import parse
 from tests.support.nodes import assert_same, node_model
@@ -150,6 +150,9 @@ def test_a_tensor_that_was_handed_on_is_not_overwritten(passage):
     nodes = f"a = Sigmoid(x) {PASSAGES[passage]} f = Tanh(a) h = Exp(b) y = Sub(f, h)"
     session = open_model(nodes, zero=np.array(0), three=np.array(3), yes=np.array(True))
     check_plans_agree(session, Draw(0).array((96, 96)), tolerance=0)
+
+
+RETURNS_NEW_ARRAYS = {op_type for (_, op_type), facts in DESCRIPTIONS.items() if facts.allocates}
 
 
 @pytest.mark.parametrize("op_type", sorted(RETURNS_NEW_ARRAYS - {"Shape"}))
