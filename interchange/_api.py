@@ -38,6 +38,7 @@ from interchange.recurrent import (
     torch_rnn,
 )
 from interchange.streaming import streaming_metadata
+from interchange.transforms.extraction import extract
 from interchange.transforms.state import expose_state
 from interchange.transforms.training import (
     initial_state,
@@ -67,6 +68,7 @@ __all__ = [
     "cudnn_unpack_params",
     "example_path",
     "expose_state",
+    "extract",
     "grad",
     "gradients",
     "gru_sequence",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from interchange.graph.extraction import ancestors, entries
+from interchange.graph.editing import discard_unused
 from interchange.graph.queries import find_values
 
 
@@ -17,9 +17,4 @@ def expose(model: ir.Model, names: Iterable[str]) -> None:
     wanted = find_values(graph, names)
     graph.outputs.clear()
     graph.outputs.extend(wanted)
-
-    kept = ancestors(list(graph), wanted)
-    graph.remove(set(graph).difference(kept))
-    needed = {*graph.inputs, *wanted, *entries(kept)}
-    for name in [name for name, value in graph.initializers.items() if value not in needed]:
-        del graph.initializers[name]
+    discard_unused([*graph.initializers.values(), *(v for node in graph for v in node.outputs)])

@@ -25,6 +25,7 @@ def model_of(nodes, opset):
     ("nodes", "source", "targets"),
     [
         ("y = Clip(x, low)", 18, [7, 11]),
+        ("m = ReduceMean <keepdims = 0> (x) y = Clip(x, m)", 18, [10]),
         ("y = Pad(x, pads, low)", 18, [7, 13]),
         ("y = ReduceMax(x, last)", 18, [7, 17]),
         ("a = ReduceSum <keepdims = 0> (x, one) y = Unsqueeze(a, last)", 13, [7, 11, 21]),
@@ -57,7 +58,6 @@ def test_results_stay_the_same(nodes, source, targets):
         ("[bad] y = Round(x)", 10, 11),
         ("[bad] y = Resize(x, , scales)", 10, 11),
         ("[bad] y = Slice(x, one, two, last, two)", 9, 10),
-        ("m = ReduceMin <keepdims = 0> (x) [bad] y = Clip(x, m)", 10, 11),
         (
             "s = Shape(x) f = Flatten <axis = 0> (x) [bad] y = Reshape <allowzero = 1> (f, s)",
             13,

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import interchange as ix
-from interchange.transforms.extraction import extract
+from interchange import extract
 from tests.support.graphs import branching, parse, perceptron, run_stock
 
 X = np.random.default_rng(0).normal(size=(5, 8)).astype(np.float32)
