@@ -1,8 +1,9 @@
 """The one way to run a model, whatever the backend."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -20,6 +21,9 @@ from interchange.files import ModelLike, as_model
 from interchange.graph.queries import named_values
 from interchange.limits import seconds_left, time_limit
 
+if TYPE_CHECKING:  # A plain run has no use for the builder, which a signature imports.
+    from interchange.signatures import Signature
+
 
 class Session:
     """A model, opened on a backend. One session may be run from several threads.
@@ -32,6 +36,7 @@ class Session:
         seed: Fixes the draws of random operators: every run then repeats them.
         options: Settings that only this backend knows.
         match_dimensions: Whether feeds must agree on dimensions that have the same name.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
 
     @typechecked
@@ -45,6 +50,7 @@ class Session:
         seed: int | None = None,
         options: Mapping[str, Any] | None = None,
         match_dimensions: bool = True,
+        signature: Mapping[str, Any] | None = None,
     ) -> None:
         name, _, device = backend.partition(":")
         open_runtime = find_backend(name)
@@ -65,6 +71,8 @@ class Session:
             "options": options,
             "match_dimensions": match_dimensions,
         }
+        if signature:
+            self.signature = self.signature.updated(signature)
         self._preflight = Preflight(self.model.graph)
         self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
 
@@ -98,7 +106,23 @@ class Session:
 
     def with_model(self, model: ModelLike) -> "Session":
         """A session for another model, on the same backend and with the same settings."""
-        return Session(model, self.backend, **self._arguments)
+        given = self.signature.given if "signature" in vars(self) else None
+        return Session(model, self.backend, signature=given, **self._arguments)
+
+    @cached_property
+    def signature(self) -> "Signature":
+        """What each input and output means."""
+        from interchange.signatures import Signature
+
+        return Signature(self.model)
+
+    def with_signature(self, signature: Mapping[str, Any] | None) -> "Session":
+        """A session on the same opened model, for which more of the signature is given."""
+        if signature is None:
+            return self
+        twin = copy(self)
+        twin.signature = self.signature.updated(signature)
+        return twin
 
     def describe(self) -> Description:
         """The runtime, version, provider and precision that really run the model."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import onnx_ir as ir
 
@@ -14,6 +15,8 @@ from interchange.files.weights import byte_size, stored_tensors
 from interchange.graph.constants import stored_tensor, stored_values
 from interchange.graph.queries import all_graphs, all_nodes, node_label, operator_name
 from interchange.operators import traits
+from interchange.signatures import Overrides, Signature
+from interchange.signatures.facts import FIELDS
 from interchange.tensors import Dim, describe_tensor
 
 
@@ -24,6 +27,8 @@ class PortSummary:
     dtype: str | None
     shape: tuple[Dim, ...] | None
     required: bool
+    meaning: Mapping[str, Mapping[str, Any]]
+    """For each field of the signature that has a value, its `value` and `evidence`."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,9 @@ class Summary:
     notes: tuple[str, ...]
 
 
-def summarize(model: ir.Model) -> Summary:
+def summarize(model: ir.Model, signature: Overrides | None = None) -> Summary:
     """Describes a model without running it or reading its weights."""
-    graphs = list(all_graphs(model))
+    graphs, meanings = list(all_graphs(model)), Signature(model, signature)
     operators = Counter(operator_name(node) for graph in graphs for node in graph)
     files = {str(t.file.path) for t in stored_tensors(model) if isinstance(t, MappedTensor)}
     weights = (weight for graph in graphs for weight in _weights(graph))
@@ -68,8 +73,8 @@ def summarize(model: ir.Model) -> Summary:
         description=str(model.doc_string or model.graph.doc_string or ""),
         ir_version=model.ir_version,
         opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
-        inputs=tuple(map(_port, model.graph.inputs)),
-        outputs=tuple(map(_port, model.graph.outputs)),
+        inputs=tuple(_port(value, meanings) for value in model.graph.inputs),
+        outputs=tuple(_port(value, meanings) for value in model.graph.outputs),
         nodes=operators.total(),
         subgraphs=len(graphs) - len(model.functions) - 1,
         functions=tuple(f"{f.domain}.{f.name}" for f in model.functions.values()),
@@ -81,10 +86,12 @@ def summarize(model: ir.Model) -> Summary:
     )
 
 
-def _port(value: ir.Value) -> PortSummary:
+def _port(value: ir.Value, signature: Signature) -> PortSummary:
     port = Port.of(value)
     dtype = None if port.dtype is None else describe_tensor(port.dtype, ()).removesuffix("[]")
-    return PortSummary(port.name, port.describe(), dtype, port.shape, port.is_required)
+    facts = {} if value.is_initializer() else {f: signature[port.name].fact(f) for f in FIELDS}
+    meaning = {field: fact._asdict() for field, fact in facts.items() if fact.value is not None}
+    return PortSummary(port.name, port.describe(), dtype, port.shape, port.is_required, meaning)
 
 
 def _weights(graph: ir.Graph) -> Iterator[Weight]:

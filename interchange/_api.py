@@ -37,7 +37,8 @@ from interchange.recurrent import (
     rnn_sequence,
     torch_rnn,
 )
-from interchange.streaming import streaming_metadata
+from interchange.signatures import signature, signature_metadata
+from interchange.signatures.streaming import streaming_metadata
 from interchange.transforms.extraction import extract
 from interchange.transforms.state import expose_state
 from interchange.transforms.training import (
@@ -88,6 +89,8 @@ __all__ = [
     "rnn_sequence",
     "save",
     "set_limits",
+    "signature",
+    "signature_metadata",
     "streaming_metadata",
     "time_limit",
     "to_proto",

@@ -79,7 +79,8 @@ def test_a_rule_is_in_the_file_named_like_that_of_its_kernel(families):
 
 
 def test_a_gradient_is_tested_in_the_file_named_like_that_of_its_kernel(families):
-    for path in RULE_TESTS.glob("test_*.py"):
+    other_domains = {RULE_TESTS / "test_microsoft.py", RULE_TESTS / "test_ml.py"}
+    for path in set(RULE_TESTS.glob("test_*.py")) - other_domains:
         module = import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
         assert path.stem.removeprefix("test_") in families.values()
         for case in getattr(module, "CASES", ()):

@@ -16,7 +16,8 @@ from executor import backend, testing
 from executor.cli.application import _application
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-INTERNAL = {"term", "type"}  # How the builder itself reads a Value.
+# How the builder itself reads a Value, and how the loops pass a signature on.
+INTERNAL = {"term", "type", "with_signature"}
 
 
 def arguments(function):

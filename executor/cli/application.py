@@ -22,7 +22,19 @@ from executor.cli.process import Status
 from interchange.errors import Error
 from interchange.limits import set_limits, time_limit
 
-_ORDER = ("inspect", "run", "compare", "grad", "stream", "batch", "generate", "train", "backends")
+_ORDER = (
+    "inspect",
+    "run",
+    "compare",
+    "grad",
+    "stream",
+    "batch",
+    "generate",
+    "train",
+    "extract",
+    "convert",
+    "backends",
+)
 _SHARED = {"timeout": TimeoutOption, "limit": LimitOption, "_context": typer.Context}
 
 

@@ -51,6 +51,15 @@ PrecisionOption = Annotated[
 ]
 ThreadsOption = Annotated[int | None, option("--threads", "N", "The most threads to use.", 1)]
 SeedOption = Annotated[int | None, option("--seed", "N", "Makes random draws repeat.", 0)]
+SignatureOption = Annotated[
+    list[str] | None,
+    option(
+        "--signature",
+        "NAME.FIELD=VALUE",
+        "What an input or output means, as in x.batch_axis=1, x.role=ids or mask.polarity=padding. "
+        "`onnxloom inspect` shows what is assumed. Repeatable.",
+    ),
+]
 StraightThroughOption = Annotated[
     bool,
     typer.Option("--straight-through", help="Pass gradients through rounding and quantisation."),
@@ -83,6 +92,19 @@ def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
 def parse_state(arguments: Iterable[str] | None) -> dict[str, str | None] | None:
     """The pairs of `--state`, as `Stream` takes them."""
     return {name: out or None for name, out in parse_pairs(arguments, "--state").items()} or None
+
+
+def parse_signature(arguments: Iterable[str] | None) -> dict[str, Any]:
+    """The keyword argument that `--signature` stands for, or none if it was not given."""
+    signature: dict[str, dict[str, Any]] = {}
+    for key, text in parse_pairs(arguments, "--signature").items():
+        name, dot, field = key.rpartition(".")
+        if not dot:
+            raise InputError(f"--signature takes NAME.FIELD=VALUE, as in {key}.time_axis=0.")
+        is_axis = field.endswith("_axis") and re.fullmatch(r"-?\d+", text)
+        value = int(text) if is_axis else None if text in ("", "none", "None") else text
+        signature.setdefault(name, {})[field] = value
+    return {"signature": signature} if signature else {}
 
 
 def parse_limits(arguments: Iterable[str]) -> dict[str, int]:

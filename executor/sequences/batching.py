@@ -3,16 +3,20 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from executor.sequences.causality import alike
+from executor.sequences.markers import check_polarity
 from executor.sequences.packing import Packer, Sample
 from executor.session import Session
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, listing
+from interchange.signatures import Overrides
+from interchange.signatures.facts import remedy
 from interchange.tensors import Array
 
 # A batch is closed rather than padded by more than this share, unless that is only a few steps.
@@ -33,6 +37,7 @@ def run_batched(
     batch_size: int = 32,
     outputs: Sequence[str] | None = None,
     pad_value: float = 0,
+    signature: Overrides | None = None,
 ) -> list[dict[str, Array]]:
     """The results of each sample, in the order given, without the batch axis or any padding.
 
@@ -47,11 +52,12 @@ def run_batched(
         batch_size: The most samples in one run.
         outputs: The tensors to return; by default the model's outputs.
         pad_value: What sequences are padded with.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
     check_integers(1, batch_size=batch_size)
     if isinstance(samples, Mapping | str):
         raise InputError("The samples are a list, with an array or a dict for each sequence.")
-    samples = list(samples)
+    session, samples = session.with_signature(signature), list(samples)
     if not samples:
         return []
     packer = Packer(session, samples[0], feeds or {}, pad_value)
@@ -94,6 +100,7 @@ def _run_pool(
     results: dict[int, Sample] = {}
     for indices in kinds.values():
         batcher = _Batcher(session, packer, outputs, [prepared[index] for index in indices])
+        batcher.check_guesses()
         results.update(zip(indices, batcher.results(batch_size), strict=True))
     return [results[index] for index in range(len(prepared))]
 
@@ -113,6 +120,7 @@ class _Batcher:
         short, longer = filled[0], filled[len(filled) // 2]
         if packer.length(longer) < packer.length(short) + _FEW_STEPS:
             longer = filled[-1]  # A result with a stride would not show so little padding.
+        self._probe = longer
         alone = self._run([short])
         if odd := [name for name, value in alone.items() if not isinstance(value, np.ndarray)]:
             raise InputError(f"Only tensors can be split by sample, and {listing(odd)} is none.")
@@ -131,6 +139,29 @@ class _Batcher:
         if not (self._stacks and self._pads):
             how = "only with others of their length" if self._stacks else "alone"
             _log.info("Samples run %s, since this model would otherwise give other results.", how)
+
+    def check_guesses(self) -> None:
+        """Raises if a run contradicts what only a name or a default says of an input."""
+        session, packer, sample = self._session, self._packer, self._probe
+        feeds = packer.pack([sample] * (packer.fixed_rows or 1), self._width([sample]))
+        check_polarity(session.signature, feeds, lambda trial: session.run(trial, self._outputs))
+        lead = session.signature[packer.lead]
+        is_guess = lead.fact("batch_axis").evidence.is_guess and not packer.fixed_rows
+        if self._stacks or not is_guess or {lead.batch_axis, lead.time_axis} != {0, 1}:
+            return
+        # Rows that mix may be a model's way, unless they stay apart along the other axis.
+        if lead.known("batch_axis") is None or lead.known("time_axis") is None:
+            swapped = {"batch_axis": lead.time_axis, "time_axis": lead.batch_axis}
+            other, stacks = session.with_signature({lead.name: swapped}), False
+            with suppress(ExecutionError, InputError):
+                repacker = Packer(other, sample, packer.feeds, 0)
+                stacks = _Batcher(other, repacker, self._outputs, [sample])._stacks
+            if stacks:
+                raise InputError(
+                    f"The rows of {lead.name!r} were guessed to lie along axis {lead.batch_axis}, "
+                    "but a trial shows that they mix there. Say which axis holds them, as with "
+                    f"{remedy(lead.name, 'batch_axis', lead.time_axis)}."
+                )
 
     def _width(self, samples: Sequence[Sample]) -> int:
         return self._packer.fixed_width or max(map(self._packer.length, samples))
@@ -159,16 +190,16 @@ class _Batcher:
         ][:1]
 
     def _try_stacking(self, alone: Mapping[str, Array], sample: Sample, other: Sample) -> bool:
-        try:
-            together = self._run([sample, other])
+        try:  # In the middle, where what flows along the axis either way would reach it.
+            together = self._run([other, sample, other])
         except ExecutionError:  # Some exports declare a batch that they cannot take.
             self._read_axes(alone, 1)
             return False
         for name, value in alone.items():
             sizes = enumerate(zip(value.shape, together[name].shape, strict=False))
-            axes = [axis for axis, pair in sizes if pair == (1, 2)]
+            axes = [axis for axis, pair in sizes if pair == (1, 3)]
             self._batch_axes |= {name: axes[0]} if axes else {}
-        return self._batch_axes.keys() == alone.keys() and self._agree(alone, together, sample)
+        return self._batch_axes.keys() == alone.keys() and self._agree(alone, together, sample, 1)
 
     def _try_padding(self, alone: Mapping[str, Array], short: Sample, longer: Sample) -> bool:
         together = self._run([short, longer])
@@ -182,9 +213,13 @@ class _Batcher:
         return bool(self._time_axes)
 
     def _agree(
-        self, alone: Mapping[str, Array], together: Mapping[str, Array], sample: Sample
+        self,
+        alone: Mapping[str, Array],
+        together: Mapping[str, Array],
+        sample: Sample,
+        row: int = 0,
     ) -> bool:
-        expected, actual = (self._row(results, 0, sample) for results in (alone, together))
+        expected, actual = self._row(alone, 0, sample), self._row(together, row, sample)
         return all(alike(expected[name], actual[name]) for name in alone)
 
     def _row(self, results: Mapping[str, Array], row: int, sample: Sample) -> Sample:

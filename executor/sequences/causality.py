@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from executor.sequences.pairing import Pair
-from executor.sequences.roles import free_axes, role
+from executor.sequences.markers import noise
 from executor.session import Session
 from interchange.errors import Error, ModelError
 from interchange.graph.queries import node_label
+from interchange.operators import traits
+from interchange.signatures import Role
+from interchange.signatures.axes import free_axes
+from interchange.signatures.state import StatePair
 from interchange.tensors import Array
-from interchange.transforms.state import is_cell
 
 Feeds = Mapping[str, Any]
 
@@ -26,7 +28,9 @@ def alike(a: Array, b: Array) -> bool:
     return np.allclose(a, b, rtol=0, atol=share * scale, equal_nan=True)
 
 
-def check_streamable(session: Session, pairs: Sequence[Pair], feeds: Feeds, state: Feeds) -> None:
+def check_streamable(
+    session: Session, pairs: Sequence[StatePair], feeds: Feeds, state: Feeds
+) -> None:
     """Raises if two steps on pieces shaped like `feeds` differ from one run on both."""
     graph = session.model.graph
     pieces = _joinable(session, feeds, state)
@@ -76,26 +80,26 @@ def _continues(first: Any, second: Any, whole: Any) -> bool:
 
 def _joinable(session: Session, feeds: Feeds, state: Feeds) -> tuple[Feeds, Feeds, Feeds] | None:
     """Two pieces and their join, along the axis that lengthens the first cell's sequence."""
-    graph = session.model.graph
-    cell = next(filter(is_cell, graph))
+    signature = session.signature
+    cell = next(node for node in session.model.graph if traits(node).states)
     assert cell.inputs[0] is not None
     name, time = cell.inputs[0].name or "", cell.attributes.get_int("layout", 0)
     ports = [port for port in session.inputs if port.name in feeds and port.shape]
-    lengths = {port.name for port in ports if role(graph, port) == "lengths"}
+    lengths = {port.name for port in ports if signature[port.name].role is Role.LENGTHS}
     series = [port for port in ports if port.name not in lengths]
-    lead = next((port for port in series if free_axes(port) and not role(graph, port)), None)
+    lead = next((p for p in series if free_axes(p.shape) and not signature[p.name].is_marker), None)
     if lead is None:
         return None
     # Real data may start with silence, which every model treats alike.
     rng = np.random.default_rng(0)
-    first, second = ({**feeds, lead.name: _noise(rng, feeds[lead.name])} for _ in range(2))
+    first, second = ({**feeds, lead.name: noise(rng, feeds[lead.name])} for _ in range(2))
     steps = session.run({**first, **state}, [name])[name].shape[time]
-    for axis in free_axes(lead):
+    for axis in free_axes(lead.shape):
         size = feeds[lead.name].shape[axis]
         full = {key: np.full_like(feeds[key], size) for key in lengths}
         whole = {**first, **{key: 2 * value for key, value in full.items()}}
         for port in series:
-            if axis in free_axes(port) and feeds[port.name].shape[axis] == size:
+            if axis in free_axes(port.shape) and feeds[port.name].shape[axis] == size:
                 whole[port.name] = np.concatenate([first[port.name], second[port.name]], axis)
         try:
             if session.run({**whole, **state}, [name])[name].shape[time] > steps:
@@ -103,11 +107,3 @@ def _joinable(session: Session, feeds: Feeds, state: Feeds) -> tuple[Feeds, Feed
         except Error:
             continue  # not the time axis
     return None
-
-
-def _noise(rng: np.random.Generator, like: Array) -> Array:
-    if "float" in like.dtype.name:
-        return rng.uniform(-1, 1, like.shape).astype(like.dtype)
-    if like.dtype.kind in "iu":
-        return rng.integers(0, max(like.max(initial=0), 1) + 1, like.shape).astype(like.dtype)
-    return like

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from executor.sequences.recognition import Conventions
-from executor.sequences.roles import likely_axes
 from executor.session import Session
 from interchange.errors import InputError
+from interchange.signatures.recognition import Conventions
 from interchange.tensors import Array
 
 
@@ -24,10 +23,9 @@ class FrameGuard:
         self._port = next(port for port in session.inputs if port.name == declared.input)
         self._rate_input = declared.rate_input
         self.name = self._port.name
-        axes = likely_axes(session.model.graph, self._port)
-        self.batch_axis = axes.batch
-        found = axes.time if declared.time_axis is None else declared.time_axis
-        self._axis = -1 if found is None else found
+        meaning = session.signature[self.name]
+        self.batch_axis = meaning.batch_axis
+        self._axis = -1 if meaning.time_axis is None else meaning.time_axis
 
     def __call__(
         self, feeds: Mapping[str, Any], context: Array | None

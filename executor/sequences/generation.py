@@ -1,6 +1,7 @@
 """Decodes token by token, with a key/value cache, recurrent state, or neither."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from itertools import islice, takewhile
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from executor.feeds import describe_ports
 from executor.ports import Port
-from executor.sequences.roles import filled, known_axes, likely_axes, role
+from executor.sequences.markers import check_polarity, filled
 from executor.sequences.sampling import Sampler
 from executor.sequences.stream import Stream
 from executor.sequences.text import Transcript, find_codec
@@ -16,7 +17,10 @@ from executor.session import Session
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, ModelError
 from interchange.limits import check_deadline
+from interchange.signatures import Overrides
 from interchange.tensors import Array
+
+_TRIAL_TOKENS = 4  # Two halves, in each of which a token has another to attend to.
 
 
 @typechecked
@@ -34,6 +38,7 @@ def generate(
     tokenizer: Any = None,
     state: Mapping[str, str | None] | None = None,
     on_piece: Callable[[Any], object] | None = None,
+    signature: Overrides | None = None,
 ) -> Any:
     """What a decoder adds to a prompt: text for a text, and a list of tokens for tokens.
 
@@ -52,6 +57,7 @@ def generate(
         tokenizer: A tokenizer.json or a `tokenizers.Tokenizer`. A character model needs none.
         state: As for `Stream`.
         on_piece: Gets each new piece of text, or each token, as soon as it is certain.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
     check_integers(0, max_tokens=max_tokens, seed=seed)
     if temperature is None:
@@ -70,7 +76,7 @@ def generate(
     else:
         tokens = _checked_tokens(codec.encode(prompt) or codec.opening)
 
-    added = _decoded(session, feeds or {}, state, tokens, sampler)
+    added = _decoded(session.with_signature(signature), feeds or {}, state, tokens, sampler)
     pieces: Iterator[Any] = takewhile(lambda token: token not in stops, islice(added, max_tokens))
     if isinstance(prompt, str) and codec is not None:
         pieces = filter(None, _as_text(pieces, Transcript(codec, tokens, texts)))
@@ -120,7 +126,7 @@ class _Decoder:
     def __init__(
         self, session: Session, feeds: Mapping[str, Any], state: Mapping[str, str | None] | None
     ) -> None:
-        graph = session.model.graph
+        signature = self._signature = session.signature
         self._feeds = feeds
         floats = [p for p in session.outputs if p.dtype is None or "float" in p.dtype.name]
         if state != {}:
@@ -136,10 +142,10 @@ class _Decoder:
 
         given = (*feeds, *stream.pairs)
         ports = [port for port in session.inputs if port.is_required and port.name not in given]
-        self._roles = [(port, kind) for port in ports if (kind := role(graph, port))]
+        self._markers = [port for port in ports if signature[port.name].is_marker]
         # A merged export has one branch for the first step and one for the others.
         self._has_switch = any(port.name == "use_cache_branch" for port in ports)
-        ports = [p for p in ports if not role(graph, p) and p.name != "use_cache_branch"]
+        ports = [p for p in ports if p not in self._markers and p.name != "use_cache_branch"]
         if len(ports) != 1 or ports[0].dtype is None or ports[0].dtype.kind not in "iu":
             raise InputError(
                 "A decoder has one integer input for tokens, but what is left to feed here is "
@@ -147,8 +153,9 @@ class _Decoder:
             )
         self._port: Port = ports[0]
         shape = self._port.shape if self._port.shape is not None else (None, None)
-        time = (known_axes if len(shape) == 1 else likely_axes)(graph, self._port).time
-        time = 1 if self._port.shape is None else time
+        tokens = signature[self._port.name]
+        time = tokens.known("time_axis") if len(shape) == 1 else tokens.time_axis
+        time = 1 if self._port.shape is None and time is None else time
         self._shape = [-1 if axis == time else 1 for axis in range(len(shape))]
         self._takes_many = time is not None and not isinstance(shape[time], int)
         if not self._takes_many and any(size != 1 for size in shape if isinstance(size, int)):
@@ -159,6 +166,9 @@ class _Decoder:
 
     def tokens(self, prompt: list[int], sampler: Sampler) -> Iterator[int]:
         history, seen = list(prompt), 0
+        if self._takes_many:
+            trial = self._step_feeds((prompt * _TRIAL_TOKENS)[:_TRIAL_TOKENS], 0)
+            check_polarity(self._signature, trial, lambda feeds: copy(self._stream).step(feeds))
         while True:
             check_deadline()
             if not self._stream.pairs and self._takes_many:
@@ -170,15 +180,19 @@ class _Decoder:
             history.append(sampler(logits))
             yield history[-1]
 
-    def _step(self, tokens: list[int], seen: int) -> Array:
-        """The logits that follow the last of the tokens."""
+    def _step_feeds(self, tokens: list[int], seen: int) -> dict[str, Any]:
         feeds = {**self._feeds, self._port.name: np.array(tokens).reshape(self._shape)}
-        for port, kind in self._roles:
-            feeds[port.name] = filled(port, kind, np.array([len(tokens)]), len(tokens), start=seen)
+        for port in self._markers:
+            meaning, count = self._signature[port.name], len(tokens)
+            feeds[port.name] = filled(port, meaning, np.array([count]), count, start=seen)
         if self._has_switch:
             feeds["use_cache_branch"] = np.array([seen > 0])
+        return feeds
+
+    def _step(self, tokens: list[int], seen: int) -> Array:
+        """The logits that follow the last of the tokens."""
         try:
-            logits: Array = self._stream.step(feeds)[self._logits]
+            logits: Array = self._stream.step(self._step_feeds(tokens, seen))[self._logits]
         except ExecutionError as error:
             raise ExecutionError(
                 f"Decoding failed after {seen} tokens, on {len(tokens)} more. Check that the model "

@@ -1,6 +1,5 @@
 """A stream's state before its first step, and the return of single rows to it."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.ports import Port
-from executor.sequences.roles import free_axes, input_value, known_axes, likely_axes, role
 from executor.session import Session
 from executor.shell import quoted
 from interchange.errors import InputError, suggestion
 from interchange.limits import check_tensor_size
+from interchange.signatures import Meaning, Role
+from interchange.signatures.axes import free_axes
+from interchange.signatures.facts import remedy
 from interchange.tensors import Array, to_array
-
-_GROWING = re.compile(r"past|prev|cache|seq|total|time|len", re.IGNORECASE)
 
 
 class FirstState:
@@ -24,13 +23,16 @@ class FirstState:
     def __init__(
         self, session: Session, pairs: Mapping[str, str], given: Mapping[str, Any]
     ) -> None:
-        self._graph, self._convert = session.model.graph, session.check_feeds.convert
-        inputs = {port.name: port for port in session.inputs}
+        self._convert, known = session.check_feeds.convert, session.signature
+        self._signature = known.updated(
+            {name: {"source": out} for name, out in pairs.items() if known[name].source != out}
+        )
+        inputs = {value.name: value for value in session.model.graph.inputs}
         outputs = {port.name: port for port in session.outputs}
         self.data = [port for port in session.inputs if port.name not in pairs]
         """The inputs that are no state."""
         self._layouts = {
-            name: _Layout(self._graph, inputs[name], outputs[output])
+            name: _StateLayout(inputs[name], self._signature[name], outputs[output])
             for name, output in pairs.items()
         }
         self._given = self.converted(given)
@@ -45,14 +47,13 @@ class FirstState:
 
     def count_rows(self, data: Mapping[str, Array]) -> int:
         """The number of rows in one step's feeds."""
-        graph = self._graph
         fed = [p for p in self.data if p.shape and isinstance(data.get(p.name), np.ndarray)]
-        for port in sorted(fed, key=lambda port: role(graph, port) is not None)[:1]:
-            batch, time = likely_axes(graph, port)
-            if batch is not None:
-                return int(data[port.name].shape[batch])
-            if len(port.shape or ()) == 1 and time == 0 and known_axes(graph, port).time is None:
-                return len(data[port.name]) if port.dtype and port.dtype.kind in "iu" else 1
+        for port in sorted(fed, key=lambda port: self._signature[port.name].is_marker)[:1]:
+            meaning, array = self._signature[port.name], data[port.name]
+            if meaning.batch_axis is not None:
+                return int(array.shape[meaning.batch_axis])
+            if array.ndim == 1 and free_axes(port.shape) and meaning.known("time_axis") is None:
+                return len(array) if array.dtype.kind in "iu" else 1  # A token for each row.
         return 1
 
     def values(self, data: Mapping[str, Array], fed: Mapping[str, Array]) -> dict[str, Array]:
@@ -80,37 +81,16 @@ class FirstState:
             value.swapaxes(0, axis)[chosen] = first.swapaxes(0, axis)[chosen]
 
 
-class _Layout:
-    """What the graph tells about one state input."""
+class _StateLayout:
+    """The axes and sizes of one state input."""
 
-    def __init__(self, graph: ir.Graph, port: Port, output: Port) -> None:
-        self.port = port
-        self._value = input_value(graph, port)
+    def __init__(self, value: ir.Value, meaning: Meaning, output: Port) -> None:
+        self.port = port = Port.of(value)
+        self._value = value
         self._returned = output.shape if len(output.shape or ()) == len(port.shape or ()) else None
-        self._output = output.name
-        self._batch_axis = known_axes(graph, port).batch
-        self.growing_axis = self._find_growing_axis()
-
-    def _find_growing_axis(self) -> int | None:
+        self._batch_axis = meaning.known("batch_axis")
+        self.growing_axis = meaning.time_axis if meaning.role is Role.CACHE else None
         """The axis along which a cache gets longer. It starts empty."""
-        shape = self.port.shape or ()
-        free = [axis for axis in free_axes(self.port) if axis != self._batch_axis]
-        # A file may give both lengths one name, but what is returned joined is sure to grow.
-        is_joined = any(
-            node.op_type == "Concat" and node.outputs[0].name == self._output
-            for node, _ in self._value.uses()
-        )
-        if self._returned and not is_joined:
-            free = [a for a in free if shape[a] is None or shape[a] != self._returned[a]]
-        for node, _ in self._value.uses():
-            axis = node.attributes.get_int("axis") if node.op_type == "Concat" else None
-            if axis is not None and shape and axis % len(shape) in free:
-                return axis % len(shape)
-        named = [axis for axis in free if _GROWING.search(str(shape[axis] or ""))]
-        if named:
-            return named[0]
-        is_cache = "past" in self.port.name.lower() and len(shape) >= 3
-        return len(shape) - 2 if is_cache and len(shape) - 2 in free else None
 
     def first_value(self, sizes: Mapping[str, int], rows: int) -> Array:
         """The model's own default, or zeros. `sizes` has the named dimensions of the feeds."""
@@ -151,10 +131,10 @@ class _Layout:
                 "can be reset. Reset the whole stream, or hide that row's past with the mask."
             )
         fitting = [axis for axis, size in enumerate(shape) if size == rows]
-        for axes in ([self._batch_axis], free_axes(self.port), fitting):
+        for axes in ([self._batch_axis], free_axes(self.port.shape), fitting):
             if len(found := [axis for axis in fitting if axis in axes]) == 1:
                 return found[0]
         raise InputError(
             f"Cannot tell which axis of the state {name!r} {list(shape)} holds its {rows} rows. "
-            "Give that dimension the name 'batch' in the model."
+            f"Say which, as with {remedy(name, 'batch_axis', 0)}."
         )

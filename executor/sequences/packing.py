@@ -8,9 +8,10 @@ import numpy as np
 from executor.data.conversion import as_array
 from executor.feeds import unknown_input
 from executor.ports import Port
-from executor.sequences.roles import filled, likely_axes, role
+from executor.sequences.markers import filled
 from executor.session import Session
 from interchange.errors import InputError, listing
+from interchange.signatures import Role
 from interchange.tensors import Array, describe_tensor
 
 Sample: TypeAlias = dict[str, Array]
@@ -22,44 +23,45 @@ class Packer:
     def __init__(
         self, session: Session, example: Any, feeds: Mapping[str, Any], pad_value: float
     ) -> None:
-        graph = session.model.graph
         ports = {port.name: port for port in session.inputs}
-        self._roles = {name: role(graph, port) for name, port in ports.items() if name not in feeds}
-        plain = [name for name, kind in self._roles.items() if not kind and ports[name].is_required]
+        self._signature = signature = session.signature
+        markers = [name for name in ports if name not in feeds and signature[name].is_marker]
+        plain = [n for n, p in ports.items() if p.is_required and n not in (*feeds, *markers)]
         names = list(example) if isinstance(example, Mapping) else plain[:1]
         for name in names:
             if name not in ports:
                 raise unknown_input(name, ports)
         if not names or feeds.keys() & set(names):
             raise InputError("Each input is given either by every sample or in `feeds`.")
-        self._feeds, self._pad_value = feeds, pad_value
+        self.feeds, self._pad_value = feeds, pad_value
         self._ports = {name: port for name, port in ports.items() if name in names}
-        self._lead = next((name for name in plain if name in names), names[0])
-        self._filled = [
-            (ports[n], kind) for n, kind in self._roles.items() if kind and n not in names
-        ]
-        self.marks_padding = bool({"lengths", "mask", "padding"} & set(self._roles.values()))
+        self.lead = next((name for name in plain if name in names), names[0])
+        self._filled = [ports[name] for name in markers if name not in names]
+        self.marks_padding = any(signature[n].role in (Role.LENGTHS, Role.MASK) for n in markers)
+        self._lengths = [name for name in markers if signature[name].role is Role.LENGTHS]
 
-        axes = {name: likely_axes(graph, port) for name, port in self._ports.items()}
-        self._batch_axes = {name: batch or 0 for name, (batch, _) in axes.items()}
+        self._batch_axes = {name: signature[name].batch_axis or 0 for name in self._ports}
         # Within a sample, for the inputs that are sequences.
         self._time_axes: dict[str, int] = {}
-        for name, (_, time) in axes.items():
-            batch, shape = self._batch_axes[name], ports[name].shape
-            is_marker = self._roles[name] not in (None, "lengths")
-            if time is None and (name == self._lead or is_marker) and len(shape or "??") > 1:
+        for name, batch in self._batch_axes.items():
+            time = signature[name].time_axis
+            if (
+                time is None
+                and name in (self.lead, *markers)
+                and len(ports[name].shape or "??") > 1
+            ):
                 time = int(batch == 0)
-            if time is not None and time != batch and self._roles[name] != "lengths":
+            if time is not None and time != batch and name not in self._lengths:
                 self._time_axes[name] = time - (batch < time)
-        sizes = list(ports[self._lead].shape or (None, None))
-        rows = sizes.pop(self._batch_axes[self._lead])
-        width = sizes[self._time_axes[self._lead]] if self._lead in self._time_axes else None
+        sizes = list(ports[self.lead].shape or (None, None))
+        rows = sizes.pop(self._batch_axes[self.lead])
+        width = sizes[self._time_axes[self.lead]] if self.lead in self._time_axes else None
         self.fixed_rows = rows if isinstance(rows, int) else None
         self.fixed_width = width if isinstance(width, int) else None
 
     def sample(self, given: Any, number: int) -> Sample:
         """One sample, converted and checked."""
-        given = given if isinstance(given, Mapping) else {self._lead: given}
+        given = given if isinstance(given, Mapping) else {self.lead: given}
         if given.keys() != self._ports.keys():
             raise InputError(
                 f"Sample {number} has {listing(given)}, but the first has {listing(self._ports)}."
@@ -92,8 +94,8 @@ class Packer:
         return array
 
     def length(self, sample: Sample) -> int:
-        axis = self._time_axes.get(self._lead)
-        return 1 if axis is None else int(sample[self._lead].shape[axis])
+        axis = self._time_axes.get(self.lead)
+        return 1 if axis is None else int(sample[self.lead].shape[axis])
 
     def _sequences(self, sample: Sample) -> dict[str, int]:
         """The time axes of the inputs that are as long as the main one."""
@@ -110,22 +112,24 @@ class Packer:
 
     def cropped(self, sample: Sample, length: int) -> Sample:
         crops = {n: sample[n].take(range(length), a) for n, a in self._sequences(sample).items()}
-        bounds = {n: x.clip(max=length) for n, x in sample.items() if self._roles[n] == "lengths"}
+        bounds = {n: x.clip(max=length) for n, x in sample.items() if n in self._lengths}
         return sample | crops | bounds
 
     def pack(self, samples: Sequence[Sample], width: int) -> dict[str, Any]:
-        feeds, axes = dict(self._feeds), self._sequences(samples[0])
+        feeds, axes = dict(self.feeds), self._sequences(samples[0])
         for name, batch_axis in self._batch_axes.items():
             rows = [self._padded(name, sample[name], axes.get(name), width) for sample in samples]
             feeds[name] = np.stack(rows, batch_axis)
         lengths = np.array([self.length(sample) for sample in samples])
-        return feeds | {p.name: filled(p, kind, lengths, width) for p, kind in self._filled}
+        markers = ((port, self._signature[port.name]) for port in self._filled)
+        return feeds | {port.name: filled(port, m, lengths, width) for port, m in markers}
 
     def _padded(self, name: str, array: Array, axis: int | None, width: int) -> Array:
         if axis is None or array.shape[axis] == width:
             return array
-        kind = self._roles[name]
-        fill = self._pad_value if kind is None else kind == "padding"
+        meaning = self._signature[name]
+        fill: Any = 0 if meaning.is_marker else self._pad_value
+        fill = meaning.polarity.encode(np.zeros((), bool)) if meaning.polarity else fill
         shape = (*array.shape[:axis], width - array.shape[axis], *array.shape[axis + 1 :])
         padding = np.full(shape, "" if array.dtype == object else fill, array.dtype)
         return np.concatenate([array, padding], axis)

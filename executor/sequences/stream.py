@@ -20,6 +20,7 @@ from interchange.errors import Error, InputError
 from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike
 from interchange.limits import seconds_left
+from interchange.signatures import Overrides
 from interchange.tensors import Array
 
 
@@ -36,6 +37,7 @@ class Stream:
         initial: The first values of some states. The others start at zero, and caches empty.
         outputs: What `step` returns. By default that is every output which is not state, or all
             of them if they all are.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Stream:
         *,
         initial: Mapping[str, Any] | None = None,
         outputs: Sequence[str] | None = None,
+        signature: Overrides | None = None,
     ) -> None:
         if not isinstance(session, Session):
             raise InputError("A stream takes an opened model: Stream(Session(model)).")
@@ -52,7 +55,9 @@ class Stream:
             raise InputError("`state` maps inputs to the outputs that feed them: {'h': 'hn'}.")
         check_type("initial", initial, Mapping[str, Any] | None)
         check_type("outputs", outputs, Sequence[str] | None)
-        self.session, conventions, self._pairs = pair_state(session, state)
+        self.session, conventions, self._pairs = pair_state(
+            session.with_signature(signature), state
+        )
         self.pairs = {pair.input: pair.output for pair in self._pairs}
         """For each state input, the output that feeds it."""
         self._first = FirstState(self.session, self.pairs, initial or {})

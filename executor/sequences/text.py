@@ -12,7 +12,7 @@ from executor.session import Session
 from interchange.errors import FileError, InputError
 from interchange.extras import require
 from interchange.files.storage import opened, read_errors
-from interchange.streaming import read_declaration
+from interchange.signatures.streaming import read_declaration
 
 _Step: TypeAlias = Callable[[int], str | None]
 """Gives the text that one more token completes, if any."""

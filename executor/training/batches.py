@@ -1,6 +1,6 @@
 """Cuts a data set into shuffled batches, any of which can be found again from its number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -8,15 +8,26 @@ import numpy as np
 
 from executor.data.conversion import as_array
 from executor.ports import Port
-from interchange.errors import InputError, listing, suggestion
+from interchange.errors import Error, InputError, listing, suggestion
+from interchange.signatures import Evidence, Meaning
+from interchange.signatures.axes import free_axes
+from interchange.signatures.facts import Fact, remedy
 from interchange.tensors import Array
+
+# Summing a loss in another order moves it by a few spacings of its type, and seldom by ten.
+_REORDERING_SPACINGS = 32
 
 
 class Batches:
     """Samples lie along each input's batch axis. An input that has none goes whole to each step."""
 
     def __init__(
-        self, data: Mapping[str, Any], ports: Sequence[Port], size: int, seed: int
+        self,
+        data: Mapping[str, Any],
+        ports: Sequence[Port],
+        meanings: Mapping[str, Meaning],
+        size: int,
+        seed: int,
     ) -> None:
         by_name = {port.name: port for port in ports}
         for name in data.keys() - by_name.keys():
@@ -24,12 +35,21 @@ class Batches:
         if missing := [port.name for port in ports if port.is_required and port.name not in data]:
             raise InputError(f"The data has no array {listing(missing)}, which training needs.")
         self.arrays = {n: as_array(data[n], by_name[n].dtype, f"Array {n!r}") for n in sorted(data)}
-        axes = {name: _batch_axis(by_name[name], array) for name, array in self.arrays.items()}
-        self._axes = {name: axis for name, axis in axes.items() if axis is not None}
+        axes = {n: _sample_axis(by_name[n], meanings[n], x) for n, x in self.arrays.items()}
+        self._axes: dict[str, int] = {n: axis for n, (axis, _) in axes.items() if axis is not None}
+        self._guessed = [name for name in self._axes if axes[name].evidence.is_guess]
+        # An axis that is called the batch and is the only one that may vary leaves no choice.
+        self._is_doubtful = any(
+            self.arrays[name].ndim > 1
+            and (axes[name].evidence is Evidence.DEFAULT or len(free_axes(by_name[name].shape)) > 1)
+            for name in self._guessed
+        )
         counts = {name: self.arrays[name].shape[axis] for name, axis in self._axes.items()}
         if len(set(counts.values())) > 1:
             given = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
-            raise InputError(f"The arrays must hold the same number of samples, but {given}.")
+            raise InputError(
+                f"The arrays must hold the same number of samples, but {given}. {self._remedy()}"
+            )
         self._count = next(iter(counts.values()), 1)
         if self._count == 0:
             raise InputError("The data holds no samples.")
@@ -40,19 +60,47 @@ class Batches:
 
     def __getitem__(self, step: int) -> dict[str, Array]:
         epoch, batch = divmod(step, self.per_epoch)
-        rows = self._order(epoch)[batch * self._size : (batch + 1) * self._size]
+        return self._rows(self._order(epoch)[batch * self._size : (batch + 1) * self._size])
+
+    def check_axes(self, loss: Callable[[dict[str, Array]], Array]) -> None:
+        """Raises if the loss depends on the order along a guessed axis, as it would along time."""
+        if not self._is_doubtful:
+            return
+        rows = self._order(0)[: max(self._size, 2)]
+        try:
+            first, turned = loss(self._rows(rows)), loss(self._rows(np.roll(rows, 1)))
+        except Error:
+            return  # Either the model takes one sample alone, or the first step will say why.
+        bound = _REORDERING_SPACINGS * np.spacing(np.abs(first))
+        # A model that draws random numbers gives two losses for one order too.
+        if np.abs(turned - first) > bound and loss(self._rows(rows)) == first:
+            raise InputError(
+                f"The loss changes with the order of the samples, so they may not lie along the "
+                f"axes that were guessed for {listing(self._guessed)}. {self._remedy()}"
+            )
+
+    def _remedy(self) -> str:
+        name = max(self._guessed or self._axes, key=lambda name: self.arrays[name].ndim)
+        axis = int(not self._axes[name]) if self.arrays[name].ndim > 1 else None
+        return f"Say which axis holds the samples, as with {remedy(name, 'batch_axis', axis)}."
+
+    def _rows(self, rows: Array) -> dict[str, Array]:
         return self.arrays | {n: self.arrays[n].take(rows, axis) for n, axis in self._axes.items()}
 
     def _shuffled(self, epoch: int) -> Array:
         return np.random.default_rng([self._seed, epoch]).permutation(self._count)
 
 
-def _batch_axis(port: Port, array: Array) -> int | None:
-    """The axis that is named for the batch, or else the first whose size is free."""
-    if port.shape is None or len(port.shape) != array.ndim:
-        return 0 if array.ndim else None  # A wrong rank is reported when the batch is fed.
-    free = [axis for axis, size in enumerate(port.shape) if not isinstance(size, int)]
-    named = [axis for axis in free if "batch" in str(port.shape[axis]).lower()]
-    if free:
-        return (named or free)[0]
-    return None if array.shape == port.shape else 0
+def _sample_axis(port: Port, meaning: Meaning, array: Array) -> Fact:
+    """The batch axis. Where the signature has only a default, it is the first that may vary."""
+    axis, evidence = meaning.fact("batch_axis")
+    if port.shape is not None and len(port.shape) != array.ndim:
+        return Fact(0 if array.ndim else None, Evidence.GIVEN)  # Feeding it reports the wrong rank.
+    if array.shape == port.shape or not array.ndim:
+        return Fact(None, evidence)
+    if evidence is Evidence.DEFAULT or axis not in (None, *range(-array.ndim, array.ndim)):
+        declared = port.shape or (None,) * array.ndim
+        varying = (a for a, size in enumerate(array.shape) if size != declared[a])
+        others = (a for a in varying if a != meaning.known("time_axis"))
+        return Fact(next(others, None), Evidence.DEFAULT)
+    return Fact(axis, evidence)

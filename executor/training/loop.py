@@ -79,6 +79,7 @@ def train(
     checkpoint: PathLike | None = None,
     checkpoint_every: int = 100,
     progress: Callable[[int, int, float], object] | None = None,
+    signature: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> TrainingResult:
     """Fine-tunes a model. The arguments that `training_step` has too mean the same here.
@@ -91,6 +92,8 @@ def train(
             ends, by Ctrl-C or SIGTERM too. If it exists, training resumes from it and reaches the
             same result.
         progress: Called after each step with its number, the total, and its loss.
+        signature: What some inputs mean, as for `interchange.signature`. Samples lie along each
+            input's batch axis.
     """
     check_integers(1, epochs=epochs, batch_size=batch_size, checkpoint_every=checkpoint_every)
     check_integers(0, seed=seed)
@@ -99,13 +102,14 @@ def train(
         settings["straight_through"] = True
     step = training_step(model, loss, of=of, wrt=wrt, optimizer=optimizer, lr=lr, **settings)
     layout = StepLayout.of(step)
-    session = Session(step, backend, threads=threads)
+    session = Session(step, backend, threads=threads, signature=signature)
     ports = [port for port in session.inputs if port.name not in layout.state]
-    batches = Batches(_read_data(data, ports), ports, batch_size, seed)
+    batches = Batches(_read_data(data, ports), ports, session.signature, batch_size, seed)
 
     stepper = Stepper(session, layout.state, [layout.loss])
 
     first = initial_state(step, model)
+    batches.check_axes(lambda feeds: stepper(first, feeds)[0][layout.loss])
     start, run = Checkpoint({}, first, []), {}
     if checkpoint is not None:
         check_writable(checkpoint)

@@ -57,6 +57,7 @@ def compare(
     threads: int | None = None,
     options: Mapping[str, Any] | None = None,
     progress: ProgressCallback | None = None,
+    signature: Mapping[str, Any] | None = None,
 ) -> Report:
     """Checks backends, or a second model, against the float64 reference, and names faulty nodes.
 
@@ -75,6 +76,7 @@ def compare(
         atol: See `rtol`.
         precision: As for `Session`, for every backend, and so are `threads` and `options`.
         progress: Called with what is going on, the nodes done and their number.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
     tolerance = Tolerance(rtol, atol)
     check_integers(0, seed=seed)
@@ -90,7 +92,7 @@ def compare(
     with ExitStack() as stack:
         # First, so that their processes start while the models are read.
         candidates = [stack.enter_context(Candidate(name, settings)) for name in names]
-        first, second = prepare(model, other, seed=seed)
+        first, second = prepare(model, other, seed=seed, signature=signature)
         comparison = _Comparison(first, second, candidates, tolerance, seed, progress)
         for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
             comparison.check(sample)
@@ -99,10 +101,11 @@ def compare(
 
 
 def prepare(
-    model: Any, other: Any = None, *, seed: int
+    model: Any, other: Any = None, *, seed: int, signature: Mapping[str, Any] | None = None
 ) -> tuple[PreparedModel, PreparedModel | None]:
     """Reads the models. `compare` takes the results in their place, to read them only once."""
-    first = model if isinstance(model, PreparedModel) else PreparedModel(model_file(model), seed)
+    is_ready = isinstance(model, PreparedModel)
+    first = model if is_ready else PreparedModel(model_file(model), seed, signature=signature)
     if other is None or isinstance(other, PreparedModel):
         return first, other
     return first, PreparedModel(model_file(other), seed, first.pinned)

@@ -21,7 +21,7 @@ _UNIVERSAL = (NoteKind.BRANCH, NoteKind.CONSTANT, NoteKind.SATURATED)
 
 def open_comparer(*models: Path, prefix: str, shared: Mapping[str, Any], **options: Any) -> Worker:
     """A worker that compares on one sample and writes the report. `options` are `compare`'s."""
-    prepared: Any = prepare(*models, seed=options["seed"])
+    prepared: Any = prepare(*models, seed=options["seed"], signature=options.get("signature"))
     inputs, outputs = prepared[0].inputs, prepared[0].outputs
 
     def work(sample: Path, target: Path) -> dict[str, Any]:

@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.sequences.markers import check_polarity
 from executor.validation.context import Context
 from executor.validation.graphs.submodels import Example
-from executor.validation.inputs.dimensions import Dimensions, Shape
-from executor.validation.inputs.layout import Axes, sequence_axes
-from executor.validation.inputs.roles import Kind, find_roles
-from executor.validation.inputs.values import marks_padding
+from executor.validation.inputs.dimensions import Shape, keyed
+from executor.validation.inputs.values import SequenceAxes, measured
 from executor.validation.kinds import REFERENCE, Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation, measure
 from executor.validation.numerics.lockstep import in_step
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import is_float
-from interchange.errors import ExecutionError
+from interchange.errors import ExecutionError, InputError
 from interchange.graph.flow import upstream
+from interchange.operators import traits
+from interchange.signatures import Role
 from interchange.tensors import Array
-
-# These take their scale from the whole batch, by design.
-_BATCH_WIDE = ("DynamicQuantize", "MatMulIntegerToFloat")
 
 
 @dataclass
@@ -47,11 +45,11 @@ class PaddingCheck:
         prepared = self._prepared = context.prepared
         self._tolerance = context.tolerance.computed_in("float32")
         self._findings = context.findings
-        self._roles = find_roles(prepared.model.graph)
-        self._declared = Dimensions(prepared.inputs, {}, {}).shapes
+        self._signature = prepared.signature
+        self._declared = {port.name: keyed(port) for port in prepared.inputs}
         # A gradient or a random draw belongs to the whole batch, and so does a dynamic scale.
         self._done = bool(prepared.pinned or prepared.unpinned) or any(
-            node.op_type.startswith(_BATCH_WIDE) for node in prepared.scopes
+            traits(node).dynamic_scale for node in prepared.scopes
         )
         self._outputs = [
             value
@@ -72,6 +70,11 @@ class PaddingCheck:
             )
             return
         if not (leaks := self._leaks(alone, trial.as_fed, trial)):
+            return
+        try:
+            check_polarity(self._signature, feeds, reference.native)
+        except InputError as error:
+            self._findings.note(NoteKind.UNCHECKED, f"Padding was not checked. {error}")
             return
         with_zeros = self._leaks(alone, trial.batch, trial)
         for value, deviation in with_zeros.items():
@@ -115,7 +118,7 @@ class PaddingCheck:
             for axis in along_rows:
                 corner[axis] = slice(1)
             padded = np.zeros(array.shape, bool)
-            padded[tuple(corner)] = self._roles[name].kind is not Kind.MASK and bool(along_rows)
+            padded[tuple(corner)] = self._signature[name].role is not Role.MASK and bool(along_rows)
             for axis in along_steps:
                 corner[axis] = slice(length)
             padded[tuple(corner)] = False
@@ -123,20 +126,21 @@ class PaddingCheck:
             trial.batch[name] = np.where(padded, np.zeros((), array.dtype), array)
             trial.alone[name] = np.array(array[tuple(corner)])
         # A mask whose axis no other input has is a decoder's, which covers its cache too.
-        return None if timed == 1 and self._roles[axes.name].kind is Kind.MASK else trial
+        return None if timed == 1 and self._signature[axes.name].role is Role.MASK else trial
 
-    def _lengths(self, arrays: Mapping[str, Array]) -> tuple[Array, Axes] | None:
+    def _lengths(self, arrays: Mapping[str, Array]) -> tuple[Array, SequenceAxes] | None:
         shapes = {name: array.shape for name, array in arrays.items()}
         for name, array in arrays.items():
-            kind = self._roles[name].kind
-            if kind is Kind.LENGTHS and array.ndim == 1 and array.size:
-                if axes := sequence_axes(name, self._declared, shapes):
+            meaning = self._signature[name]
+            if meaning.role is Role.LENGTHS and array.ndim == 1 and array.dtype.kind in "iu":
+                if array.size and (axes := measured(name, self._signature, shapes)):
                     return array, axes
-            elif kind is Kind.MASK and array.ndim == 2 and array.size:
-                valid = (array != 0) != marks_padding(name)
-                lengths = valid.sum(1)
-                if (valid == (np.arange(valid.shape[1]) < lengths[:, None])).all():
-                    return lengths, Axes(name, 0, 1)
+            elif meaning.polarity and array.ndim == 2 and array.size:
+                time = int(meaning.time_axis != 0)
+                is_real = np.moveaxis(meaning.polarity.decode(array), time, 1)
+                lengths = is_real.sum(1)
+                if (is_real == (np.arange(is_real.shape[1]) < lengths[:, None])).all():
+                    return lengths, SequenceAxes(name, 1 - time, time)
         return None
 
     def _measure(self, alone: Any, batch: Any, trial: _Trial) -> Deviation | None:

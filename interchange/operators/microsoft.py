@@ -67,9 +67,11 @@ _EMBEDDINGS = {0: Into(2, 0), 1: Into(4, 0)}
 _embedding = partial(_summing, indices=_EMBEDDINGS, masks=[7], defaults=_EPSILON)
 _embedding("EmbedLayerNormalization", indices=_EMBEDDINGS | {8: Into(3, 0)})
 _embedding("QEmbedLayerNormalization", quantized_inputs=range(2, 7), settings=range(8, 13))
-_summing("Attention", masks=[3], defaults=_PROJECTED)
-_summing("MultiHeadAttention", masks=[4], defaults=_SCORES)
-_summing("GroupQueryAttention", settings=[7, 8], indices={9: Into(7, 0)}, defaults=_GROUPED)
+_summing("Attention", attends=True, masks=[3], defaults=_PROJECTED)
+_summing("MultiHeadAttention", attends=True, masks=[4], defaults=_SCORES)
+_summing(
+    "GroupQueryAttention", attends=True, settings=[7, 8], indices={9: Into(7, 0)}, defaults=_GROUPED
+)
 _describe("RotaryEmbedding", settings=[2, 3], indices={1: Into(2, 0)}, defaults=_ROTARY)
 
 _product("MatMulBnb4", quantized_inputs=[1], settings=[2], defaults={"transB": 1})
@@ -83,7 +85,14 @@ _describe(
 )
 _product("DynamicQuantizeMatMul", dynamic_scale=True, quantized_inputs=[1], settings=[2])
 _product("MatMulIntegerToFloat", quantized_inputs=[0, 1], settings=[2, 3])
-_summing("QAttention", quantized_inputs=[0, 1], settings=[3, 4], masks=[5], defaults=_PROJECTED)
+_summing(
+    "QAttention",
+    attends=True,
+    quantized_inputs=[0, 1],
+    settings=[3, 4],
+    masks=[5],
+    defaults=_PROJECTED,
+)
 _product(
     "DynamicQuantizeLSTM",
     approximated=True,

@@ -89,13 +89,15 @@ describe("GlobalMaxPool MaxPool", chooses=[0], orders=True)
 describe("MaxUnpool")
 
 # Products, normalisations and losses
-_product("Conv ConvTranspose Gemm MatMul", allocates=True)
-_product("CausalConvWithState DeformConv Einsum GroupedMatMul")
+_product("Conv ConvTranspose", convolves=True, allocates=True)
+_product("CausalConvWithState DeformConv", convolves=True)
+_product("Gemm MatMul", allocates=True)
+_product("Einsum GroupedMatMul")
 describe("Col2Im Det")
 _recurrent("GRU RNN", states=(State("h", 5, 1),))
 _recurrent("LSTM", states=(State("h", 5, 1), State("c", 6, 2)))
-describe("Attention", accumulates=True, masks=[3], lengths=[6])
-describe("LinearAttention", accumulates=True)
+describe("Attention", accumulates=True, attends=True, masks=[3], lengths=[6])
+describe("LinearAttention", accumulates=True, attends=True)
 describe("RotaryEmbedding", settings=[1, 2], indices={3: Into(1, 0)})
 describe(
     "BatchNormalization", accumulates=True, allocates=True, settings=[3, 4], domains={4: POSITIVE}

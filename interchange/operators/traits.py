@@ -60,6 +60,10 @@ class Traits:
     """It folds its `axes` away, or with `keepdims` to size 1."""
     contracts: bool = False
     """It sums products of two inputs, so that every element mixes with many others."""
+    attends: bool = False
+    """Its queries are [batch, time, features] or [batch, heads, time, features]."""
+    convolves: bool = False
+    """It slides a kernel over each row of a batch, which comes first."""
     compares: bool = False
     logical: bool = False
     control_flow: bool = False

@@ -18,7 +18,7 @@ from interchange.graph.moves import moves, origins
 from interchange.graph.naming import Names
 from interchange.graph.queries import all_nodes, dependencies, named_values, node_label
 from interchange.operators import traits
-from interchange.streaming import Declaration, read_declaration
+from interchange.signatures.streaming import Declaration, read_declaration
 from interchange.tensors import to_tensor
 
 # For each cell, the letter, input position and output position of each part of its state.

@@ -13,10 +13,12 @@ from executor.cli.options import (
     InputsOption,
     ModelArgument,
     PrecisionOption,
+    SignatureOption,
     TensorsOption,
     ThreadsOption,
     option,
     parse_pairs,
+    parse_signature,
 )
 from executor.cli.printing import note, print_json
 
@@ -41,6 +43,7 @@ def command(
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
     settings: BackendSettingsOption = None,
+    meanings: SignatureOption = None,
 ) -> None:
     """Run sequences of different lengths in padded batches, with each one's own results.
 
@@ -51,12 +54,19 @@ def command(
     from executor.data.samples import read_samples
     from executor.data.writing import write_results
     from executor.sequences.batching import batched_results
-    from executor.sequences.recognition import data_input
+    from executor.sequences.pairing import data_input
     from executor.session import Session
     from interchange.files import atomic_folder
 
     options = parse_pairs(settings, "--option")
-    session = Session(model, backend, precision=precision, threads=threads, options=options)
+    session = Session(
+        model,
+        backend,
+        precision=precision,
+        threads=threads,
+        options=options,
+        **parse_signature(meanings),
+    )
     main = {port.name: port for port in session.inputs}[data_input(session)]
     names: deque[str] = deque()
 

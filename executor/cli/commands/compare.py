@@ -26,9 +26,11 @@ from executor.cli.options import (
     JsonOption,
     PrecisionOption,
     SeedOption,
+    SignatureOption,
     ThreadsOption,
     option,
     parse_pairs,
+    parse_signature,
 )
 from executor.cli.printing import echo, note, print_json, progress
 from executor.cli.process import Status
@@ -76,6 +78,7 @@ def command(
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
     settings: BackendSettingsOption = None,
+    meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> int:
     """Check backends, or a second model, against the float64 reference, and name the faulty node.
@@ -102,6 +105,7 @@ def command(
         "precision": precision,
         "threads": threads,
         "options": parse_pairs(settings, "--option"),
+        **parse_signature(meanings),
     }
     models = [model] if other is None else [model, other]
     failed = 0
@@ -123,7 +127,9 @@ def _compare(models: list[str], inputs: list[str] | None, arguments: dict[str, A
 
     with progress("Reading") as show:
         # Inputs are read by the model's ports, and the model is read only once.
-        model: Any = prepare(models[0], seed=arguments["seed"])[0] if inputs else models[0]
+        model: Any = models[0]
+        if inputs:
+            model = prepare(model, seed=arguments["seed"], signature=arguments.get("signature"))[0]
         return compare(
             model,
             *models[1:],

@@ -15,9 +15,11 @@ from executor.cli.options import (
     ModelArgument,
     PrecisionOption,
     SeedOption,
+    SignatureOption,
     ThreadsOption,
     option,
     parse_pairs,
+    parse_signature,
     parse_state,
 )
 from executor.cli.printing import print_json
@@ -60,6 +62,7 @@ def command(
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
     settings: BackendSettingsOption = None,
+    meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Continue a prompt with a decoder. Try: onnxloom generate example:characters"""
@@ -71,7 +74,14 @@ def command(
     if sum(given is not None for given in (text, prompt, tokens)) > 1:
         raise InputError("Give one prompt: a text, or --tokens.")
     options = parse_pairs(settings, "--option")
-    session = Session(model, backend, precision=precision, threads=threads, options=options)
+    session = Session(
+        model,
+        backend,
+        precision=precision,
+        threads=threads,
+        options=options,
+        **parse_signature(meanings),
+    )
     start: str | list[int] = _parse_tokens(tokens) if tokens is not None else text or prompt or ""
     if tokenizer is None and isinstance(start, str) and not find_codec(session, None):
         tokenizer = _tokenizer_near(model)

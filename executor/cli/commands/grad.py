@@ -1,7 +1,7 @@
 """`onnxloom grad`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,8 +11,10 @@ from executor.cli.options import (
     JsonOption,
     ModelArgument,
     SeedOption,
+    SignatureOption,
     StraightThroughOption,
     option,
+    parse_signature,
 )
 from executor.cli.printing import echo, note, print_json, print_table, progress
 from executor.cli.process import Status
@@ -46,6 +48,7 @@ def command(
     straight_through: StraightThroughOption = False,
     inputs: InputsOption = None,
     seed: SeedOption = None,
+    meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> Status:
     """Append backward nodes to a model, in standard ONNX."""
@@ -55,13 +58,13 @@ def command(
 
     if output is None and not check:
         raise InputError("Give -o FILE to write the gradient model, or --check to verify it.")
-    if inputs and not check:
-        raise InputError("Inputs (-i) are only used by --check.")
+    if (inputs or meanings) and not check:
+        raise InputError("Inputs (-i) and their --signature are only used by --check.")
     if check and straight_through:
         raise InputError("Straight-through gradients are not true ones, so --check cannot pass.")
-    forward = load(model)
+    forward, settings = load(model), {"seed": seed or 0, **parse_signature(meanings)}
     backward = grad(forward, of or None, wrt or None, straight_through=straight_through)
-    report = _check(forward, of or None, wrt or None, inputs, seed or 0) if check else None
+    report = _check(forward, of or None, wrt or None, inputs, settings) if check else None
     if output is not None:
         save(backward, output)
 
@@ -87,7 +90,7 @@ def _check(
     of: list[str] | None,
     wrt: list[str] | None,
     inputs: list[str] | None,
-    seed: int,
+    settings: dict[str, Any],
 ) -> "GradientReport":
     from executor.data.reading import read_feeds
     from executor.ports import Port
@@ -96,7 +99,7 @@ def _check(
     feeds = read_feeds(inputs, [Port.of(value) for value in model.graph.inputs])
     with progress("Checking gradients") as show:
         return check_gradients(
-            model, of, wrt, feeds=feeds, seed=seed, progress=lambda _, total: show(total=total)
+            model, of, wrt, feeds=feeds, progress=lambda _, total: show(total=total), **settings
         )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from executor.cli.options import JsonOption, ModelArgument
+from executor.cli.options import JsonOption, ModelArgument, SignatureOption, parse_signature
 from executor.cli.printing import echo, print_json, print_table, print_wrapped
 from interchange.limits import describe_bytes
 from interchange.plain_text import inert
@@ -26,6 +26,7 @@ def command(
         bool, typer.Option("--all", "-a", help="List every input, output, weight and property.")
     ] = False,
     nodes: Annotated[bool, typer.Option("--nodes", help="List the nodes too.")] = False,
+    meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Summarise a model: its inputs, outputs, operators and weights."""
@@ -33,7 +34,7 @@ def command(
     from interchange.files import load
 
     loaded = load(model)
-    summary = summarize(loaded)
+    summary = summarize(loaded, **parse_signature(meanings))
     listed = _node_rows(loaded.graph) if nodes else []
     if as_json:
         print_json(asdict(summary) | ({"node_list": listed} if nodes else {}))
@@ -42,6 +43,9 @@ def command(
     print_table(["", ""], _overview(summary, everything))
     for title, ports in (("Input", summary.inputs), ("Output", summary.outputs)):
         _section([title, "Type", ""], _port_rows(ports), None if everything else _MOST_PORTS)
+    meant = [_meaning_cells(p) for p in (*summary.inputs, *summary.outputs) if p.meaning]
+    columns = ["Signature", "Role", "Batch axis", "Time axis", ""]
+    _section(columns, meant, None if everything else _MOST_PORTS)
     echo("\nOperators", "bold")
     print_wrapped([f"{name} {count:,}" for name, count in summary.operators.items()])
     weights = [(w.name, w.type, describe_bytes(w.bytes)) for w in summary.weights]
@@ -81,6 +85,16 @@ def _port_rows(ports: Sequence["PortSummary"]) -> list[tuple[str, str, str]]:
     return [(port.name, port.type, "" if port.required else "optional") for port in needed_first]
 
 
+def _meaning_cells(port: "PortSummary") -> list[str]:
+    said = {field: f"{fact['value']} ({fact['evidence']})" for field, fact in port.meaning.items()}
+    more = [f"{field} {said[field]}" for field in ("polarity", "source") if field in said]
+    return [
+        port.name,
+        *(said.get(f, "") for f in ("role", "batch_axis", "time_axis")),
+        ", ".join(more),
+    ]
+
+
 def _section(columns: Sequence[str], rows: Sequence[Sequence[str]], most: int | None) -> None:
     if rows:
         echo()
@@ -95,8 +109,7 @@ def _clipped(text: str, everything: bool) -> str:
 
 
 def _node_rows(graph: "ir.Graph", depth: int = 0) -> list[dict[str, Any]]:
-    from executor.summary import operator_name
-    from interchange.graph.queries import node_label, subgraphs
+    from interchange.graph.queries import node_label, operator_name, subgraphs
 
     rows = []
     for node in graph:

@@ -16,9 +16,11 @@ from executor.cli.options import (
     OutputOption,
     PrecisionOption,
     SeedOption,
+    SignatureOption,
     TensorsOption,
     ThreadsOption,
     parse_pairs,
+    parse_signature,
 )
 from executor.cli.printing import echo, note, print_json, print_table
 from interchange.errors import InputError
@@ -61,6 +63,7 @@ def command(
     settings: BackendSettingsOption = None,
     jobs: folders.JobsOption = 1,
     cluster: folders.ClusterOption = None,
+    meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> int | None:
     """Run a model, and show its outputs or write them (.npz, .npy, .pb, .json, .csv).
@@ -77,6 +80,7 @@ def command(
         "seed": seed,
         "options": parse_pairs(settings, "--option"),
         "match_dimensions": not ignore_names,
+        **parse_signature(meanings),
     }
     if samples := folders.find_samples(inputs, jobs, cluster):
         from executor.jobs.running import open_runner
@@ -121,7 +125,9 @@ def _feeds(
     if missing:
         from executor.validation.inputs import generate_feeds
 
-        feeds = generate_feeds(session.model, given=feeds, seed=seed or 0)
+        feeds = generate_feeds(
+            session.model, given=feeds, seed=seed or 0, signature=session.signature.given
+        )
         generated = ", ".join(f"{p.name!r} {describe_value(feeds[p.name])}" for p in missing)
         note(f"Generated with seed {seed or 0}: {generated}")
     return feeds

@@ -15,10 +15,12 @@ from executor.cli.options import (
     OutputOption,
     PrecisionOption,
     SeedOption,
+    SignatureOption,
     TensorsOption,
     ThreadsOption,
     option,
     parse_pairs,
+    parse_signature,
     parse_state,
 )
 from executor.cli.printing import note, progress
@@ -78,6 +80,7 @@ def command(
     seed: SeedOption = None,
     settings: BackendSettingsOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines, not CSV.")] = False,
+    meanings: SignatureOption = None,
 ) -> int | None:
     """Run a model over audio or another series, frame by frame, carrying its state.
 
@@ -95,7 +98,7 @@ def command(
     last = last or ("keep" if save else None)
     framing = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
     opening: dict[str, Any] = {"backend": backend, "precision": precision, "seed": seed}
-    opening["options"] = parse_pairs(settings, "--option")
+    opening |= {"options": parse_pairs(settings, "--option"), **parse_signature(meanings)}
 
     if samples := folders.find_samples(inputs, jobs, cluster):
         single = {"--plot": plot, "--save-state": save, "--restore-state": restore}

@@ -11,9 +11,11 @@ from executor.cli.options import (
     ModelArgument,
     ModelOutputOption,
     SeedOption,
+    SignatureOption,
     StraightThroughOption,
     ThreadsOption,
     option,
+    parse_signature,
 )
 from executor.cli.printing import note, print_json, print_table, progress
 
@@ -62,6 +64,7 @@ def command(
     backend: BackendOption = "cpu",
     threads: ThreadsOption = None,
     seed: SeedOption = None,
+    meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fine-tune a model on data, and write it as an ordinary inference model."""
@@ -92,6 +95,7 @@ def command(
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
             progress=lambda step, total, value: show(step, total, f"loss {value:.4g}"),
+            **parse_signature(meanings),
             **{name: value for name, value in given.items() if value is not None},
         )
     save(result.model, output)

@@ -16,8 +16,9 @@ from executor.sequences.series.sinks import Lines, Spool, format_of
 from executor.sequences.stream import Stream
 from executor.session import Session
 from interchange.arguments import typechecked
-from interchange.errors import FileError
+from interchange.errors import FileError, InputError
 from interchange.files.storage import PathLike
+from interchange.signatures import Overrides
 from interchange.tensors import Array
 
 
@@ -34,6 +35,7 @@ def run_series(
     raw: str | None = None,
     output: PathLike | None = None,
     plot: PathLike | None = None,
+    signature: Overrides | None = None,
 ) -> dict[str, Array]:
     """Streams audio or other series through a model, in constant memory.
 
@@ -52,10 +54,13 @@ def run_series(
         raw: The layout of audio without a header, such as `s16le:16000:1`.
         output: An .npz, .csv or .jsonl file that gets the results. None are then returned.
         plot: A .png, .svg or .pdf file that gets a picture of them.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
     if isinstance(stream, Session):
         data = {port.name: None for port in stream.inputs if port.name in series}
-        stream = Stream(stream, data or None)
+        stream = Stream(stream, data or None, signature=signature)
+    elif signature is not None:
+        raise InputError("A stream is past taking a signature. Give that to `Stream`.")
     options = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
     format = None if output is None else format_of(output)
     return deliver(stream, series, feeds or {}, options, output, format, plot)[0]

@@ -9,8 +9,7 @@ from typing import Any
 from executor.data.reading import input_name, read_feeds
 from executor.feeds import describe_ports
 from executor.jobs.job import Worker
-from executor.sequences.pairing import find_pairs
-from executor.sequences.recognition import Conventions, data_input
+from executor.sequences.pairing import data_input, find_pairs
 from executor.sequences.series.api import deliver
 from executor.sequences.series.sources import STANDARD_INPUT, is_audio
 from executor.sequences.stream import Stream
@@ -65,7 +64,7 @@ def open_stream(
         state = dict.fromkeys(series) | dict(state or {})
     stream = Stream(session, state, outputs=tensors)
     if initial := {name: value for name, value in given.items() if name in stream.pairs}:
-        pairs = find_pairs(stream.session, state or {}, Conventions(stream.session))
+        pairs = find_pairs(stream.session, state or {})
         for name, output, reason in pairs:
             if name in initial and reason == "by shape":
                 raise InputError(

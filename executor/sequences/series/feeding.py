@@ -12,13 +12,13 @@ from executor.data.conversion import as_array
 from executor.data.resampling import Resampler
 from executor.interruption import Interruption
 from executor.ports import Port
-from executor.sequences.recognition import Conventions
-from executor.sequences.roles import free_axes, likely_axes
-from executor.sequences.series.layout import Layout, fit
+from executor.sequences.series.layout import FrameLayout, fit
 from executor.sequences.series.sources import Series, open_series
 from executor.sequences.stream import Stream
 from interchange.errors import InputError
-from interchange.streaming import Declaration
+from interchange.signatures.axes import free_axes
+from interchange.signatures.recognition import Conventions
+from interchange.signatures.streaming import Declaration
 from interchange.tensors import FLOAT_TYPES, Array
 
 Note: TypeAlias = Callable[[str], object]
@@ -44,7 +44,7 @@ class Feed:
     name: str
     blocks: Iterator[Array]
     sample: tuple[int, ...]
-    layout: Layout
+    layout: FrameLayout
     rows: int
     is_table: bool
     resamplers: Mapping[str, Resampler]
@@ -56,13 +56,14 @@ def open_feeds(
 ) -> tuple[list[Feed], Declaration]:
     """The series at the model's rate, and what the model declares for that rate."""
     session, (window, rate, raw, *_) = stream.session, request
-    graph, conventions = session.model.graph, Conventions(session)
+    signature, conventions = session.signature, Conventions(session.model)
     declared = conventions.declared
     ports = [port for name in sources for port in session.inputs if port.name == name]
-    axes = [declared.time_axis if declared.input in (None, p.name) else None for p in ports]
+    if declared.time_axis is not None and declared.input is None:  # It is meant for any series.
+        said = {p.name: {"time_axis": declared.time_axis} for p in ports}
+        signature = signature.updated(said).updated(signature.given)
     opened = [
-        open_series(sources[p.name], p, likely_axes(graph, p).time if a is None else a, raw, stack)
-        for p, a in zip(ports, axes, strict=True)
+        open_series(sources[p.name], p, signature[p.name].time_axis, raw, stack) for p in ports
     ]
     heard = next((s.audio.rate for s in opened if s.audio and s.audio.rate), None)
     # Of a model's rates the audio's own is best, unless the window asked for is another's.
@@ -75,10 +76,10 @@ def open_feeds(
     if heard and not is_known:
         note(unknown_rate(heard))
     # A free axis that no state shares cannot be a batch of streams, so a window may go along it.
-    has_rows = any(free_axes(port) for port in session.inputs if port.name in stream.pairs)
+    has_rows = any(free_axes(port.shape) for port in session.inputs if port.name in stream.pairs)
     spreads = (window or framing.window or 1) > 1 and not has_rows
     feeds = []
-    for port, axis, series in zip(ports, axes, opened, strict=True):
+    for port, series in zip(ports, opened, strict=True):
         series = replace(series, blocks=request.interruption.until_signal(series.blocks))
         resamplers = _resamplers(series, port, framing.rate, stream.pending)
         if series.audio:
@@ -93,10 +94,10 @@ def open_feeds(
             )
             note(f"{series.name}: {', '.join(steps)}.")
             series = Series(series.name, audio.blocks, (audio.channels,), audio)
-        layout = fit(graph, port, series.name, series.shape, axis, spreads=spreads)
+        layout = fit(port, signature[port.name], series.name, series.shape, spreads=spreads)
         blocks = _typed(series, port, bool(declared.rate or conventions.name), note)
         shape = layout.shaped(np.zeros((1, *series.shape))).shape
-        batch = likely_axes(graph, port).batch
+        batch = signature[port.name].batch_axis
         rows = 1 if batch is None else shape[batch]
         feeds.append(
             Feed(port, series.name, blocks, series.shape, layout, rows, series.is_table, resamplers)

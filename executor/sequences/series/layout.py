@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
-import onnx_ir as ir
 
 from executor.ports import Port
-from executor.sequences.roles import free_axes, known_axes, likely_axes
 from interchange.errors import InputError
+from interchange.signatures import Meaning
+from interchange.signatures.axes import free_axes
 from interchange.tensors import Array
 
 
 @dataclass(frozen=True)
-class Layout:
+class FrameLayout:
     time_axis: int | None
     """None for an input that takes one sample at a step."""
     others: tuple[int, ...]
@@ -31,30 +31,24 @@ class Layout:
 
 
 def fit(
-    graph: ir.Graph,
-    port: Port,
-    name: str,
-    sample: tuple[int, ...],
-    time_axis: int | None,
-    *,
-    spreads: bool,
-) -> Layout:
+    port: Port, meaning: Meaning, name: str, sample: tuple[int, ...], *, spreads: bool
+) -> FrameLayout:
     """The layout for a series whose samples have the shape `sample`.
 
     With `spreads`, an axis that looks like a batch takes the window if no other can.
     """
     if port.shape is None:
-        return Layout(1, (1, *(size for size in sample if size > 1)), None)
-    if time_axis is None:
-        time_axis = _find_time_axis(graph, port, prod(sample))
+        return FrameLayout(1, (1, *(size for size in sample if size > 1)), None)
+    if (time_axis := meaning.known("time_axis")) is None:
+        time_axis = _usual_time_axis(port, meaning, prod(sample))
         if time_axis is None and spreads:
-            time_axis = next(iter(free_axes(port)), None)
+            time_axis = next(iter(free_axes(port.shape)), None)
     elif time_axis >= len(port.shape):
         raise InputError(f"The input {port.name!r} ({port.describe()}) has no axis {time_axis}.")
     axes = [axis for axis in range(len(port.shape)) if axis != time_axis]
     declared = [port.shape[axis] for axis in axes]
     others = [size if isinstance(size, int) else 1 for size in declared]
-    spare = [a for a in free_axes(port) if a in axes and a != likely_axes(graph, port).batch]
+    spare = [a for a in free_axes(port.shape) if a in axes and a != meaning.batch_axis]
     if len(sample) == len(axes) > 1 and all(
         size == given or not isinstance(size, int)
         for size, given in zip(declared, sample, strict=True)
@@ -69,17 +63,16 @@ def fit(
             "for each feature, without an index or a time."
         )
     width = 1 if time_axis is None else port.shape[time_axis]
-    return Layout(time_axis, tuple(others), width if isinstance(width, int) else None)
+    return FrameLayout(time_axis, tuple(others), width if isinstance(width, int) else None)
 
 
-def _find_time_axis(graph: ir.Graph, port: Port, features: int) -> int | None:
-    if (known := known_axes(graph, port).time) is not None:
-        return known
-    batch, free = likely_axes(graph, port)
+def _usual_time_axis(port: Port, meaning: Meaning, features: int) -> int | None:
+    """Where nothing tells, the samples themselves show which axis is left for time."""
+    batch, free = meaning.batch_axis, meaning.time_axis
     fixed = {
         a: size for a, size in enumerate(port.shape or ()) if isinstance(size, int) and size > 1
     }
-    if not fixed and features > 1 and free_axes(port) in ([free], [batch, free]):
+    if not fixed and features > 1 and free_axes(port.shape) in ([free], [batch, free]):
         return None  # The one axis that could be time is needed for the features.
     if prod(fixed.values()) == features or free is not None:
         return free

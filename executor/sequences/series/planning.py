@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from executor.sequences.roles import arrivals, input_value, known_axes
 from executor.sequences.series.feeding import Feed
+from executor.session import Session
 from interchange.errors import InputError
-from interchange.streaming import Declaration
+from interchange.graph.moves import moves, readers
+from interchange.operators import traits
+from interchange.signatures.streaming import Declaration
 
 
 class Plan(NamedTuple):
@@ -23,7 +25,7 @@ class Plan(NamedTuple):
 
 
 def plan_frames(
-    graph: ir.Graph, lead: Feed, declared: Declaration, window: int | None, context: int | None
+    session: Session, lead: Feed, declared: Declaration, window: int | None, context: int | None
 ) -> Plan:
     """The frames for the `lead` series, which any others follow."""
     port, fixed = lead.port, lead.layout.width
@@ -35,7 +37,7 @@ def plan_frames(
             "without. Leave out --context."
         )
     is_framed = window or context or declared.window is not None
-    is_guess = known_axes(graph, port).time is None and not is_framed
+    is_guess = session.signature[port.name].known("time_axis") is None and not is_framed
     if lead.is_table and is_guess and fixed and fixed > 1:
         raise InputError(
             f"A row of {lead.name} does not fill the input {port.name!r} ({port.describe()}). Add "
@@ -44,9 +46,8 @@ def plan_frames(
     context = declared.context if context is None else context
     window = window or declared.window or (fixed and fixed - context)
     can_vary = not fixed and declared.window is None
-    # A cell treats samples one by one.
-    ways = arrivals(input_value(graph, port), len(port.shape or ()))
-    is_free = can_vary and (declared.rewritten or any(ways))
+    value = next(value for value in session.model.graph.inputs if value.name == port.name)
+    is_free = can_vary and (declared.rewritten or _goes_into_a_cell(value))
     if window is None and not is_free:
         raise InputError(
             f"The model does not say how many samples of {port.name!r} ({port.describe()}) one "
@@ -58,3 +59,15 @@ def plan_frames(
             f"window of {window} and a context of {context}. Make them add up."
         )
     return Plan(window, context, declared.stacked, can_vary, is_free)
+
+
+def _goes_into_a_cell(value: ir.Value) -> bool:
+    """Whether a cell gets the samples one by one, past nothing that gathers them into frames."""
+
+    def passes(node: ir.Node, index: int) -> bool:
+        facts = traits(node)
+        is_layer = index == 0 and node.op_type in ("MatMul", "LayerNormalization")
+        is_moved = moves(node, index) and not facts.sizes and not facts.settings
+        return facts.elementwise or is_layer or is_moved or index in facts.indices
+
+    return any(traits(node).states for node, _ in readers(value, passes))

@@ -13,7 +13,7 @@ from executor.data.audio import RawFormat
 from executor.feeds import describe_ports, unknown_input
 from executor.interruption import Interruption
 from executor.ports import Port
-from executor.sequences.roles import Role, filled, role
+from executor.sequences.markers import check_polarity, filled
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames, stacked
 from executor.sequences.series.planning import plan_frames
@@ -23,12 +23,12 @@ from executor.session import Session
 from interchange.arguments import check_integers
 from interchange.errors import InputError, listing
 from interchange.limits import check_deadline
+from interchange.signatures import Role
 from interchange.tensors import Array
 
 # What one step takes where the choice does not change the results.
 _FREE_WINDOW = 1024
 _STACKED_FRAMES = 64
-_RATE_NAMES = ("sr", "rate", "sample_rate", "sampling_rate")
 _log = logging.getLogger("onnxloom")
 
 
@@ -52,8 +52,8 @@ class SeriesRun:
     ) -> None:
         _check_arguments(stream, series, feeds, window, context, rate, last)
         self._stream, self._note, self._interruption = stream, note, interruption
-        ports = stream.session.inputs
-        rate_input = next((p.name for p in ports if p.name.lower() in _RATE_NAMES), None)
+        ports, signature = stream.session.inputs, stream.session.signature
+        rate_input = next((p.name for p in ports if signature[p.name].role is Role.RATE), None)
         if rate_input is not None and rate_input in feeds:
             rate = rate or int(np.ravel(feeds[rate_input])[0])
         layout = RawFormat.parse(raw) if raw else None
@@ -61,10 +61,9 @@ class SeriesRun:
         self._feeds, declared = open_feeds(stream, series, request, note, stack)
         self.rate = declared.rate
         self._constants = self._with_rate(feeds, declared.rate_input or rate_input)
-        self._roles = _roles_to_fill(stream.session, {*series, *self._constants, *stream.pairs})
+        self._markers = _markers_to_fill(stream.session, {*series, *self._constants, *stream.pairs})
 
-        graph = stream.session.model.graph
-        self._plan = plan = plan_frames(graph, self._feeds[0], declared, window, context)
+        self._plan = plan = plan_frames(stream.session, self._feeds[0], declared, window, context)
         self._window = plan.window or 1
         self._ending = last or ("short" if plan.is_free else "pad")
         self._row_maker = RowMaker(plan, self._trial)
@@ -72,6 +71,8 @@ class SeriesRun:
         following = self._row_maker.time_axes
         if plan.window is None and len(following) == len(stream.outputs):
             self._window = _FREE_WINDOW
+        trial = self._zeros(self._window)
+        check_polarity(signature, trial, lambda feeds: copy(stream).step(feeds))
         at_rate = f" at {self.rate} Hz" if self.rate else ""
         note(f"Frames: a window of {self._window} and a context of {plan.context}{at_rate}.")
         if following:
@@ -88,9 +89,12 @@ class SeriesRun:
 
     def _trial(self, fresh: int) -> dict[str, Any]:
         """The results of a step on zeros, which leaves the stream as it is."""
+        return copy(self._stream).step(self._zeros(fresh))
+
+    def _zeros(self, fresh: int) -> dict[str, Any]:
         length = self._plan.context + fresh
         frames = [Frames(np.zeros((length, *f.sample), f.port.dtype), fresh) for f in self._feeds]
-        return copy(self._stream).step(self._step_feeds(frames))
+        return self._step_feeds(frames)
 
     def _step_feeds(self, frames: Sequence[Frames]) -> dict[str, Any]:
         feeds, context = dict(self._constants), self._plan.context
@@ -100,9 +104,10 @@ class SeriesRun:
                 if self._plan.stacked
                 else feed.layout.shaped(samples)
             )
-        for port, kind in self._roles:
+        for port in self._markers:
             lengths = np.full(self._feeds[0].rows, context + frames[0].fresh)
-            feeds[port.name] = filled(port, kind, lengths, len(frames[0].samples))
+            meaning = self._stream.session.signature[port.name]
+            feeds[port.name] = filled(port, meaning, lengths, len(frames[0].samples))
         return feeds
 
     def __iter__(self) -> Iterator[Rows]:
@@ -150,16 +155,15 @@ class SeriesRun:
         return held
 
 
-def _roles_to_fill(session: Session, given: Collection[str]) -> list[tuple[Port, Role]]:
+def _markers_to_fill(session: Session, given: Collection[str]) -> list[Port]:
     """The lengths, masks and the like that are not given. Any other input must be."""
     missing = [port for port in session.inputs if port.is_required and port.name not in given]
-    roles = [(port, role(session.model.graph, port)) for port in missing]
-    if unknown := [port for port, kind in roles if not kind]:
+    if unknown := [port for port in missing if not session.signature[port.name].is_marker]:
         raise InputError(
             f"The model also needs {describe_ports(unknown)}. Give a value with -i NAME=VALUE, "
             "or if it is state, name its output with --state NAME=OUTPUT."
         )
-    return [(port, kind) for port, kind in roles if kind]
+    return missing
 
 
 def _check_arguments(

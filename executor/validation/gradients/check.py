@@ -25,6 +25,7 @@ def check_gradients(
     seed: int = 0,
     rtol: float = 1e-4,
     progress: Callable[[int, int], object] | None = None,
+    signature: Mapping[str, Any] | None = None,
 ) -> GradientReport:
     """Checks what `grad(model, of, wrt)` computes against finite differences, both in float64.
 
@@ -39,13 +40,14 @@ def check_gradients(
         seed: Fixes the inputs, directions and random draws.
         rtol: The error allowed, relative to the norm of each gradient.
         progress: Called with the number of tensors done and their total.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
     check_integers(0, seed=seed)
     if not rtol >= 0:
         raise InputError(f"rtol must be a number of 0 or more, not {rtol!r}.")
     lifted = DifferentiableModel(model)
     of = [lifted.add_output(y.name or "", y) for y in lifted.select_of(of)]
-    point = generate_feeds(lifted.source, given=feeds or {}, seed=seed)
+    point = generate_feeds(lifted.source, given=feeds or {}, seed=seed, signature=signature)
     # In this form every weight is in the main graph, under a name of its own.
     lifted.select_wrt(wrt, lifted.select(of))
     forward = lifted.to_model()

@@ -18,6 +18,7 @@ from interchange.graph.flow import bodies, constant_values, descendants, downstr
 from interchange.graph.inlining import inline_functions
 from interchange.graph.queries import declared_shape, is_random, node_label, subgraphs
 from interchange.plain_text import inert
+from interchange.signatures import Overrides, Signature
 from interchange.tensors import HALF_TYPES
 
 
@@ -27,7 +28,13 @@ class PreparedModel:
     A comparison makes one for each model. Every check reads it, and none changes it.
     """
 
-    def __init__(self, source: ModelLike, seed: int = 0, draws_like: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        source: ModelLike,
+        seed: int = 0,
+        draws_like: Sequence[str] = (),
+        signature: Overrides | None = None,
+    ) -> None:
         original = as_model(source)
         self.model = original
         if original.functions:
@@ -45,6 +52,7 @@ class PreparedModel:
         self.inputs = [Port.of(value) for value in self.model.graph.inputs]
         self.outputs = [Port.of(value) for value in self.model.graph.outputs]
         self.checked = FeedChecker(self.inputs, match_dimensions=False)
+        self.signature = Signature(self.model, signature)
         self.reference = Reference(self.model)
 
         self.scopes: dict[ir.Node, str] = dict(_scoped_nodes(self.model.graph, ""))

@@ -10,30 +10,47 @@ import onnx_ir as ir
 
 from executor.ports import Port
 from interchange.errors import InputError, suggestion
+from interchange.graph.constants import stored_tensor
+from interchange.signatures import Signature
 
 Sizes = dict[str, int]
 Shape = tuple[int | str, ...]
 
-_BATCH = re.compile(r"(?i).*batch.*|[nb]|bs")
 # Small, and all different, so that mixing two axes up cannot go unseen.
 _BATCH_SIZE = 3
 _FIRST_SIZES = (7, 5, 11, 4, 6, 9)
+# What strided networks need, up to a second of speech; then the sizes of well-known inputs.
 _COARSE = (16, 32, 64, 128, 256, 512, 1024, 4096, 16000)
 _FINE = (2, 4, 8, 10, 12, 28, 80, 96, 100, 160, 224, 288, 299, 320, 384, 400, 576, 640, 768, 3000)
+_PICTURE_SIZE = 32  # Five halvings leave one pixel.
+_MOST_AXES = 8  # A longer int64 constant is no shape.
+_MOST_MENTIONED = 24  # The first layers are those that fit the input.
 
 
 class Dimensions:
     """Each dynamic dimension has a key: its name, or else its input and axis, as in `x[1]`."""
 
     def __init__(
-        self, ports: Sequence[Port], given: Mapping[str, Any], wanted: Mapping[str, Any]
+        self,
+        ports: Sequence[Port],
+        signature: Signature,
+        given: Mapping[str, Any],
+        wanted: Mapping[str, Any],
     ) -> None:
-        self.shapes: dict[str, Shape | None] = {port.name: _keyed(port) for port in ports}
+        self.shapes: dict[str, Shape | None] = {port.name: keyed(port) for port in ports}
         self._ordinals: dict[str, int] = {}
         self._pictorial: set[str] = set()
-        for shape in filter(None, self.shapes.values()):
-            keys = [dim for dim in shape if isinstance(dim, str)]
-            for ordinal, key in enumerate(keys):
+        self._batches: set[str] = set()
+        for name, shape in self.shapes.items():
+            if not (shape and (keys := [dim for dim in shape if isinstance(dim, str)])):
+                continue
+            meaning = signature[name]
+            batch = None if meaning.batch_axis is None else shape[meaning.batch_axis]
+            if isinstance(batch, str):
+                self._batches.add(batch)
+            # The batch comes first, wherever it stands, and time never takes its place.
+            start = batch not in keys and meaning.known("time_axis") is not None
+            for ordinal, key in enumerate(sorted(keys, key=lambda key: key != batch), start):
                 self._ordinals.setdefault(key, ordinal)
             if len(shape) == 4 and shape[1] in (1, 3):
                 self._pictorial.update(dim for dim in shape[2:] if isinstance(dim, str))
@@ -73,10 +90,7 @@ class Dimensions:
             self.fixed.update({dim: size for dim, size in pairs if isinstance(dim, str)})
 
     def is_batch(self, key: str) -> bool:
-        if any(_BATCH.fullmatch(other) for other in self._ordinals) and not key.endswith("]"):
-            return bool(_BATCH.fullmatch(key))
-        is_anonymous = key.endswith("]") or re.match(r"unk_|s\d+$|.*dynamic_axes_", key)
-        return bool(is_anonymous) and self._ordinals[key] == 0
+        return key in self._batches
 
     def shape(self, name: str, sizes: Sizes, rank: int) -> tuple[int, ...]:
         """`rank` is for an input that declares none."""
@@ -90,7 +104,7 @@ class Dimensions:
         sizes = self._by_position()
         for key in self.free:
             if key in self._pictorial:
-                sizes[key] = 32 * (1 + self._ordinals[key] % 2)
+                sizes[key] = _PICTURE_SIZE * (1 + self._ordinals[key] % 2)
             elif not key.endswith("]") and not self.is_batch(key):
                 sizes[key] = next(fresh)
         return self._with_totals(sizes)
@@ -152,7 +166,7 @@ class Dimensions:
         yield sizes | dict.fromkeys(free, 1)
 
 
-def _keyed(port: Port) -> Shape | None:
+def keyed(port: Port) -> Shape | None:
     if port.shape is None:
         return None
     return tuple(f"{port.name}[{i}]" if dim is None else dim for i, dim in enumerate(port.shape))
@@ -163,8 +177,10 @@ def _sizes_in(graph: ir.Graph) -> list[int]:
     found: dict[int, None] = {}
     for node in graph.all_nodes():
         for value in filter(None, node.inputs):
-            if (tensor := ir.convenience.get_const_tensor(value)) is not None:
-                is_shape = tensor.dtype == ir.DataType.INT64 and tensor.size <= 8
+            if (tensor := stored_tensor(value)) is not None:
+                is_shape = tensor.dtype == ir.DataType.INT64 and tensor.size <= _MOST_AXES
                 numbers = tensor.numpy().reshape(-1).tolist() if is_shape else tensor.shape.numpy()
-                found.update(dict.fromkeys(number for number in numbers if 1 < number <= 16000))
-    return list(found)[:24]
+                found.update(
+                    dict.fromkeys(number for number in numbers if 1 < number <= _COARSE[-1])
+                )
+    return list(found)[:_MOST_MENTIONED]

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import ceil, floor
+from math import ceil, floor, prod
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from executor.feeds import FeedChecker, unknown_input
 from executor.ports import Port
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs import values
+from executor.validation.inputs.constraints import Constraints
 from executor.validation.inputs.dimensions import Dimensions, Sizes
-from executor.validation.inputs.layout import sequence_axes
-from executor.validation.inputs.roles import Kind, find_roles
 from executor.validation.inputs.values import Style
 from interchange.errors import InputError
 from interchange.limits import check_tensor_size
+from interchange.signatures import Role
+
+_SEQUENCE_LENGTH = 3  # Where nothing else tells: a first element, a last, and one between.
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ class FeedMaker:
         wanted = [p for p in ports.values() if p.is_required or p.name in (*given, *ranges)]
         self.ports = [port for port in wanted if port.name not in given]
         """The inputs that need a value."""
-        self.dimensions = Dimensions(wanted, self._given, sizes)
-        self.roles = find_roles(prepared.model.graph)
+        self.dimensions = Dimensions(wanted, prepared.signature, self._given, sizes)
+        inputs = {value.name: value for value in prepared.model.graph.inputs}
+        self.constraints = {port.name: Constraints.of(inputs[port.name]) for port in self.ports}
         self.ranges = ranges
         self._seed = seed
         # The seed of a gradient has the shape of the output that it is named after.
@@ -98,28 +101,32 @@ class FeedMaker:
         rng: np.random.Generator,
     ) -> Any:
         if isinstance(port.type, ir.SequenceType):
-            return [self._value(port.element(), shapes, recipe, rng) for _ in range(3)]
+            return [
+                self._value(port.element(), shapes, recipe, rng) for _ in range(_SEQUENCE_LENGTH)
+            ]
         if port.dtype is None and port.type is not None:
             raise InputError(
                 f"No value can be made for {port.name!r}, a {port.describe()}. Feed it."
             )
-        name, dtype, role = port.name, port.dtype or np.dtype(np.float32), self.roles[port.name]
-        shape = shapes[name]
+        name, dtype = port.name, port.dtype or np.dtype(np.float32)
+        shape, signature, limits = shapes[name], self.prepared.signature, self.constraints[name]
+        meaning = signature[name]
         check_tensor_size(shape, dtype)
         if name in self.ranges:
             return values.between(rng, self.ranges[name], dtype, shape)
         if name in recipe.choices:
             return np.full(shape, recipe.choices[name]).astype(dtype)
-        if role.kind is Kind.MASK:
-            return values.mask(name, dtype, shape)
-        if role.kind is Kind.POSITIONS and shape:
-            positions = np.arange(shape[-1]) % (role.bound or 2**31)
-            return np.broadcast_to(positions, shape).astype(dtype)
-        if role.kind is Kind.LENGTHS and recipe.style not in (Style.POSITIVE, Style.ZERO):
-            axes = sequence_axes(name, self.dimensions.shapes, shapes)
-            steps = shapes[axes.name][axes.steps] if axes else 3
-            return values.ragged(int(np.prod(shape)), steps).reshape(shape).astype(dtype)
-        return values.draw(rng, role, dtype, shape, recipe.style)
+        if meaning.role is Role.MASK and shape:
+            return values.mask(meaning, dtype, shape)
+        if meaning.role is Role.POSITIONS and shape:
+            steps = np.indices(shape)[-1 if meaning.time_axis is None else meaning.time_axis]
+            return (steps % limits.vocabulary if limits.vocabulary else steps).astype(dtype)
+        is_ragged = values.is_whole(dtype) and recipe.style not in (Style.POSITIVE, Style.ZERO)
+        if meaning.role is Role.LENGTHS and is_ragged:
+            axes = values.measured(name, signature, shapes)
+            longest = shapes[axes.name][axes.steps] if axes else _SEQUENCE_LENGTH
+            return values.ragged(prod(shape), longest).reshape(shape).astype(dtype)
+        return values.draw(rng, meaning.role, limits, dtype, shape, recipe.style)
 
 
 def _check_range(port: Port, bounds: tuple[float, float]) -> None:

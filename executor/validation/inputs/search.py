@@ -10,20 +10,22 @@ import onnx_ir as ir
 
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs import values
+from executor.validation.inputs.constraints import is_branching, tested_sizes
 from executor.validation.inputs.recipes import FeedMaker, Recipe
-from executor.validation.inputs.roles import tested_sizes
 from executor.validation.inputs.values import Style
 from executor.validation.numerics.tolerance import is_float
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, LimitError, listing
 from interchange.files import ModelLike
 from interchange.limits import check_deadline
+from interchange.signatures import Overrides
 
-_MOST_ATTEMPTS = 400
-_MOST_BRANCH_SAMPLES = 8
+_MOST_ATTEMPTS = 400  # Enough for each size in `dimensions` on each of a few axes.
+_MOST_BRANCH_SAMPLES = 8  # Each costs a whole comparison.
 _HEAVY_BYTES = 2**30  # A model that computes more than this gets one set of sizes, not two.
 _TINY_BYTES = 2**16  # A model that computes less than this meets too few values in one sample.
-_EXTREME_DRAWS = 8
+_EXTREME_DRAWS = 8  # What such a tiny model gets, in place of one.
+_WORTHWHILE_SHARE = 2 / 3  # A lighter sample must compute less than this share of the heavy one.
 _LARGEST_GUESS = 2**24  # Elements of one input.
 
 
@@ -35,6 +37,7 @@ def generate_feeds(
     sizes: Mapping[str, int | Sequence[int]] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     seed: int = 0,
+    signature: Overrides | None = None,
 ) -> dict[str, Any]:
     """Feeds that the model accepts, derived from its graph and tried on the reference.
 
@@ -44,9 +47,11 @@ def generate_feeds(
         sizes: The size of a named dimension, or the whole shape of an input.
         ranges: The least and the greatest value of an input.
         seed: The same seed gives the same feeds.
+        signature: What some inputs mean, as for `interchange.signature`.
     """
     check_integers(0, seed=seed)
-    maker = FeedMaker(PreparedModel(model, seed), given or {}, sizes or {}, ranges or {}, seed)
+    prepared = PreparedModel(model, seed, signature=signature)
+    maker = FeedMaker(prepared, given or {}, sizes or {}, ranges or {}, seed)
     return FeedSearch(maker).one()
 
 
@@ -66,14 +71,15 @@ class _Attempt:
     def watch(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
         self.progress += 1
         self.bytes_computed += sum(getattr(output, "nbytes", 0) for output in outputs)
-        if node.op_type == "If":
+        if is_branching(node):
             self.branches.add((node, bool(inputs[0].item())))
 
 
 class FeedSearch:
     def __init__(self, maker: FeedMaker) -> None:
         self._maker, self._prepared = maker, maker.prepared
-        self._ports, self._dimensions, self._roles = maker.ports, maker.dimensions, maker.roles
+        self._ports, self._dimensions = maker.ports, maker.dimensions
+        self._choices = {name: c.choices for name, c in maker.constraints.items() if c.choices}
         self._tried: list[Recipe] = []
         self._kept: list[_Attempt] = []
 
@@ -90,7 +96,7 @@ class FeedSearch:
 
     def _cover_branches(self) -> None:
         """Varies each attempt that is kept, and keeps the variations that take a new branch."""
-        count = 2 * sum(node.op_type == "If" for node in self._prepared.scopes)
+        count = 2 * sum(is_branching(node) for node in self._prepared.scopes)
         covered = set(self._kept[0].branches)
         attempts = (attempt for known in self._kept for attempt in self._variations(known.recipe))
         while len(covered) < count and len(self._kept) < _MOST_BRANCH_SAMPLES:
@@ -114,12 +120,11 @@ class FeedSearch:
         style = Style.QUIET if known.recipe.style is Style.USUAL else known.recipe.style
         sizes = self._dimensions.least(known.recipe.sizes)
         light = self._attempt(replace(known.recipe, sizes=sizes, style=style))
-        is_worth_it = light.bytes_computed < known.bytes_computed * 2 / 3
+        is_worth_it = light.bytes_computed < known.bytes_computed * _WORTHWHILE_SHARE
         return replace(light, is_heavy=True) if light.is_meaningful and is_worth_it else known
 
     def _first(self) -> _Attempt:
-        roles = ((port.name, self._roles[port.name]) for port in self._ports)
-        choices = {name: r.choices[0] for name, r in roles if r.choices and self._is_single(name)}
+        choices = {name: each[0] for name, each in self._choices.items() if self._is_single(name)}
         attempt = self._search(Recipe(self._dimensions.first(), choices=choices))
         if attempt.error is None:
             return attempt
@@ -139,7 +144,7 @@ class FeedSearch:
 
     def _variations(self, recipe: Recipe) -> Iterator[_Attempt]:
         for port in self._ports:
-            for choice in self._roles[port.name].choices:
+            for choice in self._choices.get(port.name, ()):
                 if choice != recipe.choices.get(port.name) and port.name not in self._maker.ranges:
                     choices = {**recipe.choices, port.name: choice}
                     yield self._search(replace(recipe, choices=choices))
