@@ -42,6 +42,7 @@ from interchange.signatures.streaming import streaming_metadata
 from interchange.transforms.extraction import extract
 from interchange.transforms.state import expose_state
 from interchange.transforms.training import (
+    eval_mode,
     initial_state,
     trained_weights,
     training_step,
@@ -67,6 +68,7 @@ __all__ = [
     "cudnn_rnn",
     "cudnn_rnn_backprop",
     "cudnn_unpack_params",
+    "eval_mode",
     "example_path",
     "expose_state",
     "extract",

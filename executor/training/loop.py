@@ -26,7 +26,7 @@ from interchange.files.fingerprint import fingerprint
 from interchange.files.storage import PathLike, check_writable
 from interchange.graph.queries import all_nodes, is_random
 from interchange.tensors import Array
-from interchange.transforms.training import initial_state, training_step, with_weights
+from interchange.transforms.training import eval_mode, initial_state, training_step, with_weights
 from interchange.transforms.training.layout import StepLayout
 
 _REMEDY = "Lower the learning rate, or look for NaN in the data."
@@ -37,7 +37,7 @@ _SAME_LOSS = {2: 2e-2, 4: 1e-3, 8: 1e-3}
 @dataclass(frozen=True)
 class TrainingResult:
     model: ir.Model
-    """The model that was given, with the trained weights."""
+    """The model that was given, with the trained weights, and in evaluation mode."""
     losses: Sequence[float]
     """The loss of each batch, before its update."""
     steps_per_epoch: int
@@ -64,7 +64,7 @@ class TrainingResult:
 def train(
     model: ModelLike,
     data: Mapping[str, Any] | PathLike,
-    loss: str | Callable[[Value], Value] | None = None,
+    loss: str | Callable[..., Value] | None = None,
     *,
     of: str | None = None,
     wrt: Selection = None,
@@ -161,7 +161,7 @@ def train(
     weights = stepper.on_host({name: reached[1][name] for name in layout.weights}, copy=False)
     if broken := [n for n, w in weights.items() if (np.isfinite(first[n]) & ~np.isfinite(w)).any()]:
         raise ExecutionError(f"The last step left NaN or infinity in {listing(broken)}. {_REMEDY}")
-    trained = with_weights(model, weights)
+    trained = eval_mode(with_weights(model, weights))
     return TrainingResult(trained, losses, batches.per_epoch)
 
 

@@ -16,7 +16,7 @@ from interchange.builder.inference import infer
 from interchange.builder.known_values import propagate
 from interchange.builder.leaves import as_value
 from interchange.builder.types import Type
-from interchange.builder.value import Operand, Value
+from interchange.builder.value import Operand, Value, producer
 from interchange.errors import BuildError
 from interchange.operators.schemas import find_schema
 from interchange.tensors import FLOAT_TYPES, DType
@@ -92,6 +92,14 @@ def assume(x: Value, of: Type, slot: GradientSlot | None = None) -> Value:
     slot = slot or GradientSlot()
     call.outputs = (Term(of.with_symbols(), Origin.CALL, None, call, call.scope, slot=slot),)
     return Value(call.outputs[0])
+
+
+def prefer(fused: Value, composed: Value) -> Value:
+    """One result in two forms. A model holds `fused` if its opset has that value's operator, and
+    else `composed`, through which gradients go."""
+    result = assume(composed, composed.type)
+    producer(result).fused = fused.term
+    return result
 
 
 def _as_terms(schema: OpSchema, inputs: Sequence[Operand | None]) -> tuple[Term | None, ...]:

@@ -109,6 +109,8 @@ class Call:
     """Older terms and their equals, to be used instead in any graph that holds this call."""
     is_alias: bool = False
     """True for an Identity that only tells more about its input, and for which no node stands."""
+    fused: Term | None = None
+    """For an alias: the same result from one operator, to be read in the opsets that have it."""
     prefix: str = field(default_factory=current_prefix.get)
     scope: Scope | None = field(default_factory=current_scope.get)
     serial: int = field(default_factory=next_serial)

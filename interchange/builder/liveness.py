@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from interchange.builder.downgrades import Spelling
 from interchange.builder.expression import Call, Term, ancestors
-from interchange.builder.targets import spell
+from interchange.builder.targets import fitting, spell
 
 
 class Live(NamedTuple):
@@ -27,7 +27,7 @@ def find_live(outputs: Collection[Term], opset: int, given: Mapping[Term, Term])
     that supersedes it.
     """
     live = _walk(outputs, opset, given)
-    aliases = {c.outputs[0]: c.inputs[0] for c in live.calls if c.is_alias and c.inputs[0]}
+    aliases = {c.outputs[0]: x for c in live.calls if c.is_alias and (x := _meant(c, opset))}
     pairs = (pair for c in live.calls[::-1] if c.supersedes for pair in c.supersedes.items())
     superseded = {old: new for old, new in pairs if old.scope is new.scope and old is not new}
     replaced = _chains_followed({**aliases, **superseded, **given})
@@ -42,13 +42,18 @@ def _walk(outputs: Iterable[Term], opset: int, replaced: Mapping[Term, Term]) ->
 
     def follow(call: Call) -> Iterable[Term | None]:
         spellings[call] = spelling = spell(call, opset)
-        read = spelling.inputs
+        read = [_meant(call, opset)] if call.is_alias else spelling.inputs
         if call.bodies:
             read = [*read, *(term for body in call.bodies for term in body.results)]
         return [term and replaced.get(term, term) for term in read] if replaced else read
 
     terms, calls = ancestors((replaced.get(term, term) for term in outputs), follow)
     return Live(terms, calls, spellings, replaced)
+
+
+def _meant(alias: Call, opset: int) -> Term | None:
+    fused = alias.fused
+    return fused if fused and fused.call and fitting(fused.call, opset) else alias.inputs[0]
 
 
 def _chains_followed(direct: Mapping[Term, Term]) -> dict[Term, Term]:

@@ -59,9 +59,9 @@ def domain_opsets(calls: Iterable[Call]) -> dict[str, int]:
 
 def spell(call: Call, opset: int) -> Spelling:
     """The node for a call, or a BuildError that names the opset which it needs."""
-    if spelling := _fitting(call, opset):
+    if spelling := fitting(call, opset):
         return spelling
-    needed = next((n for n in range(opset, NEWEST_OPSET) if _fitting(call, n)), NEWEST_OPSET)
+    needed = next((n for n in range(opset, NEWEST_OPSET) if fitting(call, n)), NEWEST_OPSET)
     given = ", ".join([*(str(term.type) for term in call.inputs if term), *call.attributes])
     raise OpsetError(
         f"{call.label}: {call.op_type}({given}) needs opset {needed}, but the target is {opset}. "
@@ -71,7 +71,7 @@ def spell(call: Call, opset: int) -> Spelling:
     )
 
 
-def _fitting(call: Call, opset: int) -> Spelling | None:
+def fitting(call: Call, opset: int) -> Spelling | None:
     node: Spelling | None = downgraded(call, opset)
     if call.domain or call.version or call.is_alias:
         return node

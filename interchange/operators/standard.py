@@ -100,7 +100,12 @@ describe("Attention", accumulates=True, attends=True, masks=[3], lengths=[6])
 describe("LinearAttention", accumulates=True, attends=True)
 describe("RotaryEmbedding", settings=[1, 2], indices={3: Into(1, 0)})
 describe(
-    "BatchNormalization", accumulates=True, allocates=True, settings=[3, 4], domains={4: POSITIVE}
+    "BatchNormalization",
+    accumulates=True,
+    allocates=True,
+    settings=[3, 4],
+    running_statistics=[3, 4],
+    domains={4: POSITIVE},
 )
 describe("InstanceNormalization LayerNormalization", accumulates=True, allocates=True)
 describe("GroupNormalization", accumulates=True)

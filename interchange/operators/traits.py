@@ -102,6 +102,8 @@ class Traits:
     """Only their shape or type matters."""
     settings: Collection[int] = ()
     """Floats that set it up or hold statistics, and are no weights."""
+    running_statistics: Collection[int] = ()
+    """The mean and the variance that training moves towards those of each batch."""
     domains: Mapping[int, Domain] = field(default_factory=dict)
     indices: Mapping[int, Into] = field(default_factory=dict)
     sizes: Collection[int] = ()

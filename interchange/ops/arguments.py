@@ -1,7 +1,7 @@
 """Checks the dimensions and sizes that tensor functions are given."""
 
 import operator
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,7 +17,10 @@ Dims: TypeAlias = int | Sequence[int] | None
 SizeLike: TypeAlias = int | str | Value | None
 """A number, an integer value, or an entry of some value's `shape`."""
 Sizes: TypeAlias = Sequence[SizeLike] | SizeLike
+Steps: TypeAlias = int | Sequence[int]
+"""One number for all the spatial dimensions, or one for each."""
 Option = TypeVar("Option")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def integer(number: Any, what: str) -> int:
@@ -118,3 +121,23 @@ def one_of(function: str, **spellings: Any) -> Any:
     if len(given) > 1:
         raise BuildError(f"{function} takes only one of {' and '.join(spellings)}.")
     return given[0] if given else None
+
+
+def per_axis(name: str, given: Any, count: int, least: int) -> list[int]:
+    listed = given if isinstance(given, list | tuple) else [given]
+    steps = [integer(step, name) for step in listed]
+    if len(steps) not in (1, count) or min(steps) < least:
+        raise BuildError(f"{name} must be 1 or {count} integers from {least} up, not {given!r}.")
+    return steps * (count // len(steps))
+
+
+def in_dimensions(count: int, make: Callable[[int], Function]) -> Function:
+    """The function that `make` gives for a number of dimensions, named `f1d`, `f2d` or `f3d`."""
+    function = make(count)
+    function.__name__ = function.__qualname__ = f"{function.__name__}{count}d"
+    return function
+
+
+def returned(result: Value, input: Operand, inplace: bool) -> Value:
+    """A function's result, to which with `inplace` the handle `input` is repointed."""
+    return input.copy_(result) if flag(inplace, "inplace") and isinstance(input, Value) else result

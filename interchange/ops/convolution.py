@@ -1,21 +1,19 @@
 """Convolutions, with PyTorch's layout and keywords."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from interchange.builder import op
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.arguments import integer
+from interchange.ops.arguments import Steps, in_dimensions, integer, per_axis, positive
 from interchange.ops.creation import arange
 from interchange.ops.linear_algebra import alike, einsum
+from interchange.ops.padding import pad
 from interchange.ops.promotion import FLOAT64, carried
 
-__all__ = ["conv1d", "conv2d"]
-
-Steps = int | Sequence[int]
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
 
 def conv1d(
@@ -44,6 +42,19 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Steps = 1,
+    padding: Steps | str = 0,
+    dilation: Steps = 1,
+    groups: int = 1,
+) -> Value:
+    """Correlates [batch, in, d, h, w] with [out, in / groups, kd, kh, kw], as `conv2d` does."""
+    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
 def _convolve(
     count: int,
     input: Operand,
@@ -58,8 +69,8 @@ def _convolve(
     _check_channels(count, x, w, b, integer(groups, "groups"))
     if x.type.shape is not None and x.ndim == count + 1:
         return _convolve(count, x[None], w, bias, stride, padding, dilation, groups).squeeze(0)
-    strides = _per_axis("stride", stride, count, least=1)
-    dilations = _per_axis("dilation", dilation, count, least=1)
+    strides = per_axis("stride", stride, count, least=1)
+    dilations = per_axis("dilation", dilation, count, least=1)
     kernel = w.shape[2:]
     spans = [d * (k - 1) + 1 for k, d in zip(kernel, dilations, strict=True) if isinstance(k, int)]
     if padding == "same" and max(strides) > 1:
@@ -69,7 +80,7 @@ def _convolve(
     elif padding == "same":
         pads = [(span - 1) // 2 for span in spans] + [span // 2 for span in spans]
     else:
-        pads = _per_axis("padding", 0 if padding == "valid" else padding, count, least=0) * 2
+        pads = per_axis("padding", 0 if padding == "valid" else padding, count, least=0) * 2
     for axis, size in enumerate((x.type.shape or ())[2:] if len(spans) == count else ()):
         if isinstance(size, int) and size + pads[axis] + pads[count + axis] < spans[axis]:
             raise BuildError(f"A kernel that spans {spans} does not fit {x.type} padded by {pads}.")
@@ -85,14 +96,6 @@ def _padded_for_any_kernel(x: Value, w: Value, dilations: list[int]) -> Value:
     totals = (op.shape(w, start=2) - 1) * dilations
     before = op.div(totals, 2)
     return op.pad(x, op.concat([0, 0], before, [0, 0], totals - before, axis=0))
-
-
-def _per_axis(name: str, given: Any, count: int, least: int) -> list[int]:
-    listed = given if isinstance(given, list | tuple) else [given]
-    steps = [integer(step, name) for step in listed]
-    if len(steps) not in (1, count) or min(steps) < least:
-        raise BuildError(f"{name} must be 1 or {count} integers from {least} up, not {given!r}.")
-    return steps * (count // len(steps))
 
 
 def _check_channels(count: int, x: Value, w: Value, b: Sequence[Value], groups: int) -> None:
@@ -126,5 +129,56 @@ def _by_windows(
         starts = arange(0, windows.size(3 + axis) - reach, strides[axis])
         windows = op.gather(windows, starts[:, None] + offsets, axis=3 + axis)
     filters = w.reshape(groups, w.size(0) // groups, *w.size()[1:])
-    equation = "ngcak,gfck->ngfa" if count == 1 else "ngcakbl,gfckl->ngfab"
+    equation = f"ngc{'akbldm'[: 2 * count]},gfc{'klm'[:count]}->ngf{'abd'[:count]}"
     return einsum(equation, windows, filters).flatten(1, 2)
+
+
+def _conv_transpose(count: int) -> Callable[..., Value]:
+    def conv_transpose(
+        input: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        stride: Steps = 1,
+        padding: Steps = 0,
+        output_padding: Steps = 0,
+        groups: int = 1,
+        dilation: Steps = 1,
+    ) -> Value:
+        """A transposed convolution of [batch, in, ...] and a weight [in, out / groups, ...].
+        The batch is optional."""
+        name = f"conv_transpose{count}d"
+        x, w, *b = alike(name, input, weight, *([] if bias is None else [bias]))
+        each = w.shape[1] if w.ndim == count + 2 else 0
+        outputs = each * positive(groups, "groups") if isinstance(each, int) else None
+        if (
+            not (x.type.is_float and each != 0 and x.ndim - count in (1, 2))
+            or not may_be_equal((x.shape[-count - 1],), w.shape[:1])
+            or not all(may_be_equal(v.shape, (outputs,)) for v in b)
+        ):
+            given = ", ".join(str(v.type) for v in (x, w, *b))
+            raise BuildError(
+                f"{name} needs floats [batch, in{', size' * count}], a weight [in, out / groups"
+                f"{', kernel' * count}] and a bias [out], but got {given} with groups={groups}."
+            )
+        strides = per_axis("stride", stride, count, least=1)
+        dilations = per_axis("dilation", dilation, count, least=1)
+        pads = per_axis("padding", padding, count, least=0)
+        extra = per_axis("output_padding", output_padding, count, least=0)
+        if any(e >= max(s, d) for e, s, d in zip(extra, strides, dilations, strict=True)):
+            raise BuildError(f"output_padding {extra} must be below the stride or the dilation.")
+        operator = partial(op.conv_transpose, strides=strides, dilations=dilations, group=groups)
+        planes = x if x.ndim == count + 2 else x[None]
+        if all(e < s for e, s in zip(extra, strides, strict=True)):
+            y = carried(partial(operator, pads=pads * 2, output_padding=extra), planes, w, *b)
+        else:  # onnxruntime takes only an output_padding below the stride.
+            ends = [n for p, e in zip(pads[::-1], extra[::-1], strict=True) for n in (-p, e - p)]
+            y = pad(carried(operator, planes, w), ends)
+            y = y + b[0].reshape(-1, *[1] * count) if b else y
+        return y if x is planes else y.squeeze(0)
+
+    return conv_transpose
+
+
+conv_transpose1d: Callable[..., Value] = in_dimensions(1, _conv_transpose)
+conv_transpose2d: Callable[..., Value] = in_dimensions(2, _conv_transpose)
+conv_transpose3d: Callable[..., Value] = in_dimensions(3, _conv_transpose)

@@ -14,13 +14,14 @@ from interchange.builder.sizes import as_shape, filled, shape_of
 from interchange.builder.value import NamedSize, Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import SizeLike, Sizes, as_size, integers, sizes_from, spread
-from interchange.ops.promotion import INT64, promote, result_type, to, to_carrier
+from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, promote, result_type, to, to_carrier
 
 __all__ = [
     "arange",
     "eye",
     "full",
     "full_like",
+    "linspace",
     "one_hot",
     "ones",
     "ones_like",
@@ -87,6 +88,22 @@ def arange(
     of = result_type(*bounds) if dtype is None else as_dtype(dtype)
     counted = of if of.kind == "f" and of.itemsize > 2 else result_type(*bounds)
     return to(op.range(*map(to_carrier, promote(*bounds, dtype=counted))), of)
+
+
+def linspace(
+    start: Operand, end: Operand, steps: SizeLike, *, dtype: DTypeLike = "float32"
+) -> Value:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    count, wide = as_size(steps), FLOAT64 if as_dtype(dtype) == FLOAT64 else FLOAT32
+    first, last = promote(start, end, dtype=wide)
+    if (isinstance(count, int) and count < 0) or first.ndim or last.ndim:
+        raise BuildError("linspace needs two numbers, and 0 or more steps.")
+    places, gaps = to(arange(count), wide), op.max(to(count, wide) - 1, 1)
+    step = (last - first) / gaps
+    # Each half is counted from its own end, which makes both ends exact.
+    return to(
+        op.where(places * 2 < gaps, first + places * step, last - (gaps - places) * step), dtype
+    )
 
 
 def eye(n: SizeLike, m: SizeLike = None, *, dtype: DTypeLike = "float32") -> Value:

@@ -17,7 +17,7 @@ from interchange.ops.creation import arange
 from interchange.ops.promotion import BOOL, promote
 from interchange.ops.shape import expand_as, flip, numel, permute, stack
 
-__all__ = ["embedding", "gather"]
+__all__ = ["embedding", "gather", "index_select"]
 
 _END = 2**63 - 1
 
@@ -40,7 +40,7 @@ def getitem(x: Value, key: Any) -> Value:
         if isinstance(item, _Mask):
             indices |= _mask_indices(x, axis, item.value)
         elif isinstance(item, Value):
-            indices[axis] = _in_range(x, axis, item)
+            indices[axis] = in_range(x, axis, item)
     return _gathered(x, indices, has_gap)
 
 
@@ -115,7 +115,7 @@ def _mask_indices(x: Value, axis: int, mask: Value) -> dict[int, Value]:
     return {axis + offset: op.gather(positions, offset) for offset in range(mask.ndim)}
 
 
-def _in_range(x: Value, axis: int, index: Value, signed: bool = True) -> Value:
+def in_range(x: Value, axis: int, index: Value, signed: bool = True) -> Value:
     """The index, after a check of whatever is known of it while building."""
     size = x.type.shape[axis] if x.type.shape else None
     known = exact_value(index.term)
@@ -175,7 +175,16 @@ def gather(input: Operand, dim: int, index: Operand) -> Value:
                 f"gather along dimension {dim} of {x.type} needs an index of the same rank that "
                 f"is no larger in the other dimensions, but got {picks.type}."
             )
-    return op.gather_elements(x, _in_range(x, axis, picks), axis=axis)
+    return op.gather_elements(x, in_range(x, axis, picks), axis=axis)
+
+
+def index_select(input: Operand, dim: int, index: Operand) -> Value:
+    """The slices along `dim` that the vector `index` names."""
+    x, picks = as_value(input), integers(index, "The index of index_select")
+    if picks.ndim > 1:
+        raise BuildError(f"The index of index_select must be a vector, not {picks.type}.")
+    axis = axis_of(x, dim)
+    return op.gather(x, in_range(x, axis, picks if picks.ndim else picks[None]), axis=axis)
 
 
 def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Value:
@@ -183,9 +192,9 @@ def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -
     table, ids = as_value(weight), integers(input, "The input of embedding")
     if rank_of(table) not in (2, None):
         raise BuildError(f"embedding takes indices, then a matrix, but the second is {table.type}.")
-    rows = op.gather(table, _in_range(table, 0, ids, signed=False))
+    rows = op.gather(table, in_range(table, 0, ids, signed=False))
     if padding_idx is None:
         return rows
-    _in_range(table, 0, as_value(padding_idx))
+    in_range(table, 0, as_value(padding_idx))
     padding = padding_idx + table.size(0) if padding_idx < 0 else padding_idx
     return op.where(op.unsqueeze(ids == padding, [-1]), detach(rows), rows)

@@ -15,7 +15,17 @@ from interchange.ops.einsum_equations import checked_equation
 from interchange.ops.promotion import carried, promote, to, widened
 from interchange.ops.shape import tril, triu
 
-__all__ = ["cholesky", "einsum", "linear", "matmul", "mm", "solve_triangular"]
+__all__ = [
+    "bilinear",
+    "bmm",
+    "cholesky",
+    "einsum",
+    "linear",
+    "matmul",
+    "mm",
+    "outer",
+    "solve_triangular",
+]
 
 
 def alike(function: str, *operands: Operand) -> list[Value]:
@@ -38,6 +48,32 @@ def mm(input: Operand, mat2: Operand) -> Value:
     if {rank_of(a), rank_of(b)} - {2, None}:
         raise BuildError(f"mm needs two matrices, but got {a.type} and {b.type}. Use matmul.")
     return matmul(a, b)
+
+
+def bmm(input: Operand, mat2: Operand) -> Value:
+    """The products of two batches of matrices."""
+    a, b = alike("bmm", input, mat2)
+    if (a.ndim, b.ndim) != (3, 3) or not may_be_equal(a.shape[:1], b.shape[:1]):
+        raise BuildError(f"bmm needs two equal batches, but got {a.type} and {b.type}. Use matmul.")
+    return matmul(a, b)
+
+
+def outer(input: Operand, vec2: Operand) -> Value:
+    """The product of each element of one vector with each of another."""
+    a, b = promote(input, vec2)
+    if (a.ndim, b.ndim) != (1, 1):
+        raise BuildError(f"outer needs two vectors, but got {a.type} and {b.type}.")
+    return a[:, None] * b
+
+
+def bilinear(
+    input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None
+) -> Value:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output feature k."""
+    a, b, w, *rest = alike("bilinear", input1, input2, weight, *([] if bias is None else [bias]))
+    if w.ndim != 3 or not may_be_equal(w.shape[1:], a.shape[-1:] + b.shape[-1:]):
+        raise BuildError(f"For {a.type} and {b.type}, bilinear cannot take a weight {w.type}.")
+    return linear((a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2), w.flatten(1), *rest)
 
 
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Value:

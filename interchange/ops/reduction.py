@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from interchange.builder import op
+from interchange.builder.calls import assume, prefer
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import rank_of
 from interchange.builder.value import Operand, Value
@@ -18,6 +19,7 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import Dims, axes_of, axis_of, flag, one_of
 from interchange.ops.elementwise.arithmetic import maximum, minimum
 from interchange.ops.elementwise.exponential import root_of_sum
+from interchange.ops.padding import pad
 from interchange.ops.promotion import BOOL, INT64, carried, to, to_carrier, widened
 from interchange.ops.shape import numel, product, size
 from interchange.tensors import Array
@@ -30,6 +32,7 @@ __all__ = [
     "argmax",
     "argmin",
     "count_nonzero",
+    "cumprod",
     "cumsum",
     "logsumexp",
     "max",
@@ -268,6 +271,24 @@ def cumsum(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value
     return x if rank_of(x) == 0 else carried(lambda wide: op.cum_sum(wide, axis), x)
 
 
+def cumprod(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value:
+    """The running product along `dim`. That of bools or integers is int64."""
+    x = _accumulated(input, dtype)
+    axis = axis_of(x, dim)
+
+    def step(total: Value, factor: Value) -> tuple[Value, Value]:
+        result = total * factor
+        return result, result
+
+    def running(wide: Value) -> Value:
+        # A leading 1 gives even an empty dimension the one step that onnxruntime needs.
+        factors = pad(wide.movedim(axis, -1), [1, 0], value=1).movedim(-1, 0)
+        _, totals = op.scan(factors[0], factors, body=step, num_scan_inputs=1)
+        return prefer(op.cum_prod(wide, axis), assume(totals[1:].movedim(0, axis), wide.type))
+
+    return x if rank_of(x) == 0 else carried(running, x)
+
+
 def _with_axis(function: Operator, name: str) -> Operator:
     def reduce(input: Operand, axis: Dims = None, keepdims: bool = False) -> Value:
         x = as_value(input)
@@ -280,11 +301,11 @@ def _with_axis(function: Operator, name: str) -> Operator:
     return reduce
 
 
-reduce_all = _with_axis(all, "reduce_all")
-reduce_any = _with_axis(any, "reduce_any")
-reduce_logsumexp = _with_axis(logsumexp, "reduce_logsumexp")
-reduce_max = _with_axis(amax, "reduce_max")
-reduce_mean = _with_axis(mean, "reduce_mean")
-reduce_min = _with_axis(amin, "reduce_min")
-reduce_prod = _with_axis(prod, "reduce_prod")
-reduce_sum = _with_axis(sum, "reduce_sum")
+reduce_all: Operator = _with_axis(all, "reduce_all")
+reduce_any: Operator = _with_axis(any, "reduce_any")
+reduce_logsumexp: Operator = _with_axis(logsumexp, "reduce_logsumexp")
+reduce_max: Operator = _with_axis(amax, "reduce_max")
+reduce_mean: Operator = _with_axis(mean, "reduce_mean")
+reduce_min: Operator = _with_axis(amin, "reduce_min")
+reduce_prod: Operator = _with_axis(prod, "reduce_prod")
+reduce_sum: Operator = _with_axis(sum, "reduce_sum")

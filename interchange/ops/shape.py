@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import overload
 
+import numpy as np
+
 from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import Size, as_shape, rank_of, shape_of, static_shape
@@ -13,10 +15,12 @@ from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import (
     Dims,
+    SizeLike,
     Sizes,
     axes_of,
     axis_of,
     integer,
+    positive,
     scalar_size,
     sizes_from,
     spread,
@@ -25,10 +29,13 @@ from interchange.ops.promotion import carried, promote
 
 __all__ = [
     "cat",
+    "chunk",
+    "contiguous",
     "expand",
     "expand_as",
     "flatten",
     "flip",
+    "movedim",
     "numel",
     "permute",
     "reshape",
@@ -41,6 +48,8 @@ __all__ = [
     "transpose",
     "tril",
     "triu",
+    "unbind",
+    "unflatten",
     "unsqueeze",
     "view",
     "view_as",
@@ -255,6 +264,55 @@ def split(
             )
         sections = [min(step, length - start) for start in range(0, max(length, 1), step)]
     return op.split(x, list(sections), axis=axis_of(x, dim))
+
+
+def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Value, ...]:
+    """Cuts a dimension into at most `chunks` equal pieces, of which the last may be smaller. A
+    dynamic size always gives `chunks` pieces, so some may be empty."""
+    x, count = as_value(input), positive(chunks, "chunks")
+    length = size(x, dim)
+    step = (length + (count - 1)) // count
+    if isinstance(step, int):
+        return split(x, step or [0] * count, dim)
+    edges = op.min(step * np.arange(count + 1), length)
+    return op.split(x, edges[1:] - edges[:-1], axis=axis_of(x, dim))
+
+
+def unbind(input: Operand, dim: int = 0) -> tuple[Value, ...]:
+    """The slices along a dimension, whose size must be fixed."""
+    x = as_value(input)
+    if not isinstance(count := size(x, dim), int):
+        raise BuildError(f"Cannot count the slices along dimension {dim} of {x.type}. Use scan.")
+    return tuple(op.gather(x, index, axis=axis_of(x, dim)) for index in range(count))
+
+
+def unflatten(input: Operand, dim: int, sizes: Sequence[SizeLike]) -> Value:
+    """Splits a dimension into several, of which one size may be -1."""
+    x = as_value(input)
+    axis, old, parts = axis_of(x, dim), size(x), sizes_from(sizes)
+    # Beside a dynamic size, Reshape's own -1 would lose what is known.
+    given = product([part for part in parts if not isinstance(part, int) or part != -1])
+    if isinstance(given, int) and isinstance(whole := old[axis], int) and given and whole % given:
+        raise BuildError(f"Dimension {dim} of {x.type} does not split into {list(sizes)}.")
+    parts = [old[axis] // given if isinstance(n, int) and n == -1 else n for n in parts]
+    return reshape(x, *old[:axis], *parts, *old[axis + 1 :])
+
+
+def movedim(input: Operand, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
+    """Moves dimensions to other places. The rest keep their order."""
+    x = as_value(input)
+    old, new = axes_of(x, source), axes_of(x, destination)
+    if len(old) != len(new):
+        raise BuildError(f"movedim needs a destination for each of {source}, not {destination}.")
+    order = [axis for axis in range(x.ndim) if axis not in old]
+    for place, axis in sorted(zip(new, old, strict=True)):
+        order.insert(place, axis)
+    return permute(x, order[: x.ndim])
+
+
+def contiguous(input: Operand) -> Value:
+    """`input` itself: a value has no layout in memory."""
+    return as_value(input)
 
 
 def tril(input: Operand, diagonal: int = 0) -> Value:

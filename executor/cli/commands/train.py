@@ -30,7 +30,8 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="cross_entropy, binary_cross_entropy, mse, l1, or a scalar of the model.",
+            help="cross_entropy, nll, binary_cross_entropy, mse, l1, huber, kl_div, ctc, or a "
+            "scalar of the model.",
         ),
     ] = None,
     of: Annotated[

@@ -1,7 +1,7 @@
-"""The gamma function's family, which ONNX lacks.
+"""The error function, and the gamma function's family, which ONNX lacks.
 
-They are computed in float64 whatever the operands' type, because their terms cancel. Each is a
-smooth formula, so it can be differentiated by every argument, and more than once.
+The latter are computed in float64 whatever the operands' type, because their terms cancel. Each is
+a smooth formula, so it can be differentiated by every argument, and more than once.
 """
 
 import math
@@ -13,15 +13,27 @@ from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
 from interchange.ops.creation import arange, ones_like
 from interchange.ops.elementwise.exponential import log1p, polynomial
-from interchange.ops.promotion import FLOAT64, INT64, float_type, promote, to
+from interchange.ops.promotion import FLOAT64, INT64, carried, float_type, floats, promote, to
 from interchange.tensors import DType
 
-__all__ = ["betainc", "digamma", "lgamma", "zeta"]
+__all__ = ["betainc", "digamma", "erf", "lgamma", "zeta"]
 
 # B2, B4, ...: the Bernoulli numbers of the asymptotic series.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 # Those series reach float64's precision from here on. A recurrence gets there.
 _SHIFT = 10
+
+
+def erf(input: Operand) -> Value:
+    """The error function."""
+    (x,) = floats(input)
+    if x.dtype != FLOAT64:
+        return carried(op.erf, x)
+    # onnxruntime has no Erf for float64. Gauss's quadrature is exact up to 6, where erf reaches 1.
+    nodes, weights = np.polynomial.legendre.leggauss(48)
+    end = op.clip(x, -6, 6)
+    terms = op.exp(end[..., None].square() * -(nodes[24:] ** 2)) * weights[24:]
+    return end * terms.sum(-1) * (2 / math.sqrt(math.pi))
 
 
 def _precise(*operands: Operand) -> tuple[list[Value], DType]:

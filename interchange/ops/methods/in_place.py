@@ -16,7 +16,7 @@ from interchange.builder.methods import value_methods
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError, listing
-from interchange.ops import activation, indexing, random, reduction, shape
+from interchange.ops import activation, indexing, random, reduction, scattering, shape
 from interchange.ops.elementwise import arithmetic, comparison, exponential, special, trigonometry
 from interchange.ops.promotion import category, promote, to
 from interchange.tensors import Array
@@ -130,9 +130,19 @@ class InPlaceMethods:
     sqrt_ = _form(exponential.sqrt)
     xlogy_ = _form(exponential.xlogy)
 
+    index_add_ = _form(scattering.index_add)
+    index_copy_ = _form(scattering.index_copy)
+    index_fill_ = _form(scattering.index_fill)
+    masked_scatter_ = _form(scattering.masked_scatter)
+    scatter_ = _form(scattering.scatter)
+    scatter_add_ = _form(scattering.scatter_add)
+    scatter_reduce_ = _form(scattering.scatter_reduce)
+
+    cumprod_ = _form(reduction.cumprod)
     cumsum_ = _form(reduction.cumsum)
 
     digamma_ = _form(special.digamma)
+    erf_ = _form(special.erf)
     lgamma_ = _form(special.lgamma)
 
     acos_ = arccos_ = _form(trigonometry.acos)

@@ -17,14 +17,24 @@ from interchange.ops import (
     complex_pairs,
     convolution,
     creation,
+    dropouts,
     indexing,
     linear_algebra,
+    losses,
+    normalization,
     padding,
+    patches,
+    pooling,
     promotion,
     random,
     reduction,
+    repetition,
+    resize,
+    sampling,
+    scattering,
     shape,
     signal,
+    sorting,
 )
 from interchange.ops.elementwise import arithmetic, comparison, exponential, special, trigonometry
 
@@ -37,12 +47,32 @@ def _conversion(dtype: DTypeLike) -> Callable[[Any], Value]:
 class NamedMethods:
     """Each function that starts with one tensor, and what PyTorch has only as a method."""
 
+    celu = activation.celu
+    elu = activation.elu
+    gelu = activation.gelu
+    glu = activation.glu
+    hardshrink = activation.hardshrink
+    hardsigmoid = activation.hardsigmoid
+    hardswish = activation.hardswish
+    hardtanh = activation.hardtanh
     leaky_relu = activation.leaky_relu
     log_softmax = activation.log_softmax
+    logsigmoid = activation.logsigmoid
+    mish = activation.mish
+    prelu = activation.prelu
     relu = activation.relu
+    relu6 = activation.relu6
+    rrelu = activation.rrelu
+    selu = activation.selu
     sigmoid = activation.sigmoid
     silu = activation.silu
     softmax = activation.softmax
+    softmin = activation.softmin
+    softplus = activation.softplus
+    softshrink = activation.softshrink
+    softsign = activation.softsign
+    tanhshrink = activation.tanhshrink
+    threshold = activation.threshold
 
     abs = absolute = arithmetic.abs
     add = arithmetic.add
@@ -83,6 +113,10 @@ class NamedMethods:
 
     conv1d = convolution.conv1d
     conv2d = convolution.conv2d
+    conv3d = convolution.conv3d
+    conv_transpose1d = convolution.conv_transpose1d
+    conv_transpose2d = convolution.conv_transpose2d
+    conv_transpose3d = convolution.conv_transpose3d
 
     one_hot = creation.one_hot
 
@@ -103,11 +137,14 @@ class NamedMethods:
 
     embedding = indexing.embedding
     gather = indexing.gather
+    index_select = indexing.index_select
 
+    bmm = linear_algebra.bmm
     cholesky = linear_algebra.cholesky
     linear = linear_algebra.linear
     matmul = linear_algebra.matmul
     mm = linear_algebra.mm
+    outer = linear_algebra.outer
     solve_triangular = linear_algebra.solve_triangular
 
     complex = complex_pairs.complex
@@ -125,6 +162,7 @@ class NamedMethods:
     argmax = reduction.argmax
     argmin = reduction.argmin
     count_nonzero = reduction.count_nonzero
+    cumprod = reduction.cumprod
     cumsum = reduction.cumsum
     logsumexp = reduction.logsumexp
     max = reduction.max
@@ -144,10 +182,13 @@ class NamedMethods:
     sum = reduction.sum
     var = reduction.var
 
+    chunk = shape.chunk
+    contiguous = shape.contiguous
     expand = shape.expand
     expand_as = shape.expand_as
     flatten = shape.flatten
     flip = shape.flip
+    movedim = shape.movedim
     numel = shape.numel
     permute = shape.permute
     reshape = view = shape.reshape
@@ -159,7 +200,78 @@ class NamedMethods:
     transpose = shape.transpose
     tril = shape.tril
     triu = shape.triu
+    unbind = shape.unbind
+    unflatten = shape.unflatten
     unsqueeze = shape.unsqueeze
+
+    alpha_dropout = dropouts.alpha_dropout
+    dropout = dropouts.dropout
+    dropout1d = dropouts.dropout1d
+    dropout2d = dropouts.dropout2d
+    dropout3d = dropouts.dropout3d
+    feature_alpha_dropout = dropouts.feature_alpha_dropout
+
+    binary_cross_entropy = losses.binary_cross_entropy
+    binary_cross_entropy_with_logits = losses.binary_cross_entropy_with_logits
+    cross_entropy = losses.cross_entropy
+    huber_loss = losses.huber_loss
+    kl_div = losses.kl_div
+    l1_loss = losses.l1_loss
+    mse_loss = losses.mse_loss
+    nll_loss = losses.nll_loss
+    smooth_l1_loss = losses.smooth_l1_loss
+
+    batch_norm = normalization.batch_norm
+    group_norm = normalization.group_norm
+    instance_norm = normalization.instance_norm
+    layer_norm = normalization.layer_norm
+    local_response_norm = normalization.local_response_norm
+    normalize = normalization.normalize
+    rms_norm = normalization.rms_norm
+
+    fold = patches.fold
+    unfold = patches.windows
+
+    adaptive_avg_pool1d = pooling.adaptive_avg_pool1d
+    adaptive_avg_pool2d = pooling.adaptive_avg_pool2d
+    adaptive_avg_pool3d = pooling.adaptive_avg_pool3d
+    adaptive_max_pool1d = pooling.adaptive_max_pool1d
+    adaptive_max_pool2d = pooling.adaptive_max_pool2d
+    adaptive_max_pool3d = pooling.adaptive_max_pool3d
+    avg_pool1d = pooling.avg_pool1d
+    avg_pool2d = pooling.avg_pool2d
+    avg_pool3d = pooling.avg_pool3d
+    lp_pool1d = pooling.lp_pool1d
+    lp_pool2d = pooling.lp_pool2d
+    lp_pool3d = pooling.lp_pool3d
+    max_pool1d = pooling.max_pool1d
+    max_pool2d = pooling.max_pool2d
+    max_pool3d = pooling.max_pool3d
+    max_unpool1d = pooling.max_unpool1d
+    max_unpool2d = pooling.max_unpool2d
+    max_unpool3d = pooling.max_unpool3d
+
+    repeat = repetition.repeat
+    repeat_interleave = repetition.repeat_interleave
+    roll = repetition.roll
+
+    interpolate = resize.interpolate
+    pixel_shuffle = resize.pixel_shuffle
+    pixel_unshuffle = resize.pixel_unshuffle
+
+    grid_sample = sampling.grid_sample
+
+    index_add = scattering.index_add
+    index_copy = scattering.index_copy
+    index_fill = scattering.index_fill
+    masked_scatter = scattering.masked_scatter
+    scatter = scattering.scatter
+    scatter_add = scattering.scatter_add
+    scatter_reduce = scattering.scatter_reduce
+
+    argsort = sorting.argsort
+    sort = sorting.sort
+    topk = sorting.topk
 
     pad = padding.pad
 
@@ -168,6 +280,7 @@ class NamedMethods:
 
     betainc = special.betainc
     digamma = special.digamma
+    erf = special.erf
     lgamma = special.lgamma
     zeta = special.zeta
 

@@ -1,54 +1,70 @@
-"""The losses that `training_step` can add. Each is a mean, and asks for its own target input."""
+"""The losses that `training_step` knows by name. Each is a mean, and asks for its target input."""
 
+import inspect
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from interchange.builder import op
-from interchange.builder.assertions import zero_unless
-from interchange.builder.sizes import size_of
+from interchange import ops
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import InputError
+from interchange.ops.promotion import INT64
 
 MakeTarget: TypeAlias = Callable[[Type], Value]
+Loss: TypeAlias = Callable[[Value, MakeTarget], Value]
 
 IGNORED_CLASS = -100
 
 
-def cross_entropy(logits: Value, make_target: MakeTarget) -> Value:
-    """Classes lie on the last axis. A target of -100, such as padding, does not count."""
-    if not logits.type.shape:
+def _of_classes(function: Callable[..., Value], scores: Value, make_target: MakeTarget) -> Value:
+    """Classes lie on the last axis. A batch that is all padding costs 0, where PyTorch has NaN."""
+    if not scores.type.shape:
         raise InputError(
-            f"cross_entropy needs logits with a last axis of classes, not {logits.type}."
+            f"{function.__name__} needs logits with a last axis of classes, not {scores.type}."
         )
-    target = make_target(Type(np.dtype(np.int64), logits.type.shape[:-1]))
-    counts = op.not_(op.equal(target, IGNORED_CLASS))
-    outside = op.or_(op.less(target, 0), op.greater_or_equal(target, size_of(logits, -1)))
-    zero = zero_unless(op.and_(counts, outside), "each target must be a class, or -100")
-    chosen = op.unsqueeze(op.where(counts, target, zero), [-1])
-    picked = op.squeeze(op.gather_elements(op.log_softmax(logits), chosen, axis=-1), [-1])
-    total = op.reduce_sum(op.where(counts, picked, 0), keepdims=0)
-    return -total / op.max(op.reduce_sum(op.cast(counts, to=logits.dtype), keepdims=0), 1)
+    target = make_target(Type(INT64, scores.type.shape[:-1]))
+    total = function(scores[None].flatten(0, -2), target.flatten(), reduction="sum")
+    return total / target.ne(IGNORED_CLASS).sum().clamp(min=1)
 
 
-def binary_cross_entropy(logits: Value, make_target: MakeTarget) -> Value:
-    """Takes logits, and targets from 0 to 1."""
-    # log_softmax over (0, x) is stable at both extremes, and smooth at 0.
-    pair = op.log_softmax(op.unsqueeze(logits, [-1]) * np.array([0, 1], logits.dtype))
-    target = make_target(logits.type)
-    likelihood = target * op.gather(pair, 1, axis=-1) + (1 - target) * op.gather(pair, 0, axis=-1)
-    return -op.reduce_mean(likelihood, keepdims=0)
+def _of_values(function: Callable[..., Value], prediction: Value, make_target: MakeTarget) -> Value:
+    return function(prediction, make_target(prediction.type))
 
 
-def mse(prediction: Value, make_target: MakeTarget) -> Value:
-    error = prediction - make_target(prediction.type)
-    return op.reduce_mean(error * error, keepdims=0)
+def _ctc(logits: Value, make_target: MakeTarget) -> Value:
+    """Every frame counts, the blank is class 0, and targets are padded with -100."""
+    if logits.type.shape is None or logits.ndim != 3:
+        raise InputError(f"ctc needs logits [batch, time, classes], not {logits.type}.")
+    target = make_target(Type(INT64, (logits.type.shape[0], "labels")))
+    frames, lengths = ops.full([logits.size(0)], logits.size(1)), target.ne(IGNORED_CLASS).sum(1)
+    return ops.ctc_loss(logits.log_softmax(-1).transpose(0, 1), target, frames, lengths)
 
 
-def l1(prediction: Value, make_target: MakeTarget) -> Value:
-    return op.reduce_mean(op.abs(prediction - make_target(prediction.type)), keepdims=0)
+LOSSES: dict[str, Loss] = {
+    "cross_entropy": partial(_of_classes, ops.cross_entropy),
+    "binary_cross_entropy": partial(_of_values, ops.binary_cross_entropy_with_logits),
+    "mse": partial(_of_values, ops.mse_loss),
+    "l1": partial(_of_values, ops.l1_loss),
+    "huber": partial(_of_values, ops.huber_loss),
+    "nll": partial(_of_classes, ops.nll_loss),
+    "kl_div": partial(_of_values, partial(ops.kl_div, reduction="batchmean")),
+    "ctc": _ctc,
+}
 
 
-LOSSES = {loss.__name__: loss for loss in (cross_entropy, binary_cross_entropy, mse, l1)}
+def called(loss: Callable[..., Any], prediction: Value, make_target: MakeTarget) -> Any:
+    """A function or a layer as the loss. One that needs a target gets it as PyTorch lays it out."""
+    parameters = inspect.signature(getattr(loss, "forward", loss)).parameters.values()
+    needed = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if len(needed) < 2:
+        return loss(prediction)
+    if len(needed) > 2:
+        raise InputError(
+            "A loss takes the prediction and perhaps a target. Wrap this one in a function of the "
+            "prediction that makes the rest with ix.input."
+        )
+    shape = prediction.type.shape
+    if getattr(loss, "func", loss) in (ops.cross_entropy, ops.nll_loss) and shape:
+        return loss(prediction, make_target(Type(INT64, shape[:-1][:1] + shape[2:])))
+    return loss(prediction, make_target(prediction.type))

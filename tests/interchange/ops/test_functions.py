@@ -35,7 +35,7 @@ def test_each_function_of_a_tensor_is_a_method_too():
         and function.__module__.startswith("interchange.ops")
         and getattr(ix.Value, name, None) is not function
     }
-    properties = {"real", "imag"}
+    properties = {"real", "imag", "unfold"}  # As in PyTorch, the method unfold is another function.
     assert others == properties | {f"{n}_like" for n in ("full", "ones", "rand", "randn", "zeros")}
 
 

@@ -100,6 +100,10 @@ def test_in_place_forms_repoint_the_handle_and_leave_earlier_expressions():
 def test_each_in_place_form_is_its_function(name):
     extra = {"masked_fill_": (True, 2), "transpose_": (0, 1), "cumsum_": (0,), "unsqueeze_": (0,)}
     extra |= {"uniform_": (1, 1), "normal_": (1, 0)}
+    extra |= {"cumprod_": (0,), "masked_scatter_": ([True, False], [7.0, 8.0])}
+    extra |= dict.fromkeys(["index_add_", "index_copy_"], (0, [1], [[7.0, 8.0]]))
+    extra |= dict.fromkeys(["scatter_", "scatter_add_"], (0, [[1]], [[7.0]]))
+    extra |= {"index_fill_": (0, [1], 7), "scatter_reduce_": (0, [[1]], [[7.0]], "prod")}
     is_binary = {"other", "exponent", "min"} & {
         *inspect.signature(getattr(ix, name[:-1])).parameters
     }
