@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from executor.data.resampling import Resampler
 from executor.ports import Port
 from interchange.errors import FileError, InputError, listing
 from interchange.extras import require
-from interchange.tensors import Array
+from interchange.files.arrays import widened
+from interchange.tensors import Array, describe_tensor
 
 SIGNATURE = re.compile(
     rb"(RIFF|RF64|RIFX)....WAVE|fLaC|OggS|FORM....AIF|ID3[\2-\4]|\.snd|caff\0|riff\.\x91", re.DOTALL
@@ -38,6 +39,7 @@ FORMATS = {"u8": "u1", "s16le": "i2", "s24le": "i3", "s32le": "i4", "f32le": "f4
 
 _BLOCK = 1 << 15
 _PCM, _FLOAT, _MP3, _EXTENSIBLE = 1, 3, 0x55, b"\xfe\xff"
+_MOST_CHANNELS = 8  # 7.1 surround
 _UNKNOWN_FRAMES = 2**63 - 1
 # Some encoders count the frame that holds the count, and it has no samples.
 _MP3_FRAME = 1152
@@ -267,3 +269,20 @@ def full_scale(samples: Array) -> Array:
         return samples.astype(np.float32)
     half = 2.0 ** (8 * samples.dtype.itemsize - 1)
     return (samples.astype(np.float32) - half * (samples.dtype.kind == "u")) / half
+
+
+def write_wav(file: IO[bytes], name: str, result: Array, rate: int | None) -> None:
+    """Writes floats as floats, so that nothing is clipped or rounded."""
+    from scipy.io import wavfile
+
+    if rate is None:
+        raise InputError("A .wav file needs a sample rate, and the model states none. Add --rate.")
+    samples = np.atleast_1d(widened(result).squeeze())
+    is_sound = samples.dtype.kind == "f" or samples.dtype == np.int16
+    if not is_sound or samples.ndim > 2 or samples.size > _MOST_CHANNELS * max(samples.shape):
+        raise InputError(
+            f"{name!r} is {describe_tensor(result.dtype, result.shape)}, and audio is float or "
+            f"int16, in at most {_MOST_CHANNELS} channels. Write .npz, or choose another --tensor."
+        )
+    samples = samples.T if len(samples) < samples.shape[-1] else samples
+    wavfile.write(file, rate, samples.astype(np.float32) if samples.dtype.kind == "f" else samples)

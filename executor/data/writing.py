@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.data.audio import write_wav
 from executor.data.csv_lines import column_names, csv_line
 from executor.data.json_files import tensor_object, to_json
 from interchange.errors import FileError, InputError, listing
@@ -17,7 +18,7 @@ from interchange.tensors import Array, to_tensor
 
 RESULTS_VERSION = 1
 
-_SUFFIXES = (".npz", ".npy", ".pb", ".json", ".csv")
+_SUFFIXES = (".npz", ".npy", ".pb", ".json", ".csv", ".wav")
 
 
 def check_results_path(path: PathLike) -> Path:
@@ -28,8 +29,8 @@ def check_results_path(path: PathLike) -> Path:
     return target
 
 
-def write_results(results: Mapping[str, Any], path: PathLike) -> None:
-    """Writes .npz, .json or .csv, or for a single array also .npy or .pb."""
+def write_results(results: Mapping[str, Any], path: PathLike, rate: int | None = None) -> None:
+    """Writes .npz, .json or .csv, or for a single array also .npy, .pb, or .wav at `rate`."""
     target = check_results_path(path)
     suffix = target.suffix.lower()
     if suffix == ".json":
@@ -50,6 +51,8 @@ def write_results(results: Mapping[str, Any], path: PathLike) -> None:
             write_npz(file, arrays)
         elif suffix == ".npy":
             write_npy(file, *arrays.values())
+        elif suffix == ".wav":
+            write_wav(file, *next(iter(arrays.items())), rate)
         else:
             ((name, array),) = arrays.items()
             file.write(ir.serde.serialize_tensor(to_tensor(array, name)).SerializeToString())
