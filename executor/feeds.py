@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.data.conversion import as_array
+from executor.conversion import as_array
 from executor.ports import Port
 from interchange.errors import InputError, suggestion
 from interchange.tensors import FLOAT_TYPES, Array, describe_tensor

@@ -37,7 +37,7 @@ def imported_modules(folder):
     ("folder", "forbidden"),
     [
         ("interchange", ("executor", "onnx.reference", *RUNTIMES)),
-        ("interchange/builder", ("interchange.autodiff", "interchange.training")),
+        ("interchange/builder", ("interchange.autodiff", "interchange.transforms")),
         ("interchange/files", ("interchange.builder", "interchange.autodiff")),
         ("executor", ("onnx.reference", "torch", "tests", "benchmarks")),
         ("executor/reference", (*RUNTIMES, "executor.validation", "executor.cli")),
@@ -49,6 +49,19 @@ def imported_modules(folder):
 def test_imports_point_one_way(folder, forbidden):
     prefixes = tuple(f"{name}." for name in forbidden)
     assert [name for name in imported_modules(folder) if f"{name}.".startswith(prefixes)] == []
+
+
+def test_operators_are_seldom_asked_for_by_name():
+    """Code asks `traits` what an operator is. Lists of names drift apart."""
+    found = []
+    for path in (*ROOT.glob("interchange/**/*.py"), *ROOT.glob("executor/**/*.py")):
+        if path.parent != ROOT / "interchange/operators":
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+                is_test = isinstance(node, ast.Compare | ast.Match)
+                operands = ast.iter_child_nodes(node) if is_test else ()
+                if any(getattr(x, "attr", getattr(x, "id", "")) == "op_type" for x in operands):
+                    found.append(f"{path.relative_to(ROOT)}:{node.lineno}")
+    assert 0 < len(found) <= 40, found
 
 
 def file_name(function):

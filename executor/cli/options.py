@@ -25,8 +25,8 @@ InputsOption = Annotated[
         "--input",
         "-i",
         metavar="NAME=VALUE",
-        help="A file (.npy, .npz, .pb, .safetensors, .json, .csv) or a literal for one input, or "
-        "without NAME= a file that holds several. Repeatable.",
+        help="A file (.npy, .npz, .pb, .safetensors, .json, .csv, a picture or audio) or a "
+        "literal for one input, or without NAME= a file that holds several. Repeatable.",
     ),
 ]
 _BACKEND_HELP = "cpu, reference, cuda, cuda:N, openvino, or another of `onnxloom backends`."
@@ -51,6 +51,18 @@ PrecisionOption = Annotated[
 ]
 ThreadsOption = Annotated[int | None, option("--threads", "N", "The most threads to use.", 1)]
 SeedOption = Annotated[int | None, option("--seed", "N", "Makes random draws repeat.", 0)]
+ImageOption = Annotated[
+    list[str] | None,
+    option(
+        "--image",
+        "KEY=VALUE",
+        "How to prepare a picture: size=224, shorter=256, normalize=imagenet, mean=, std=, "
+        "range=-1:1, channels=bgr, layout=hwc, filter=, background=. Repeatable.",
+    ),
+]
+RateOption = Annotated[
+    int | None, option("--rate", "HZ", "The model's sample rate, for audio in or out.", 1)
+]
 SignatureOption = Annotated[
     list[str] | None,
     option(
@@ -92,6 +104,12 @@ def parse_pairs(arguments: Iterable[str] | None, option: str) -> dict[str, str]:
 def parse_state(arguments: Iterable[str] | None) -> dict[str, str | None] | None:
     """The pairs of `--state`, as `Stream` takes them."""
     return {name: out or None for name, out in parse_pairs(arguments, "--state").items()} or None
+
+
+def parse_media(image: Iterable[str] | None, rate: int | None) -> dict[str, Any]:
+    """The arguments of `Media` that were given."""
+    given = {"image": parse_pairs(image, "--image"), "rate": rate}
+    return {name: value for name, value in given.items() if value}
 
 
 def parse_signature(arguments: Iterable[str] | None) -> dict[str, Any]:

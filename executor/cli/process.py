@@ -53,9 +53,11 @@ def _watch_signals() -> None:
     def watch() -> None:
         with receiver, sender:
             while number := receiver.recv(1)[0]:
-                if number in watched and not handled.wait(_GRACE_SECONDS):
-                    _end_now(128 + number)
-                handled.clear()
+                if number in watched:
+                    _wake_main_thread()
+                    if not handled.wait(_GRACE_SECONDS):
+                        _end_now(128 + number)
+                    handled.clear()
 
     wanted = (signal.SIGINT, signal.SIGTERM)
     watched = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]
@@ -64,7 +66,15 @@ def _watch_signals() -> None:
     signal.set_wakeup_fd(sender.fileno())
     for number in watched:
         signal.signal(number, handle)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGURG, lambda *_: None)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _wake_main_thread() -> None:
+    """A signal that comes just before a blocking read does not end it, so another one must."""
+    if sys.platform != "win32":
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
 
 @contextmanager

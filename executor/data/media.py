@@ -7,9 +7,10 @@ from io import BufferedIOBase
 from typing import BinaryIO, cast
 
 import numpy as np
+import onnx_ir as ir
 
+from executor.conversion import as_array
 from executor.data import audio, images
-from executor.data.conversion import as_array
 from executor.data.resampling import Resampler
 from executor.data.table_feeds import fitted
 from executor.feeds import fits
@@ -28,6 +29,18 @@ class Media:
     rate: int | None = None
     """The rate that audio is resampled to. The first recording sets it, if nothing else has."""
     note: Callable[[str], object] = logging.getLogger("onnxloom").info
+    model: ir.Model | None = None
+
+    def __post_init__(self) -> None:
+        self.image = images.image_options(self.image)
+
+    def stated_rate(self) -> int | None:
+        """The rate that was given, that the model declares, or that a recording has had."""
+        if self.rate is None and self.model is not None:
+            from interchange.signatures.recognition import Conventions  # It loads the builder.
+
+            self.rate = Conventions(self.model).declared.rate
+        return self.rate
 
     def read(self, file: BinaryIO, source: str, port: Port, *, is_image: bool) -> Array:
         if port.dtype == np.uint8 and not self.image and _takes_any_bytes(port):
@@ -45,11 +58,11 @@ class Media:
     def _recording(self, file: BinaryIO, source: str, port: Port) -> tuple[Array, list[str]]:
         sound = audio.read_audio(cast(BufferedIOBase, file), source, file.read(12))
         assert sound.rate is not None
-        if self.rate is None:
-            self.rate = sound.rate
-            self.note(audio.unknown_rate(sound.rate))
-        resampler = None if sound.rate == self.rate else Resampler(sound.rate, self.rate)
-        sound, steps = audio.adapted(sound, source, port, self.rate, resampler)
+        if (rate := self.stated_rate()) is None:
+            self.rate = rate = sound.rate
+            self.note(audio.unknown_rate(rate))
+        resampler = None if sound.rate == rate else Resampler(sound.rate, rate)
+        sound, steps = audio.adapted(sound, source, port, rate, resampler)
         samples = np.concatenate([np.zeros((0, sound.channels), np.float32), *sound.blocks])
         if not len(samples):
             raise InputError(f"{source} holds no samples.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from executor.data.conversion import as_array
+from executor.conversion import as_array
 from interchange.errors import FileError
 from interchange.files.content import decoding
 from interchange.tensors import Array, DType

@@ -1,6 +1,6 @@
 """Writes a run's results, atomically, in the format that the extension names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,10 @@ def check_results_path(path: PathLike) -> Path:
     return target
 
 
-def write_results(results: Mapping[str, Any], path: PathLike, rate: int | None = None) -> None:
-    """Writes .npz, .json or .csv, or for a single array also .npy, .pb, or .wav at `rate`."""
+def write_results(
+    results: Mapping[str, Any], path: PathLike, rate: Callable[[], int | None] = lambda: None
+) -> None:
+    """Writes .npz, .json or .csv, or for a single array also .npy, .pb, or .wav at `rate()`."""
     target = check_results_path(path)
     suffix = target.suffix.lower()
     if suffix == ".json":
@@ -52,7 +54,7 @@ def write_results(results: Mapping[str, Any], path: PathLike, rate: int | None =
         elif suffix == ".npy":
             write_npy(file, *arrays.values())
         elif suffix == ".wav":
-            write_wav(file, *next(iter(arrays.items())), rate)
+            write_wav(file, *next(iter(arrays.items())), rate())
         else:
             ((name, array),) = arrays.items()
             file.write(ir.serde.serialize_tensor(to_tensor(array, name)).SerializeToString())

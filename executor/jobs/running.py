@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from executor.data.markers import with_markers
+from executor.data.media import Media
 from executor.data.reading import read_bundle, read_feeds
 from executor.data.writing import write_results
 from executor.jobs.job import Worker
@@ -12,12 +14,16 @@ from executor.session import Session
 
 
 def sample_feeds(
-    sample: Path, prefix: str, ports: Sequence[Port], shared: Mapping[str, Any]
+    sample: Path,
+    prefix: str,
+    ports: Sequence[Port],
+    shared: Mapping[str, Any],
+    media: Media | None = None,
 ) -> dict[str, Any]:
     """One sample's feeds, with those that all samples share. `prefix` is `NAME=` or nothing."""
     if prefix:
-        return read_feeds([f"{prefix}{sample}"], ports) | dict(shared)
-    return read_bundle(sample, ports, given=shared) | dict(shared)
+        return read_feeds([f"{prefix}{sample}"], ports, media) | dict(shared)
+    return read_bundle(sample, ports, given=shared, media=media) | dict(shared)
 
 
 def open_runner(
@@ -26,14 +32,16 @@ def open_runner(
     prefix: str,
     shared: Mapping[str, Any],
     tensors: Sequence[str] | None,
+    media: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Worker:
     """A worker that runs the model on a sample. `settings` are those of `Session`."""
     session = Session(model, **settings)
 
     def run(sample: Path, target: Path) -> dict[str, Any]:
-        feeds = sample_feeds(sample, prefix, session.inputs, shared)
-        write_results(session.run(feeds, tensors), target)
+        own = Media(**media or {}, model=session.model)
+        feeds = sample_feeds(sample, prefix, session.inputs, shared, own)
+        write_results(session.run(with_markers(session, feeds, own.rate), tensors), target)
         return {}
 
     return run

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from executor.data.markers import check_polarity
 from executor.sequences.causality import alike
-from executor.sequences.markers import check_polarity
 from executor.sequences.packing import Packer, Sample
 from executor.session import Session
 from interchange.arguments import check_integers, typechecked

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.sequences.markers import noise
+from executor.data.markers import noise
 from executor.session import Session
 from interchange.errors import Error, ModelError
 from interchange.graph.queries import node_label

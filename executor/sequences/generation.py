@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from executor.data.markers import check_polarity, filled
 from executor.feeds import describe_ports
 from executor.ports import Port
-from executor.sequences.markers import check_polarity, filled
 from executor.sequences.sampling import Sampler
 from executor.sequences.stream import Stream
 from executor.sequences.text import Transcript, find_codec

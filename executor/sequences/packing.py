@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from executor.data.conversion import as_array
+from executor.conversion import as_array
+from executor.data.markers import filled
 from executor.feeds import unknown_input
 from executor.ports import Port
-from executor.sequences.markers import filled
 from executor.session import Session
 from interchange.errors import InputError, listing
 from interchange.signatures import Role

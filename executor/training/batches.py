@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.data.conversion import as_array
+from executor.conversion import as_array
 from executor.ports import Port
 from interchange.errors import Error, InputError, listing, suggestion
 from interchange.signatures import Evidence, Meaning

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from executor.data.conversion import as_array
+from executor.conversion import as_array
 from executor.validation.context import Context
 from executor.validation.graphs.submodels import Example
 from executor.validation.kinds import Cause

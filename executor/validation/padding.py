@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.sequences.markers import check_polarity
+from executor.data.markers import check_polarity
 from executor.validation.context import Context
 from executor.validation.graphs.submodels import Example
 from executor.validation.inputs.dimensions import Shape, keyed

@@ -105,13 +105,6 @@ def axes_of(x: Value, start: int = 0, end: int | None = None) -> Value:
     return op.slice(count_up(op.shape(shape_of(x))), [start], [END if end is None else end])
 
 
-def sum_over(x: Value, axes: Value, *, keepdims: int = 1) -> Value:
-    """A sum for which no axes mean no sum."""
-    if axes.type.shape == (0,):
-        return x
-    return op.reduce_sum(x, axes, keepdims=keepdims, noop_with_empty_axes=1)
-
-
 def swap_last_axes(x: Value) -> Value:
     if x.type.shape is not None:
         return op.transpose(x, perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])

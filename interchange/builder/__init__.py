@@ -20,16 +20,21 @@ From expressions to a model
     liveness       finds what the outputs need
     targets        checks that the target opset can express each call
     downgrades     the older forms of operators
+    old_opsets     nodes for the opsets before 18
     lowering       names the tensors and writes the nodes
 
 From a model to expressions
     lifting        reads any graph back
     upgrades       old versions of operators, in terms of the newest
+    foreign        operators that onnx has no schema for
+    models         a lifted model, with its names, to add to and write again
+    weights        which stored tensors are weights
 
 Tools for tensor functions and gradient rules
     sizes          shapes as values
     replay         repeats a body on other values
     closed_scan    a Scan that OpenVINO accepts
-    naming         unique names
+    assertions     checks that fail at run time, on every runtime
+    function_bodies  an operator in terms of simpler ones, from its schema
     protos         calls and types as protobuf messages
 """

@@ -131,7 +131,8 @@ _product("ConvInteger MatMulInteger", quantized_inputs=[0, 1])
 _product("QLinearConv QLinearMatMul", quantizes=True, quantized_inputs=[0, 3], settings=[1, 4, 6])
 
 # Random draws
-describe("Bernoulli Multinomial RandomNormal RandomUniform", random=True)
+describe("Bernoulli", random=True, domains={0: Domain.PROBABILITY})
+describe("Multinomial RandomNormal RandomUniform", random=True)
 describe("RandomNormalLike RandomUniformLike", random=True, unread=[0])
 _unary("Dropout", exact=True, settings=[1], random_if=2)
 

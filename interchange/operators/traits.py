@@ -17,6 +17,7 @@ class Domain(Enum):
     NONZERO = auto()
     UNIT = auto()
     """From -1 to 1."""
+    PROBABILITY = auto()
 
 
 class Into(NamedTuple):

@@ -10,13 +10,16 @@ import typer
 from executor.cli.options import (
     BackendOption,
     BackendSettingsOption,
+    ImageOption,
     InputsOption,
     ModelArgument,
     PrecisionOption,
+    RateOption,
     SignatureOption,
     TensorsOption,
     ThreadsOption,
     option,
+    parse_media,
     parse_pairs,
     parse_signature,
 )
@@ -43,6 +46,8 @@ def command(
     precision: PrecisionOption = None,
     threads: ThreadsOption = None,
     settings: BackendSettingsOption = None,
+    image: ImageOption = None,
+    rate: RateOption = None,
     meanings: SignatureOption = None,
 ) -> None:
     """Run sequences of different lengths in padded batches, with each one's own results.
@@ -68,10 +73,11 @@ def command(
         **parse_signature(meanings),
     )
     main = {port.name: port for port in session.inputs}[data_input(session)]
+    media = Media(**parse_media(image, rate), note=note, model=session.model)
     names: deque[str] = deque()
 
     def noting_names() -> Iterator[Any]:
-        for name, sample in read_samples(samples, main, Media(note=note)):
+        for name, sample in read_samples(samples, main, media):
             names.append(name)
             yield sample
 

@@ -10,22 +10,26 @@ import typer
 from executor.cli import folders
 from executor.cli.options import (
     BackendSettingsOption,
+    ImageOption,
     InputsOption,
     JsonOption,
     ModelArgument,
     OutputOption,
     PrecisionOption,
+    RateOption,
     SeedOption,
     SignatureOption,
     TensorsOption,
     ThreadsOption,
+    parse_media,
     parse_pairs,
     parse_signature,
 )
 from executor.cli.printing import echo, note, print_json, print_table
-from interchange.errors import InputError
+from interchange.errors import InputError, listing
 
 if TYPE_CHECKING:
+    from executor.data.media import Media
     from executor.profiling import Profile
     from executor.session import Session
 
@@ -63,13 +67,16 @@ def command(
     settings: BackendSettingsOption = None,
     jobs: folders.JobsOption = 1,
     cluster: folders.ClusterOption = None,
+    image: ImageOption = None,
+    rate: RateOption = None,
     meanings: SignatureOption = None,
     as_json: JsonOption = False,
 ) -> int | None:
-    """Run a model, and show its outputs or write them (.npz, .npy, .pb, .json, .csv).
+    """Run a model, and show its outputs or write them (.npz, .npy, .pb, .json, .csv, .wav).
 
     With a folder of samples for -i, each sample's outputs go to the folder that -o names.
     """
+    from executor.data.media import Media
     from executor.data.writing import check_results_path, write_results
     from executor.profiling import profile as profile_run
     from executor.session import Session
@@ -82,11 +89,13 @@ def command(
         "match_dimensions": not ignore_names,
         **parse_signature(meanings),
     }
+    preparation = parse_media(image, rate)
     if samples := folders.find_samples(inputs, jobs, cluster):
         from executor.jobs.running import open_runner
 
         folders.refuse_with_folder({"--random": random, "--profile": profile})
         shared = folders.shared_feeds(model, samples)
+        setup |= {"media": preparation} if preparation else {}
         task = partial(
             open_runner, prefix=samples.prefix, shared=shared, tensors=tensors or None, **setup
         )
@@ -96,11 +105,12 @@ def command(
     if output is not None:
         check_results_path(output)
     session = Session(model, threads=threads, **setup)
-    feeds = _feeds(session, inputs, random, seed)
+    media = Media(**preparation, note=note, model=session.model)
+    feeds = _feeds(session, inputs, media, random, seed)
     timings = profile_run(session, feeds) if profile else None
     results = session.run(feeds, tensors or None)
     if output is not None:
-        write_results(results, output)
+        write_results(results, output, media.stated_rate)
     if as_json:
         _print_document(session, results, timings)
     else:
@@ -109,13 +119,17 @@ def command(
 
 
 def _feeds(
-    session: "Session", arguments: list[str] | None, random: bool, seed: int | None
+    session: "Session", arguments: list[str] | None, media: "Media", random: bool, seed: int | None
 ) -> dict[str, Any]:
     from executor.cli.values import describe_value
+    from executor.data.markers import with_markers
     from executor.data.reading import read_feeds
     from executor.feeds import describe_ports
 
-    feeds = read_feeds(arguments, session.inputs)
+    given = read_feeds(arguments, session.inputs, media)
+    feeds = with_markers(session, given, media.rate)
+    if added := [name for name in feeds if name not in given]:
+        note(f"Filled in {listing(added)}, for a sample without padding.")
     missing = [port for port in session.inputs if port.is_required and port.name not in feeds]
     if missing and not random:
         raise InputError(

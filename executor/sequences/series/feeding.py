@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from executor.conversion import as_array
 from executor.data.audio import RawFormat, adapted, full_scale, unknown_rate
-from executor.data.conversion import as_array
 from executor.data.resampling import Resampler
 from executor.interruption import Interruption
 from executor.ports import Port

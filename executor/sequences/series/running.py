@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from executor.data.audio import RawFormat
+from executor.data.markers import check_polarity, filled
 from executor.feeds import describe_ports, unknown_input
 from executor.interruption import Interruption
 from executor.ports import Port
-from executor.sequences.markers import check_polarity, filled
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames, stacked
 from executor.sequences.series.planning import plan_frames

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from executor.data.conversion import as_array
+from executor.conversion import as_array
 from executor.feeds import FeedChecker, unknown_input
 from executor.ports import Port
 from executor.validation.graphs.prepared import PreparedModel

@@ -50,7 +50,12 @@ _INTEGER_RANGES = {
     Style.ZERO: (0, 0),
 }
 # Well inside each domain, where results are of a moderate size.
-_DOMAIN_RANGES = {Domain.POSITIVE: (0.7, 1.3), Domain.NONZERO: (0.7, 1.3), Domain.UNIT: (-0.9, 0.9)}
+_DOMAIN_RANGES = {
+    Domain.POSITIVE: (0.7, 1.3),
+    Domain.NONZERO: (0.7, 1.3),
+    Domain.UNIT: (-0.9, 0.9),
+    Domain.PROBABILITY: (0.1, 0.9),
+}
 _USUAL_RATE = 16000  # That of most speech models.
 _USUAL_COUNT = 3  # A first trip of a loop, a last one, and one between.
 

@@ -9,7 +9,7 @@ from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.slicing import pad_axes
 from interchange.autodiff.rules.sliding import (
     Ints,
-    Track,
+    SymbolicTrack,
     as_attribute,
     convolve,
     lay_tracks,
@@ -68,7 +68,7 @@ def conv_transpose(
     )
 
 
-def _of_input(g: Value, w: Value, tracks: Sequence[Track], group: int) -> Value:
+def _of_input(g: Value, w: Value, tracks: Sequence[SymbolicTrack], group: int) -> Value:
     margins = [*(t.before for t in tracks), *(t.after for t in tracks)]
     pads = as_attribute(
         [t.extent - 1 - m for t, m in zip([*tracks, *tracks], margins, strict=True)]
@@ -80,7 +80,7 @@ def _of_input(g: Value, w: Value, tracks: Sequence[Track], group: int) -> Value:
     return op.conv(g, _mirrored(w, tracks, group), group=group, pads=pads, dilations=dilations)
 
 
-def _mirrored(w: Value, tracks: Sequence[Track], group: int) -> Value:
+def _mirrored(w: Value, tracks: Sequence[SymbolicTrack], group: int) -> Value:
     """The filters reversed in space, with inputs and outputs swapped."""
     kernel = [t.kernel for t in tracks]
     outputs, inputs, taps = quotient(size_of(w, 0), group), size_of(w, 1), product(kernel)
@@ -90,7 +90,7 @@ def _mirrored(w: Value, tracks: Sequence[Track], group: int) -> Value:
     return reshaped(swapped, inputs * group, outputs, *kernel)
 
 
-def _of_weights(g: Value, x: Value, w: Value, tracks: Sequence[Track], group: int) -> Value:
+def _of_weights(g: Value, x: Value, w: Value, tracks: Sequence[SymbolicTrack], group: int) -> Value:
     """The product of `g` with the patches of `x`."""
     batch, outputs, inputs = size_of(x, 0), size_of(w, 0), size_of(w, 1)
     places, taps = product([t.count for t in tracks]), product([t.kernel for t in tracks])
@@ -123,7 +123,7 @@ def _batch_second(x: Value, parts: Size) -> Value:
     return op.transpose(reshaped(x, size_of(x, 0), parts, rest), perm=[1, 0, 2])
 
 
-def _patch_positions(tracks: Sequence[Track], sizes: Sequence[Size]) -> Value:
+def _patch_positions(tracks: Sequence[SymbolicTrack], sizes: Sequence[Size]) -> Value:
     """For each window, then each tap, its place in the flattened image."""
     rank, positions = len(tracks), constant(0, "int64")
     for axis, (track, size) in enumerate(zip(tracks, sizes, strict=True)):
@@ -133,7 +133,7 @@ def _patch_positions(tracks: Sequence[Track], sizes: Sequence[Size]) -> Value:
     return flat(positions)
 
 
-def _of_bias(g: Value, tracks: Sequence[Track]) -> Value:
+def _of_bias(g: Value, tracks: Sequence[SymbolicTrack]) -> Value:
     # Two sums over adjacent axes are much faster in onnxruntime than one over both ends.
     per_image = op.reduce_sum(g, list(range(2, 2 + len(tracks))), keepdims=0)
     return op.reduce_sum(per_image, [0], keepdims=0)
@@ -163,7 +163,7 @@ def col2im(
         stride, dilation = (given[axis] if given else 1 for given in (strides, dilations))
         before, after = pads[axis::count] if pads else (0, 0)
         size, kernel = size_of(y, 2 + axis), op.gather(block_shape, [axis])
-        track = Track(size, 0, kernel, stride, dilation, before, after)
+        track = SymbolicTrack(size, 0, kernel, stride, dilation, before, after)
         blocks = quotient(before + size + after - track.extent, stride) + 1
         tracks.append(replace(track, count=blocks))
     padded = pad_axes(g, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})

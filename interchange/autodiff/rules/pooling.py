@@ -9,7 +9,7 @@ from interchange.autodiff.dtypes import converted
 from interchange.autodiff.masking import nonzero
 from interchange.autodiff.registry import Gradients, decomposition, vjp
 from interchange.autodiff.rules.reduction import divided_by_count
-from interchange.autodiff.rules.sliding import Track, as_attribute, lay_tracks, spread
+from interchange.autodiff.rules.sliding import SymbolicTrack, as_attribute, lay_tracks, spread
 from interchange.autodiff.scattering import scatter_flat
 from interchange.builder import op
 from interchange.builder.sizes import as_shape, filled, reshape_like, shape_of
@@ -57,7 +57,7 @@ def lp_pool(g: Value, y: Value, x: Value, *, ceil_mode: int, p: int, **window: A
     return shares * _signed_power(x, p - 1)
 
 
-def _sum_windows_back(g: Value, x: Value, tracks: Sequence[Track]) -> Value:
+def _sum_windows_back(g: Value, x: Value, tracks: Sequence[SymbolicTrack]) -> Value:
     planes = reshaped(g, product(sizes_of(x, 0, 2)), 1, *(t.count for t in tracks))
     ones = filled(as_shape([1, 1, *(t.kernel for t in tracks)]), 1, g.dtype)
     return reshape_like(spread(planes, ones, tracks), x)

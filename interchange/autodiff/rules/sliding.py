@@ -14,7 +14,7 @@ Ints: TypeAlias = Sequence[int] | None
 
 
 @dataclass(frozen=True)
-class Track:
+class SymbolicTrack:
     """The `count` positions of a window along one axis of `size` elements."""
 
     size: Size
@@ -45,7 +45,7 @@ class Track:
         starts = op.unsqueeze(count_up(self.count) * self.stride, [1])
         return starts + count_up(self.kernel) * self.dilation
 
-    def padded_by(self, total: Size, auto_pad: str) -> "Track":
+    def padded_by(self, total: Size, auto_pad: str) -> "SymbolicTrack":
         half = quotient(total, 2)
         before = half if auto_pad == "SAME_UPPER" else total - half
         return replace(self, before=before, after=total - before)
@@ -67,7 +67,7 @@ def lay_tracks(
     kernel_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
-) -> list[Track]:
+) -> list[SymbolicTrack]:
     """The window with which `y` was computed from `x`."""
     values = (x, y) if w is None else (x, y, w)
     rank = spatial_rank(values, kernel_shape, strides, dilations, pads and pads[::2])
@@ -77,7 +77,7 @@ def lay_tracks(
         stride, dilation = (given[axis] if given else 1 for given in (strides, dilations))
         before, after = pads[axis::rank] if pads else (0, 0)
         sizes = size_of(x, 2 + axis), size_of(y, 2 + axis)
-        track = Track(*sizes, kernel, stride, dilation, before, after)
+        track = SymbolicTrack(*sizes, kernel, stride, dilation, before, after)
         if auto_pad.startswith("SAME"):
             total = track.extent - 1 if stride == 1 else larger(track.reach - track.size, 0)
             track = track.padded_by(total, auto_pad)
@@ -85,7 +85,7 @@ def lay_tracks(
     return tracks
 
 
-def steps(tracks: Sequence[Track]) -> dict[str, Any]:
+def steps(tracks: Sequence[SymbolicTrack]) -> dict[str, Any]:
     return {"strides": [t.stride for t in tracks], "dilations": [t.dilation for t in tracks]}
 
 
@@ -95,14 +95,14 @@ def as_attribute(sizes: Sequence[Size]) -> list[int] | None:
     return fixed if len(fixed) == len(sizes) else None
 
 
-def convolve(x: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Value:
+def convolve(x: Value, w: Value, tracks: Sequence[SymbolicTrack], group: int = 1) -> Value:
     pads = as_attribute([*(t.before for t in tracks), *(t.after for t in tracks)])
     if pads is None:
         x = pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
     return op.conv(x, w, group=group, pads=pads, **steps(tracks))
 
 
-def spread(g: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Value:
+def spread(g: Value, w: Value, tracks: Sequence[SymbolicTrack], group: int = 1) -> Value:
     """The transpose of `convolve`: each element of `g`, weighted, goes back over its window."""
     margins = [_margins(t) for t in tracks]
     pads, extra = zip(*margins, strict=True)
@@ -116,7 +116,7 @@ def spread(g: Value, w: Value, tracks: Sequence[Track], group: int = 1) -> Value
     return pad_axes(full, dict(enumerate(widths, 2)))
 
 
-def _margins(track: Track) -> tuple[int, int]:
+def _margins(track: SymbolicTrack) -> tuple[int, int]:
     """What a ConvTranspose itself can crop from both ends of an axis, and then add at the end.
 
     With unequal pads, onnxruntime would move the node from the GPU to the CPU.

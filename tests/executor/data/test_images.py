@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 
 import interchange as ix
-from executor.data.images import image_options
 from executor.data.media import Media
 from executor.data.reading import read_feeds
 from executor.ports import Port
@@ -20,7 +19,7 @@ INTERLEAVED = ("h", "w", 3)
 def read(tmp_path):
     def read(shape, dtype="uint8", picture=PICTURE, name="a.png", saving=None, **options):
         picture.save(tmp_path / name, **saving or {})
-        media = Media(image_options(options), note=read.notes.append)
+        media = Media(options, note=read.notes.append)
         port = Port("x", np.dtype(dtype), shape, None)
         return read_feeds([str(tmp_path / name)], [port], media)["x"]
 

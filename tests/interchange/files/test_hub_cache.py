@@ -96,6 +96,6 @@ def test_every_command(snapshot, line, tmp_path, monkeypatch):
     np.savez("t.npz", x=X, target=X)
     Path("samples").mkdir()
     for name in "ab":
-        np.save(f"samples/{name}.npy", X)
+        np.save(f"samples/{name}.npy", X[:1])
     arguments = [str(snapshot / w) if (snapshot / w).is_file() else w for w in line.split()]
     assert main(arguments) == 0

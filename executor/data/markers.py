@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from executor.ports import Port
+from executor.session import Session
 from interchange.errors import ExecutionError, InputError
 from interchange.signatures import Meaning, Polarity, Role, Signature
 from interchange.signatures.facts import remedy
 from interchange.tensors import Array
 
 Feeds = Mapping[str, Any]
+_PADDING_OR_PAST = (Role.MASK, Role.LENGTHS, Role.CACHE)
 
 
 def filled(port: Port, meaning: Meaning, lengths: Array, width: int, *, start: int = 0) -> Array:
@@ -31,6 +33,36 @@ def filled(port: Port, meaning: Meaning, lengths: Array, width: int, *, start: i
         values = np.tile(steps, (len(lengths), 1))
     values = values[0] if rank == 1 else values.T if meaning.time_axis == 0 else values
     return np.ascontiguousarray(values, port.dtype)
+
+
+def with_markers(session: Session, feeds: Feeds, rate: int | None = None) -> dict[str, Any]:
+    """The feeds, with the rate of their audio, and markers which say that no row is padded."""
+    missing = [port for port in session.inputs if port.is_required and port.name not in feeds]
+    if not missing or not feeds:
+        return dict(feeds)
+    signature = session.signature
+    added: dict[str, Any] = {
+        p.name: rate for p in missing if rate and signature[p.name].role is Role.RATE
+    }
+    sizes = {
+        (1 if meaning.batch_axis is None else shape[meaning.batch_axis], shape[meaning.time_axis])
+        for name, x in feeds.items()
+        if (meaning := signature[name]).role in (Role.SIGNAL, Role.IDS)
+        and meaning.time_axis is not None
+        and len(shape := np.shape(x)) == len(meaning.shape or ())
+    }
+    # A mask or lengths that were given say that there is padding, and a cache that there is a past.
+    is_whole = all(signature[name].role not in _PADDING_OR_PAST for name in feeds)
+    if len(sizes) == 1 and is_whole:
+        ((rows, steps),) = sizes
+        markers = (port for port in missing if signature[port.name].is_marker)
+        added |= {
+            p.name: filled(p, signature[p.name], np.full(rows, steps), steps) for p in markers
+        }
+    whole = {**feeds, **added}
+    if added and all(port.name in whole for port in missing):
+        check_polarity(signature, whole, session.run)
+    return whole
 
 
 def noise(rng: np.random.Generator, like: Array) -> Array:
