@@ -155,9 +155,13 @@ def _through_simpler_operators(
         op.identity(x) if x is not None and is_needed and call.inputs.count(x.term) > 1 else x
         for x, is_needed in zip(inputs, needed, strict=False)
     ]
-    outputs = expand(call, copies) if rule is None else rule.apply(call, *copies)
+    first = next(g for g in given if g is not None)
+    outputs = expand(call, copies) if rule is None else rule.apply(call, *copies, gradient=first)
     if outputs is None:
-        raise MissingRulesError([_described(call)])
+        with straight_through():
+            rounds = find_rule(call.domain, call.op_type) is not None
+        hint = ", unless with straight_through=True (--straight-through)"
+        raise MissingRulesError([_described(call) + hint * rounds])
     seeds = [(y, g) for y, g in zip(outputs, given, strict=False) if g is not None]
     terms = [None if x is None else x.term for x in copies]
     targets = [term for term, is_needed in zip(terms, needed, strict=True) if term and is_needed]

@@ -117,7 +117,8 @@ def vjp(
 
 def decomposition(*op_types: str, domain: str = "") -> Callable[[Function], Function]:
     """Registers a function that computes an operator from simpler ones, to be differentiated in
-    its place. It takes the inputs and attributes, and returns the outputs."""
+    its place. It takes the inputs and attributes, and returns the outputs. It may ask for the
+    `gradient` that has reached it, in order to put work off until then; see `scheduling`."""
 
     def register(function: Function) -> Function:
         _RULES.update({(domain, op_type): Rule(function, decomposes=True) for op_type in op_types})

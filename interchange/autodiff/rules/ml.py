@@ -10,6 +10,7 @@ from interchange.autodiff.axes import flat, required_rank
 from interchange.autodiff.dtypes import SINGLE, converted
 from interchange.autodiff.registry import Gradients, decomposition, discrete
 from interchange.builder import op
+from interchange.builder.sizes import size_of
 from interchange.builder.value import Value
 from interchange.errors import BuildError
 from interchange.operators import ML
@@ -24,6 +25,7 @@ _TRANSFORMS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda scores: scores,
     "LOGISTIC": op.sigmoid,
     "SOFTMAX": op.softmax,
+    "SOFTMAX_ZERO": lambda scores: op.softmax(op.where(op.abs(scores) > 1e-7, scores, -np.inf)),
 }
 
 
@@ -57,6 +59,15 @@ def imputer(x: Value, *, replaced_value_float: float, imputed_value_floats: Floa
 @ml("ArrayFeatureExtractor")
 def array_feature_extractor(x: Value, indices: Value) -> Value:
     return op.gather(_rows(x), flat(indices), axis=-1)
+
+
+@ml("FeatureVectorizer")
+def feature_vectorizer(*inputs: Value, inputdimensions: Sequence[int] | None) -> Value:
+    def fitted(block: Value, width: int) -> Value:
+        return op.slice(op.pad(block, [0, 0, 0, width]), [0], [width], [1])
+
+    blocks = [op.flatten(converted(_rows(x), SINGLE)) for x in inputs]
+    return op.concat(*(map(fitted, blocks, inputdimensions) if inputdimensions else blocks), axis=1)
 
 
 def _scores(x: Value, coefficients: Sequence[float], intercepts: Floats, count: int) -> Value:
@@ -93,9 +104,39 @@ def linear_classifier(
     multi_class: int,  # how the model was fitted; post_transform holds the consequence
     post_transform: str,
 ) -> Gradients:
-    if not intercepts:
-        raise BuildError("there is no gradient rule for this operator without intercepts.")
-    scores = _scores(x, coefficients, intercepts, len(intercepts))
-    if len(intercepts) == 1 and len(classlabels_ints or classlabels_strings or ()) == 2:
+    classes, features = len(classlabels_ints or classlabels_strings or ()), size_of(x, -1)
+    if not intercepts and classes == 2 and not isinstance(features, int):
+        raise BuildError("without intercepts, its gradient needs a declared number of features.")
+    count = len(coefficients) // features if isinstance(features, int) else len(intercepts or ())
+    scores = _scores(x, coefficients, intercepts, count or classes)
+    if count == 1 and classes == 2:
         scores = op.concat(1 - scores if post_transform == "NONE" else -scores, scores, axis=1)
     return None, _transformed(scores, post_transform)
+
+
+@ml("SVMRegressor")
+def svm_regressor(
+    x: Value,
+    *,
+    coefficients: Sequence[float],
+    support_vectors: Sequence[float],
+    n_supports: int,
+    rho: Floats,
+    kernel_type: str,
+    kernel_params: Floats,
+    one_class: int,
+    post_transform: str,
+) -> Value:
+    if n_supports:
+        gamma, offset, degree = kernel_params or (0, 0, 0)
+        x, vectors = converted(_rows(x), SINGLE), _numbers(support_vectors).reshape(n_supports, -1)
+        distances = op.reduce_sum_square(op.unsqueeze(x, [1]) - vectors, [2], keepdims=0)
+        products = x @ vectors.T
+        x = {
+            "LINEAR": products,
+            "POLY": op.pow(products * gamma + offset, degree),
+            "RBF": op.exp(distances * -gamma),
+            "SIGMOID": op.tanh(products * gamma + offset),
+        }[kernel_type]
+    scores = _scores(x, coefficients, rho, 1)
+    return _transformed(op.sign(scores) if one_class else scores, post_transform)

@@ -1,21 +1,20 @@
 """Weights of a few bits, with a scale for each block of them."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from executor.reference.kernels.arguments import check_choice, checked_axis
 from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
 from executor.reference.kernels.numerics import computes_wide
+from interchange.operators import blocks
 from interchange.tensors import Array
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
-    """The fields of each byte, lowest first, along the last axis."""
     check_choice("bits", bits, (2, 4, 8))
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-    return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+    return blocks.unpacked(packed, bits)
 
 
 @microsoft_kernel("MatMulNBits", prepares=True)
@@ -29,22 +28,8 @@ def matmul_nbits(
     weight_prepacked: int = 0,
 ) -> Callable[..., Array]:
     refuse(weight_prepacked=weight_prepacked)
-
-    def weights(
-        packed: Array, scales: Array, zero_points: Array | None = None, blocks: Array | None = None
-    ) -> Array:
-        wide = np.result_type(scales, np.float32)
-        if not packed.size:  # stands for a projection that is left out
-            return np.zeros((K, N), wide)
-        blocks = np.arange(K) // block_size if blocks is None else blocks[:K]
-        real = _unpacked(packed.reshape(N, -1), bits)[:, :K].astype(wide)
-        if zero_points is None:
-            real -= 2 ** (bits - 1)
-        else:
-            zeros = zero_points.reshape(N, -1)
-            real -= (_unpacked(zeros, bits) if zeros.dtype == np.uint8 else zeros)[:, blocks]
-        real *= scales.reshape(N, -1)[:, blocks]
-        return real.T
+    check_choice("bits", bits, (2, 4, 8))
+    weights = partial(blocks.nbits_weights, K=K, N=N, block_size=block_size, bits=bits)
 
     # Only at the first run can an omitted input be told from one that varies.
     stored = cache(lambda: weights(*constants[1:5]))  # type: ignore[arg-type]
@@ -56,16 +41,6 @@ def matmul_nbits(
         return plus(y, inputs[4] if len(inputs) > 4 else None).astype(a.dtype, copy=False)
 
     return multiply
-
-
-# The sixteen values of bitsandbytes' FP4, and of NF4 (Dettmers et al. 2023, appendix E).
-_FP4 = np.outer([1, -1], np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12).ravel()
-_NF4 = np.array([
-    -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453,
-    -0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0,
-    0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224,
-    0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
-])  # fmt: skip
 
 
 @microsoft_kernel("MatMulBnb4")
@@ -84,9 +59,7 @@ def matmul_bnb4(
 ) -> Array:
     if quant_type not in (0, 1):
         raise ValueError(f"quant_type must be 0 (FP4) or 1 (NF4), not {quant_type}")
-    codes = _unpacked(packed[:, None], 4)[:, ::-1].ravel()[: N * K]
-    levels = (_NF4 if quant_type else _FP4).astype(a.dtype)[codes]
-    b = (levels * scales.repeat(block_size)[: N * K]).reshape(N, K)
+    b = blocks.bnb4_weights(packed, scales, K=K, N=N, block_size=block_size, quant_type=quant_type)
     return standard("MatMul", a, b.T if transB else b)
 
 

@@ -23,6 +23,12 @@ def classifier(rows, classes, transform):
     return case("LinearClassifier", X, outputs=2, post_transform=transform, **weights, **labels)
 
 
+def support_vector_machine(kind):
+    weights = {"coefficients": numbers(2), "support_vectors": numbers(6), "rho": [0.5]}
+    kernel = {"kernel_type": kind, "kernel_params": [0.3, 0.2, 3.0]}
+    return case("SVMRegressor", X, n_supports=2, **weights, **kernel)
+
+
 CASES = [
     case("Scaler", X, offset=numbers(3), scale=[2.0, -1.0, 0.5], ranked=[]),
     case("Scaler", X[0], offset=[0.5], scale=[3.0], ranked=[]),
@@ -35,6 +41,18 @@ CASES = [
     classifier(2, 2, "LOGISTIC"),
     classifier(1, 2, "LOGISTIC"),
     classifier(1, 2, "NONE"),
+    classifier(3, 3, "SOFTMAX_ZERO"),
+    case(
+        "LinearClassifier",
+        X,
+        coefficients=numbers(9),
+        classlabels_ints=[0, 1, 2],
+        outputs=2,
+        onnxruntime=False,
+    ),
+    case("FeatureVectorizer", X, normal(4, 2), inputdimensions=[2, 3], ranked=[0, 1]),
+    case("SVMRegressor", X, coefficients=numbers(3), rho=[0.5], kernel_params=[0.0] * 3),
+    *(support_vector_machine(kind) for kind in ("LINEAR", "POLY", "RBF", "SIGMOID")),
 ]
 
 
