@@ -31,7 +31,7 @@ def node_by_node(threads: int) -> Figure:
 
     times = race(ours, theirs, rounds=9)
     peer = "a float64 run + opening in onnxruntime"
-    return Figure("compare: MiniLM, 2 x 32 tokens, node by node", times[0], peer, times[1], 10)
+    return Figure("compare: MiniLM, 2 x 32 tokens, node by node", times[0], peer, times[1], 5)
 
 
 def memory(threads: int) -> Figure:

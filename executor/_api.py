@@ -10,12 +10,14 @@ from executor.sequences.stream import Stream
 from executor.session import Session
 from executor.training import TrainingResult, train
 from executor.validation.comparison import compare
+from executor.validation.exporting import ExportError, export
 from executor.validation.gradients import GradientReport, check_gradients
 from executor.validation.inputs import generate_feeds
 from executor.validation.report import Fault, Report
 
 __all__ = [
     "Description",
+    "ExportError",
     "Fault",
     "GradientReport",
     "Report",
@@ -27,6 +29,7 @@ __all__ = [
     "check_gradients",
     "compare",
     "evaluate",
+    "export",
     "generate",
     "generate_feeds",
     "list_backends",

@@ -1,6 +1,7 @@
 """The one way to run a model, whatever the backend."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from executor.timeouts import within_deadline
 from interchange.arguments import check_type, typechecked
 from interchange.errors import BackendError, InputError, suggestion
 from interchange.files import ModelLike, as_model
+from interchange.files.reading import for_runtime
 from interchange.graph.queries import named_values
 from interchange.limits import seconds_left, time_limit
 
@@ -57,7 +59,10 @@ class Session:
         threads, seed = (None if number is None else int(number) for number in (threads, seed))
         settings = Settings(device or None, precision, threads, seed, options or {})
         self.backend = backend
-        self.model = _without_gradient_operators(as_model(model))
+        # The reference computes with our own arrays, so it gains nothing from a file to map.
+        with nullcontext(as_model(model)) if name == "reference" else for_runtime(model) as read:
+            self.model = _without_gradient_operators(read)
+            self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
         self.inputs = tuple(map(Port.of, self.model.graph.inputs))
         self.outputs = tuple(map(Port.of, self.model.graph.outputs))
         self.check_feeds = FeedChecker(
@@ -74,7 +79,6 @@ class Session:
         if signature:
             self.signature = self.signature.updated(signature)
         self._preflight = Preflight(self.model.graph)
-        self.runtime = within_deadline(lambda: open_runtime(self.model, settings))
 
     def run(
         self,

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from executor.cli.printing import echo, note, print_json, progress
+from executor.cli.printing import echo, note, print_json
 from executor.cli.process import Status
 from executor.data.folders import is_test_data
+from executor.terminal import progress
 from interchange.errors import InputError
 from interchange.plain_text import inert
 

@@ -3,30 +3,16 @@
 Results go to standard output; notes, progress and errors go to standard error.
 """
 
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from executor.terminal import console
 from interchange.plain_text import inert
 
 JSON_VERSION = 1
-
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # Rich would exit with status 1, which means a disagreement.
-
-
-def console(*, stderr: bool = False) -> Console:
-    """A console that interprets nothing in strings, and folds no table that goes to a file."""
-    stream = sys.stderr if stderr else sys.stdout
-    width = None if stream is not None and stream.isatty() else 10_000
-    return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def _lines(text: str) -> str:
@@ -91,35 +77,3 @@ def print_json(document: Mapping[str, Any]) -> None:
     from executor.data.json_files import to_json
 
     print(to_json({"version": JSON_VERSION, **document}), flush=True)
-
-
-@contextmanager
-def progress(
-    label: str, total: int | None = None, *, hidden: bool = False
-) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal's standard error.
-
-    Yields `show(done=None, total=None, label=None)`. Without `done`, it counts one more.
-    """
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    output = console(stderr=True)
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
-    with Progress(
-        *columns,
-        TimeElapsedColumn(),
-        console=output,
-        transient=True,
-        redirect_stdout=False,
-        disable=hidden or not output.is_terminal,
-    ) as bar:
-        task = bar.add_task(inert(label), total=total)
-
-        def show(
-            done: int | None = None, total: int | None = None, label: str | None = None
-        ) -> None:
-            step = int(done is None)
-            description = label and inert(label)
-            bar.update(task, advance=step, completed=done, total=total, description=description)
-
-        yield show

@@ -27,7 +27,7 @@ def filled(port: Port, meaning: Meaning, lengths: Array, width: int, *, start: i
     if is_lengths:
         return lengths.reshape([-1, 1][:rank]).astype(port.dtype)
     if meaning.polarity:
-        values = meaning.polarity.encode(np.arange(-start, width) < lengths[:, None])
+        values = meaning.polarity.mask(np.arange(-start, width) < lengths[:, None])
     else:
         steps = np.arange(start, start + width) * (meaning.role is Role.POSITIONS)
         values = np.tile(steps, (len(lengths), 1))
@@ -110,7 +110,7 @@ def _leak(
     # that merely counts the ones.
     front = np.arange(steps) < steps / 2
     for is_real in (front, ~front)[: 2 - steps % 2] if steps > 1 and data else ():
-        values = along(polarity.encode(is_real), time, given.ndim)
+        values = along(polarity.mask(is_real), time, given.ndim)
         before = {**feeds, mask.name: np.broadcast_to(values, given.shape).astype(given.dtype)}
         after = dict(before)
         for name, axis in data.items():
@@ -119,7 +119,7 @@ def _leak(
             after[name] = np.where(along(is_real, axis, x.ndim), x, other.astype(x.dtype))
         for a, b in zip(run(before).values(), run(after).values(), strict=True):
             if isinstance(a, np.ndarray) and a.shape == b.shape:
-                count += np.count_nonzero((a != b) & (a == a))
+                count += int(np.count_nonzero((a != b) & (a == a)))
     return count
 
 

@@ -12,7 +12,7 @@ from executor.reference.binding import bind
 from executor.reference.checks import check_node, check_types, within_size_limit
 from executor.reference.lookup import describe_unknown_operators, kernel_for
 from executor.reference.optimizer import optimized
-from executor.reference.precision import widen, widen_attributes, widening
+from executor.reference.precision import widen, widen_attributes, widening, widening_inputs
 from executor.reference.program import Program, RunState, Subgraph
 from executor.reference.registry import Kernel
 from executor.reference.steps import ABSENT, DISCARD, STATE, Step
@@ -21,7 +21,7 @@ from interchange.files.conversion import collector_paused
 from interchange.graph.extraction import ancestors
 from interchange.graph.queries import captured_values, node_label
 from interchange.limits import check_deadline
-from interchange.operators import traits_of
+from interchange.operators import traits, traits_of
 from interchange.operators.schemas import (
     attribute_value,
     constant_array,
@@ -29,6 +29,8 @@ from interchange.operators.schemas import (
     find_schema,
 )
 from interchange.tensors import Array, to_array
+
+_LARGE_WEIGHT = 2**16  # Elements.
 
 
 class _UnknownOperatorError(Error):
@@ -44,11 +46,15 @@ class _Scope:
 
 
 class Planner:
-    """Plans the graphs of one model. Its programs share one copy of each weight."""
+    """Plans the graphs of one model. Its programs share one copy of each weight.
 
-    def __init__(self, model: ir.Model, *, float64: bool) -> None:
+    A `frugal` one keeps no large weight in float64, but widens it for each use.
+    """
+
+    def __init__(self, model: ir.Model, *, float64: bool, frugal: bool = False) -> None:
         self.model = model
         self.float64 = float64
+        self.frugal = frugal and float64
         self._weights: dict[ir.Value, Array] = {}
         self._functions: dict[tuple[Any, ...], Program] = {}
 
@@ -79,8 +85,7 @@ class Planner:
 
     def weight(self, value: ir.Value, read: Callable[[], Array]) -> Array:
         if value not in self._weights:
-            array = self._weights[value] = widen(read()) if self.float64 else read()
-            array.flags.writeable = False
+            self._weights[value] = _read_only(widen(read()) if self.float64 else read())
         return self._weights[value]
 
 
@@ -134,7 +139,8 @@ class _GraphPlanner:
 
     def _add(self, node: ir.Node) -> None:
         inputs = _without_trailing(node.inputs)
-        sources = tuple(map(self._slot, inputs))
+        narrow = self._narrow_weights(node)
+        sources = tuple(narrow.get(place) or self._slot(v) for place, v in enumerate(inputs))
         outputs: Sequence[ir.Value | None] = [v if v.name else None for v in node.outputs]
         if node.op_type != "Split":  # Its unnamed outputs still take their share.
             outputs = _without_trailing(outputs)
@@ -155,6 +161,8 @@ class _GraphPlanner:
                 check_node(schema, inputs, attributes)
                 attributes = {**default_attributes(schema), **attributes}
             compute, sources = self._call_kernel(node, kernel, attributes, sources, len(outputs))
+            if narrow and traits(node).moves != [0]:  # Of a table, only what is picked is widened.
+                compute = widening_inputs(compute, narrow)
         else:
             raise _UnknownOperatorError
 
@@ -167,6 +175,17 @@ class _GraphPlanner:
         step = Step(node, operator, compute, sources, targets, kind, schema, attributes)
         if not (self._optimize and self._fold(step)):
             self._steps.append(step)
+
+    def _narrow_weights(self, node: ir.Node) -> dict[int, int]:
+        """For the position of each weight that keeps its type, a slot that counts as varying."""
+        slots = {}
+        if self._planner.frugal and node.op_identifier() not in self._planner.model.functions:
+            for place, value in enumerate(node.inputs):
+                tensor = value.const_value if value and value.is_initializer() else None
+                if tensor and tensor.size >= _LARGE_WEIGHT and value not in self._slot_of:
+                    slots[place] = len(self._slots)
+                    self._slots.append(_read_only(to_array(tensor)))
+        return slots
 
     def _is_one_number(self, slot: int) -> bool:
         return isinstance(self._slots[slot], np.ndarray) and self._slots[slot].size == 1
@@ -239,7 +258,7 @@ class _GraphPlanner:
             kernel,
             widen_attributes(node.domain, attributes) if float64 else attributes,
             {"output_count": output_count, "float_type": np.dtype("f8" if float64 else "f4")},
-            [self._slots[slot] for slot in sources],
+            [self._slots[slot] if slot in self._constant_slots else None for slot in sources],
         )
         compute = widening(bound) if float64 else bound
         if not graphs and not is_random:
@@ -282,3 +301,8 @@ def _without_trailing(values: Sequence[ir.Value | None]) -> Sequence[ir.Value | 
     while count and values[count - 1] is None:
         count -= 1
     return values[:count]
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

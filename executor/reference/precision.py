@@ -1,6 +1,6 @@
 """Running a model with every float tensor in float64."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,3 +44,7 @@ def widen_attributes(domain: str, attributes: Mapping[str, Any]) -> dict[str, An
 def widening(compute: Callable[..., Any]) -> Callable[..., Any]:
     """Widens a kernel's results. Most keep the type of their inputs, but some fix their own."""
     return lambda *inputs, **named: widen(compute(*inputs, **named))
+
+
+def widening_inputs(compute: Callable[..., Any], places: Collection[int]) -> Callable[..., Any]:
+    return lambda *inputs: compute(*(widen(x) if n in places else x for n, x in enumerate(inputs)))

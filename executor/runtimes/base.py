@@ -10,6 +10,8 @@ from interchange.arguments import check_integers
 from interchange.errors import InputError
 from interchange.tensors import Array
 
+VERBATIM = "onnxloom.verbatim"
+"""In a model's `meta`: the bytes or the path that it was read from, to be opened as they are."""
 _MOST_THREADS = 4096
 
 

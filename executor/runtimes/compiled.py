@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import onnx_ir as ir
 
-from executor.runtimes.base import Settings
+from executor.runtimes.base import VERBATIM, Settings
 from interchange.errors import BackendError
 from interchange.files.conversion import collector_paused
 from interchange.files.copying import copy_model
@@ -51,7 +51,8 @@ class CompilingRuntime(ABC, Generic[Compiled]):
     def _compile_variant(self, outputs: frozenset[str], overridden: frozenset[str]) -> Compiled:
         nodes = list(all_nodes(self._model))
         is_variant = outputs or overridden or self._restarts
-        if not is_variant and _is_tidy(self._model, nodes) and not any(map(self._rewrites, nodes)):
+        is_tidy = VERBATIM in self._model.meta or _is_tidy(self._model, nodes)
+        if not is_variant and is_tidy and not any(map(self._rewrites, nodes)):
             return self._compile(self._model)  # A copy would take as long as compiling it.
         with collector_paused():
             model = copy_model(self._model)

@@ -13,7 +13,7 @@ import onnxruntime
 from onnxruntime import OrtValue
 
 from executor.runtimes import narrow, quirks
-from executor.runtimes.base import Description, Settings
+from executor.runtimes.base import VERBATIM, Description, Settings
 from executor.runtimes.compiled import CompilingRuntime
 from executor.runtimes.explanations import explain_onnxruntime
 from executor.runtimes.probes import Probe, add_probes, needs_probe
@@ -63,7 +63,11 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         probes = [] if self._provider.checks_ranges else add_probes(model)
         quirks.guard_onnxruntime(model)
         try:
-            session = open_with(model, self._open)
+            session = None
+            if source := self._model.meta.get(VERBATIM):
+                session = self._provider.open(source, self._provider.session_options())
+            if session is None or model is not self._model:
+                session = open_with(model, self._open)
         except Exception as error:
             raise self._explained(error) from None
         types = [port.type for port in (*session.get_inputs(), *session.get_outputs())]

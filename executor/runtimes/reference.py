@@ -19,7 +19,9 @@ from interchange.tensors import Array
 
 
 class ReferenceRuntime:
-    def __init__(self, model: ir.Model, settings: Settings, *, lazy: bool = False) -> None:
+    def __init__(
+        self, model: ir.Model, settings: Settings, *, lazy: bool = False, frugal: bool = False
+    ) -> None:
         if settings.precision not in (None, "float64"):
             raise BackendError(
                 f"The reference backend has no precision {settings.precision!r}. It computes in "
@@ -33,7 +35,7 @@ class ReferenceRuntime:
         self._threads = BlasThreads(settings.threads) if settings.threads else nullcontext()
         self._has_untyped_inputs = any(value.dtype is None for value in model.graph.inputs)
         self._values = named_values(model.graph)
-        self._planner = Planner(model, float64=settings.precision == "float64")
+        self._planner = Planner(model, float64=settings.precision == "float64", frugal=frugal)
         self._program = lru_cache(maxsize=8)(self._plan)
         if not lazy:  # Planning now reports an unknown operator before the first run.
             required = [v.name for v in model.graph.inputs if v.name and not v.is_initializer()]

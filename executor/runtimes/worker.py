@@ -6,15 +6,14 @@ import queue
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import onnx
-
-from executor.runtimes.base import Runtime, Settings, describe_runtime
+from executor.runtimes.base import VERBATIM, Runtime, Settings, describe_runtime
 from executor.runtimes.registry import find_backend
 from interchange.errors import Error, ExecutionError
-from interchange.files import as_model
 from interchange.files.conversion import collector_paused
+from interchange.files.reading import from_message, load
 from interchange.limits import set_limits
 
 
@@ -27,6 +26,10 @@ class Request(NamedTuple):
     limits: dict[str, int]
     feeds: dict[str, Any] | None
     """None only to let go of the model that was kept."""
+    verbatim: bool = False
+    """The runtime is to get the source as it is, with none of the tidying that a session does."""
+    folder: Path | None = None
+    """Where the external data of a serialised model lies."""
 
 
 def serve(backend: str) -> None:
@@ -74,9 +77,12 @@ def _answer(request: Request, kept: list[tuple[Runtime, tuple[str, ...]]]) -> An
         runtime, outputs = kept[0]
     else:
         source = request.source
-        readable = source if isinstance(source, str) else onnx.ModelProto.FromString(source)
         with collector_paused():
-            model = as_model(readable)
+            model = (
+                load(source) if isinstance(source, str) else from_message(source, request.folder)
+            )
+            if request.verbatim:
+                model.meta[VERBATIM] = source
             runtime = find_backend(name)(model, request.settings)
         outputs = tuple(value.name or "" for value in model.graph.outputs)
         if request.keep:

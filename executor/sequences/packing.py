@@ -129,7 +129,7 @@ class Packer:
             return array
         meaning = self._signature[name]
         fill: Any = 0 if meaning.is_marker else self._pad_value
-        fill = meaning.polarity.encode(np.zeros((), bool)) if meaning.polarity else fill
+        fill = meaning.polarity.mask(np.zeros((), bool)) if meaning.polarity else fill
         shape = (*array.shape[:axis], width - array.shape[axis], *array.shape[axis + 1 :])
         padding = np.full(shape, "" if array.dtype == object else fill, array.dtype)
         return np.concatenate([array, padding], axis)

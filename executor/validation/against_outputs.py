@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from executor.conversion import as_array
 from executor.validation.context import Context
@@ -11,7 +12,9 @@ from executor.validation.graphs.submodels import Example
 from executor.validation.kinds import Cause
 from executor.validation.numerics.casting import kind_of
 from executor.validation.numerics.expectation import Expectation
+from executor.validation.positions import RealPositions
 from interchange.errors import InputError
+from interchange.graph.queries import named_values
 
 
 def check_outputs(
@@ -19,23 +22,28 @@ def check_outputs(
     expectation: Expectation,
     results: Mapping[str, Any],
     side: str,
+    positions: RealPositions,
     *,
     are_typed: bool,
-) -> None:
-    """Nothing tells where such a side goes astray, so the fault is at the output's own node.
+) -> list[ir.Value]:
+    """Returns the tensors that are wrong. Each fault is at the tensor's own node.
 
     Results that `are_typed` have their types on purpose: there, 1.0 does not stand for 1 or True.
     """
     findings = context.findings
     # Nor does anything tell how it was computed, and float32 is the usual way.
     tolerance = context.tolerance.computed_in("float32")
-    for value in expectation.reference.model.graph.outputs:
-        if (name := value.name or "") not in results:
-            continue
+    values, wrong = named_values(expectation.reference.model.graph), []
+    for name in filter(results.__contains__, expectation.reference.outputs):
+        value = values[name]
         theirs = _comparable(results[name], expectation.native[name], name, are_typed)
         own = getattr(results[name], "dtype", "")
         bounds = tolerance.computed_in(str(own).removeprefix("torch."))
         deviation = expectation.assess(name, theirs, bounds)
+        if not deviation.agrees and (is_real := positions.of_port(name, theirs)) is not None:
+            padded, deviation = deviation, expectation.assess(name, theirs, bounds, is_real=is_real)
+            if deviation.agrees:
+                findings.note_padding(name, padded, side)
         findings.measured(value, side, deviation, whole=True)
         if deviation.ill_conditioned:
             findings.note_rounding(f"{name!r} differs by up to {deviation.error:.3g}", name, side)
@@ -45,7 +53,10 @@ def check_outputs(
             message = f"Against the model on the reference, the {side} side {deviation.problem}"
             if _is_too_wide(theirs, expectation.native[name]):
                 message += ", which cannot hold its values"
-            findings.fault(value, side, Cause.MODEL, message, example=example)
+            repro = example if value.is_graph_output() else None
+            findings.fault(value, side, Cause.MODEL, message, example=repro)
+            wrong.append(value)
+    return wrong
 
 
 def _comparable(value: Any, like: Any, name: str, is_typed: bool) -> Any:

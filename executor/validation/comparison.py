@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,18 @@ from executor.runtimes.base import Description, Settings
 from executor.session import Session
 from executor.validation.against_model.check import ModelCheck
 from executor.validation.against_model.pair import ModelPair
+from executor.validation.against_module.check import ModuleCheck
 from executor.validation.against_outputs import check_outputs
 from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.check import RuntimeCheck
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.context import Context, Progress, ProgressCallback
-from executor.validation.expected import call, read_expected
+from executor.validation.context import Context, Progress, ProgressCallback, terminal_progress
+from executor.validation.expected import ModuleCall, call, has_overflowed, read_expected
 from executor.validation.findings import Findings
 from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.inputs.aimed import Aimed, Aiming, Other
 from executor.validation.inputs.recipes import FeedMaker
+from executor.validation.inputs.resizing import resized, sizes_of
 from executor.validation.inputs.search import FeedSearch
 from executor.validation.inputs.values import describe_feed
 from executor.validation.kinds import EXPECTED, ORACLE, OTHER, NoteKind
@@ -31,18 +35,21 @@ from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import Tolerance
 from executor.validation.padding import PaddingCheck
+from executor.validation.positions import RealPositions
 from executor.validation.report import Report, Sample
 from executor.validation.samples import GivenSample, model_file, read_samples
+from executor.validation.sizes import check_sizes
 from interchange.arguments import check_integers, typechecked
-from interchange.errors import InputError, ModelError, listing
+from interchange.errors import ExecutionError, InputError, LimitError, ModelError, listing
 from interchange.files import ModelLike
+from interchange.graph.queries import named_values
 
 _ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors")
 
 
 @typechecked
 def compare(
-    model: ModelLike,
+    model: ModelLike | PreparedModel,
     other: Any = None,
     *,
     feeds: Any = None,
@@ -75,7 +82,8 @@ def compare(
         rtol: With `atol`, replaces the tolerances that follow from each tensor's precision.
         atol: See `rtol`.
         precision: As for `Session`, for every backend, and so are `threads` and `options`.
-        progress: Called with what is going on, the nodes done and their number.
+        progress: Called with what is going on, the nodes done and their number. By default, a
+            terminal's standard error shows that.
         signature: What some inputs mean, as for `interchange.signature`.
     """
     tolerance = Tolerance(rtol, atol)
@@ -93,10 +101,13 @@ def compare(
         # First, so that their processes start while the models are read.
         candidates = [stack.enter_context(Candidate(name, settings)) for name in names]
         first, second = prepare(model, other, seed=seed, signature=signature)
-        comparison = _Comparison(first, second, candidates, tolerance, seed, progress)
-        for sample in comparison.samples(feeds, sizes or {}, ranges or {}, expected):
+        for given, own in (model, first), (other, second):
+            if own and own is not given:
+                stack.callback(own.close)
+        show = progress or stack.enter_context(terminal_progress())
+        comparison = _Comparison(first, second, candidates, tolerance, seed, show, expected)
+        for sample in comparison.samples(feeds, sizes or {}, ranges or {}):
             comparison.check(sample)
-        comparison.note_training_mode(expected)
         return comparison.finish()
 
 
@@ -128,6 +139,7 @@ class _Comparison:
         tolerance: Tolerance,
         seed: int,
         progress: ProgressCallback | None,
+        expected: Any,
     ) -> None:
         self._first, self._candidates = first, candidates
         self._has_derived = False
@@ -136,6 +148,9 @@ class _Comparison:
         findings = self._findings = Findings(first, tested)
         self._progress = Progress(progress, len(tested.scopes))
         context = self._context = Context(tested, tolerance, findings, self._progress)
+        subject = ModuleCall.of(expected)
+        self._expected = subject or expected
+        self._module = ModuleCheck(context, subject) if subject else None
         self._runtimes = RuntimeCheck(context, candidates)
         self._pair = second and ModelPair(context, first)
         # Whether two models are the same does not depend on how either treats padding.
@@ -155,17 +170,12 @@ class _Comparison:
             findings.note(NoteKind.UNCHECKED, message)
 
     def samples(
-        self,
-        feeds: Any,
-        sizes: Mapping[str, Any],
-        ranges: Mapping[str, tuple[float, float]],
-        expected: Any,
+        self, feeds: Any, sizes: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
     ) -> Iterator[GivenSample]:
         """Complete samples, each with whatever is expected of it."""
-        prepared = self._first
-        outputs = prepared.outputs
+        prepared, expected = self._first, self._expected
         required = {port.name for port in prepared.inputs if port.is_required}
-        for number, given in enumerate(read_samples(feeds, prepared.inputs, outputs)):
+        for number, given in enumerate(read_samples(feeds, prepared.inputs, prepared.outputs)):
             is_saved = expected is not None and not callable(expected)
             if (is_saved or given.expected) and (missing := required - given.feeds.keys()):
                 raise InputError(
@@ -176,31 +186,76 @@ class _Comparison:
                 raise InputError(
                     "Saved outputs go with one sample. For more, use test-data folders."
                 )
-            variants: Iterable[Feeds] = [given.feeds]
-            if sizes or ranges or not required <= given.feeds.keys():
+            variants: Iterable[Aimed] = [Aimed("", given.feeds)]
+            if given.is_example:
+                variants = chain(variants, self._resized(given.feeds))
+            elif sizes or ranges or not required <= given.feeds.keys():
                 variants = self._derived(given.feeds, sizes, ranges)
-            for variant in map(prepared.checked, variants):
-                ordered = {p.name: variant[p.name] for p in prepared.inputs if p.name in variant}
-                results = call(expected, ordered) if callable(expected) else expected
-                saved = given.expected if expected is None else read_expected(results, outputs)
-                count = str(len(self._report.samples) + 1)
-                yield GivenSample(given.name or count, ordered, saved, is_typed=expected is None)
+            for aim, variant in variants:
+                checked = prepared.checked(variant)
+                ordered = {p.name: checked[p.name] for p in prepared.inputs if p.name in checked}
+                saved = given.expected if expected is None else self._expect(ordered, aim)
+                name = given.name or str(len(self._report.samples) + 1)
+                name += f" ({aim})" if aim else ""
+                if saved is not None:
+                    yield GivenSample(name, ordered, saved, is_typed=expected is None, aim=aim)
+
+    def _expect(self, feeds: Feeds, aim: str) -> dict[str, Any] | None:
+        """None for a sample of our own that a function is not defined for."""
+        prepared, expected = self._first, self._expected
+        if not callable(expected):
+            return read_expected(expected, prepared.outputs, named_values(prepared.model.graph))
+        is_optional = aim or (self._module and self._has_derived and self._report.samples)
+        try:
+            with np.errstate(all="ignore" if aim else None):
+                results = call(expected, feeds)
+        except Exception as error:
+            if not is_optional:
+                raise
+            message = f"A sample was left out, since the {EXPECTED} side fails on it: {error}"
+            self._findings.note(NoteKind.UNCHECKED, message, "a derived sample", EXPECTED)
+            return None
+        found = read_expected(results, prepared.outputs)
+        # A module's keys are its own, and may name something else in the file.
+        if not self._module and isinstance(results, Mapping) and results.keys() & found.keys():
+            found = read_expected(results, prepared.outputs, named_values(prepared.model.graph))
+        return None if aim and has_overflowed(found) else found
+
+    def _resized(self, example: Feeds) -> Iterator[Aimed]:
+        """An export's example, at the other sizes that the file takes."""
+        assert self._module is not None
+        inputs = self._first.inputs
+        sizes = sizes_of(inputs, example)
+        for key, size in sizes.items():
+            feeds = resized(inputs, example, {key: 2 * size + 1})
+            with suppress(ExecutionError, InputError, LimitError):
+                self._first.reference.native(feeds)
+                yield Aimed(f"{key} = {2 * size + 1}", feeds)
 
     def _derived(
         self, given: Feeds, sizes: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
-    ) -> Iterator[Feeds]:
+    ) -> Iterator[Aimed]:
+        """A sample is checked before the next is made."""
         self._progress.begin("Deriving inputs")
-        self._has_derived = True
-        if self._pair:
-            sizes = {**self._pair.fixed_sizes(), **sizes}
+        self._has_derived, pair = True, self._pair
+        if pair:
+            sizes = {**pair.fixed_sizes(), **sizes}
         search = FeedSearch(FeedMaker(self._first, given, sizes, ranges, self._report.seed))
-        yield from search.several()
-        # By now those samples have been checked.
+        yield from (Aimed("", feeds) for feeds in search.several())
+        other = (
+            Other(pair.second, pair.input_names())
+            if pair and self._models and not pair.halved
+            else None
+        )
+        is_loose = self._context.tolerance.is_explicit or bool(pair and pair.halved)
+        aiming = Aiming(search, other, follows_onnx=self._expected is None, is_loose=is_loose)
+        yield from aiming.samples(at_thresholds=not (pair and pair.halved))
+        yield from check_sizes(self._context, search, self._module)
         extremes = search.extremes()
         while self._models and self._models.has_unseen_changes():
             if not (feeds := next(extremes, None)):
                 return
-            yield feeds
+            yield Aimed("", feeds)
 
     def check(self, sample: GivenSample) -> None:
         feeds = sample.feeds
@@ -217,13 +272,24 @@ class _Comparison:
                 self._runtimes.check(self._pair.feeds_for_second(feeds), thorough=False)
         else:
             self._progress.begin(f"Sample {sample.name}: node by node")
-            expectation = self._runtimes.check(feeds)
-        if self._padding:
+            expectation = self._runtimes.check(feeds, thorough=not sample.aim)
+        if self._padding and not sample.aim:
             self._padding.check(feeds)
         if sample.expected:
-            expectation = expectation or Expectation(self._first.reference, feeds)
-            outputs, are_typed = sample.expected, sample.is_typed
-            check_outputs(self._context, expectation, outputs, EXPECTED, are_typed=are_typed)
+            reference = self._first.reference.including(sample.expected)
+            if expectation is None or reference.outputs != expectation.reference.outputs:
+                expectation = Expectation(reference, feeds)
+            positions = RealPositions(self._first, feeds)
+            wrong = check_outputs(
+                self._context,
+                expectation,
+                sample.expected,
+                EXPECTED,
+                positions,
+                are_typed=sample.is_typed,
+            )
+            if self._module:
+                self._module.add(feeds, wrong)
 
     def _check_opaque(self, pair: ModelPair, feeds: Feeds) -> None:
         """Compares the outputs of a second model that only a backend can run."""
@@ -237,19 +303,17 @@ class _Comparison:
                     f"{self._opaque} Nor does {candidate.name} run it: {failure}"
                 ) from None
             outputs = pair.as_first(results)
-            check_outputs(self._context, expectation, outputs, OTHER, are_typed=True)
-
-    def note_training_mode(self, expected: Any) -> None:
-        """The usual reason why a PyTorch module differs from its export."""
-        if getattr(expected, "training", False) and self._findings.blames(EXPECTED):
-            message = "The module is in training mode, where dropout and batch statistics act"
-            self._findings.note(NoteKind.RANDOM, f"{message}. Call its eval() first", "", EXPECTED)
+            positions = RealPositions(self._first, feeds)
+            check_outputs(self._context, expectation, outputs, OTHER, positions, are_typed=True)
 
     def finish(self) -> Report:
         if not self._report.samples:
             raise InputError("The list of feeds is empty, so nothing was compared.")
         if not self._opaque:
             self._runtimes.conclude()
+            self._report.coverage = self._runtimes.coverage
+        if self._module:
+            self._report.layers = self._module.conclude()
         if self._models:
             self._models.conclude(speaks_for_all_feeds=self._has_derived)
         oracle = Description("onnxloom", version("onnxloom"), f"NumPy {np.__version__}", "float64")

@@ -1,13 +1,26 @@
 """What all the checks of one comparison share."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from executor.terminal import progress
 from executor.validation.findings import Findings
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.numerics.tolerance import Tolerance
 
 ProgressCallback = Callable[[str, int, int], None]
+
+
+@contextmanager
+def terminal_progress() -> Iterator[ProgressCallback | None]:
+    """A bar on standard error if that is a terminal, which goes when the work is done."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield None
+        return
+    with progress("Reading") as show:
+        yield lambda stage, done, total: show(done, total, stage)
 
 
 class Progress:

@@ -1,6 +1,6 @@
 """Collects what the checks find into a report, saying each thing once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ import onnx_ir as ir
 from executor.validation.graphs.draws import STANDS_FOR
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example
-from executor.validation.kinds import Cause, NoteKind
+from executor.validation.kinds import Cause, Diagnosis, NoteKind
 from executor.validation.numerics.deviation import Deviation
 from executor.validation.results import Fault, Measurement, Note, Results
 from interchange.graph.queries import node_label
@@ -31,6 +31,7 @@ class Findings:
             self._positions.update(prepared.positions.items())
         self.sample = ""
         self._faults: dict[tuple[str, str, int], Fault] = {}
+        self._blamed: dict[int, ir.Value] = {}
         self._notes: dict[tuple[str, str, str], Note] = {}
         self._nodes: dict[object, Measurement] = {}
         self._outputs: dict[object, Measurement] = {}
@@ -45,20 +46,17 @@ class Findings:
         inputs: Sequence[Any] = (),
         group: Sequence[ir.Node] = (),
         example: Example | Callable[[], Example] | None = None,
+        diagnosis: Diagnosis | None = None,
     ) -> None:
         """Blames the node that computes `output`. An example that is costly comes as a function."""
-        node = output.producer()
         fault = Fault(
-            *_identity(output),
-            backend,
-            cause,
-            message.rstrip(".") + ".",
-            scope=self._scopes[node],
-            position=self._positions[node],
+            **self._place(output, inputs),
+            backend=backend,
+            cause=cause,
+            message=message.rstrip(".") + ".",
             sample=self.sample,
             nodes=tuple(f"{node_label(n)} ({n.op_type})" for n in group) if len(group) > 1 else (),
-            inputs=_inputs(node, inputs) if node else (),
-            attributes=_attributes(node) if node else (),
+            diagnosis=diagnosis,
             example=partial(copy, example) if isinstance(example, Example) else example,
         )
         self._keep(fault)
@@ -66,8 +64,44 @@ class Findings:
         for key, late in sorted(holders, key=lambda item: item[1].position)[_EXAMPLES_KEPT:]:
             self._faults[key] = replace(late, example=None)
 
+    def move(
+        self,
+        outputs: Collection[ir.Value],
+        start: ir.Value,
+        backend: str,
+        reword: Callable[[Fault], Fault],
+    ) -> None:
+        """Makes one fault, at `start`, of those that a side has at some outputs."""
+        keys = ((backend, Cause.MODEL, self._positions[value.producer()]) for value in outputs)
+        if faults := [self._faults.pop(key) for key in keys if key in self._faults]:
+            self._keep(replace(reword(faults[0]), **self._place(start)))
+
+    def revise(self, change: Callable[[Fault, ir.Value], Fault]) -> None:
+        """Replaces each fault that lies at a node, given the tensor at fault."""
+        for key, fault in self._faults.items():
+            if (value := self._blamed.get(fault.position)) is not None:
+                self._faults[key] = change(fault, value)
+
+    def _place(self, output: ir.Value, inputs: Sequence[Any] = ()) -> dict[str, Any]:
+        node = output.producer()
+        self._blamed[self._positions[node]] = output
+        return {
+            **dict(zip(("node", "output", "op_type"), _identity(output), strict=True)),
+            "scope": self._scopes[node],
+            "position": self._positions[node],
+            "inputs": _inputs(node, inputs) if node else (),
+            "attributes": _attributes(node) if node else (),
+        }
+
     def blames(self, backend: str) -> bool:
         return any(fault.backend == backend for fault in self._faults.values())
+
+    def is_blamed(self, output: ir.Value) -> bool:
+        position = self._positions[output.producer()]
+        return any(fault.position == position for fault in self._faults.values())
+
+    def has_fault(self, cause: Cause) -> bool:
+        return any(fault.cause is cause for fault in self._faults.values())
 
     def withdraw(self, output: ir.Value, backend: str, cause: Cause) -> None:
         self._faults.pop((backend, cause, self._positions[output.producer()]), None)
@@ -82,6 +116,10 @@ class Findings:
 
     def note_rounding(self, difference: str, node: ir.Node | str, side: str) -> None:
         self.note(NoteKind.ILL_CONDITIONED, f"{difference}, as rounding can make it", node, side)
+
+    def note_padding(self, output: str, deviation: Deviation, side: str) -> None:
+        message = f"{output!r} differs at padded positions alone, by up to {deviation.error:.3g}"
+        self.note(NoteKind.PADDING, message, output, side)
 
     def measured(
         self,

@@ -24,6 +24,18 @@ class Cause(_Word):
     PADDING = auto()
     PRECISION = auto()
     ROUNDING = auto()
+    SIZE = auto()
+
+
+class Diagnosis(_Word):
+    """What a difference between a PyTorch module and its export looks like."""
+
+    EXPORT_MODE = "export-mode"
+    FROZEN_BRANCH = "frozen-branch"
+    FIXED_SIZE = "fixed-size"
+    STALE_WEIGHT = "stale-weight"
+    TRANSPOSED_WEIGHT = "transposed-weight"
+    TRAINING_MODE = "training-mode"
 
 
 class NoteKind(_Word):

@@ -1,7 +1,6 @@
 """Checks that a row gives the same alone as in a padded batch."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,12 +12,12 @@ from executor.data.markers import check_polarity
 from executor.validation.context import Context
 from executor.validation.graphs.submodels import Example
 from executor.validation.inputs.dimensions import Shape, keyed
-from executor.validation.inputs.values import SequenceAxes, measured
 from executor.validation.kinds import REFERENCE, Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation, measure
 from executor.validation.numerics.lockstep import in_step
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import is_float
+from executor.validation.positions import real_steps
 from interchange.errors import ExecutionError, InputError
 from interchange.graph.flow import upstream
 from interchange.operators import traits
@@ -93,10 +92,10 @@ class PaddingCheck:
 
     def _trial(self, feeds: Feeds) -> _Trial | None:
         arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
-        found = self._lengths(arrays)
-        if found is None:
+        marked = real_steps(self._signature, arrays)
+        if (found := next((each for each in marked if _ends_in_padding(each[0])), None)) is None:
             return None
-        lengths, axes = found
+        lengths, axes = found[0].sum(1), found[1]
         rows, steps = (arrays[axes.name].shape[axis] for axis in axes[1:])
         declared = self._declared[axes.name]
         row, length = int(lengths.argmin()), int(lengths.min())
@@ -127,21 +126,6 @@ class PaddingCheck:
             trial.alone[name] = np.array(array[tuple(corner)])
         # A mask whose axis no other input has is a decoder's, which covers its cache too.
         return None if timed == 1 and self._signature[axes.name].role is Role.MASK else trial
-
-    def _lengths(self, arrays: Mapping[str, Array]) -> tuple[Array, SequenceAxes] | None:
-        shapes = {name: array.shape for name, array in arrays.items()}
-        for name, array in arrays.items():
-            meaning = self._signature[name]
-            if meaning.role is Role.LENGTHS and array.ndim == 1 and array.dtype.kind in "iu":
-                if array.size and (axes := measured(name, self._signature, shapes)):
-                    return array, axes
-            elif meaning.polarity and array.ndim == 2 and array.size:
-                time = int(meaning.time_axis != 0)
-                is_real = np.moveaxis(meaning.polarity.decode(array), time, 1)
-                lengths = is_real.sum(1)
-                if (is_real == (np.arange(is_real.shape[1]) < lengths[:, None])).all():
-                    return lengths, SequenceAxes(name, 1 - time, time)
-        return None
 
     def _measure(self, alone: Any, batch: Any, trial: _Trial) -> Deviation | None:
         """None for a tensor that has no axis of rows, or whose other axes cannot be matched."""
@@ -190,3 +174,7 @@ def _axes_of(declared: Shape, array: Array, key: int | str, size: int) -> list[i
         for axis, (dim, actual) in pairs
         if dim == key or (isinstance(dim, str) and actual == size)
     ]
+
+
+def _ends_in_padding(is_real: Array) -> bool:
+    return bool((is_real == (np.arange(is_real.shape[1]) < is_real.sum(1)[:, None])).all())

@@ -1,14 +1,14 @@
 """The results of a comparison, with the ways to show and to store them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from executor.runtimes.base import Description
-from executor.validation.kinds import Cause, NoteKind
+from executor.validation.kinds import Cause, Diagnosis, NoteKind
 from executor.validation.rendering.page import write_page
 from executor.validation.rendering.repro import write_repro
 from executor.validation.rendering.terminal import verdict
-from executor.validation.results import Fault, Measurement, Note, Results, Sample
+from executor.validation.results import Coverage, Fault, Layer, Measurement, Note, Results, Sample
 from interchange.files.storage import PathLike
 
 # Pickled reports look their classes up here.
@@ -35,6 +35,8 @@ class Report(Results):
             "notes": list(map(_plain, self.notes)),
             "outputs": list(map(_plain, self.outputs)),
             "nodes": list(map(_plain, self.nodes)),
+            "layers": list(map(asdict, self.layers)),
+            "coverage": list(map(asdict, self.coverage)),
         }
 
     def write_html(self, path: PathLike) -> None:
@@ -60,16 +62,30 @@ def from_dict(document: dict[str, Any]) -> Report:
         seed=document["seed"],
         backends={name: Description(**entry) for name, entry in document["backends"].items()},
         samples=[Sample(**sample) for sample in document["samples"]],
-        faults=[Fault(**f | {"cause": Cause(f["cause"])}) for f in document["faults"]],
+        faults=list(map(_fault, document["faults"])),
         notes=[Note(**n | {"kind": NoteKind(n["kind"])}) for n in document["notes"]],
         nodes=list(map(_measurement, document["nodes"])),
         outputs=list(map(_measurement, document["outputs"])),
+        layers=tuple(map(_layer, document.get("layers", ()))),
+        coverage=tuple(
+            Coverage(**row | {"missed": tuple(row["missed"])})
+            for row in document.get("coverage", ())
+        ),
     )
 
 
 def _plain(row: Fault | Note | Measurement) -> dict[str, Any]:
     fields = vars(row).items()
     return {k: str(v) if isinstance(v, str) else v for k, v in fields if k != "example"}
+
+
+def _fault(row: dict[str, Any]) -> Fault:
+    diagnosis = row.get("diagnosis") and Diagnosis(row["diagnosis"])
+    return replace(Fault(**row), cause=Cause(row["cause"]), diagnosis=diagnosis)
+
+
+def _layer(row: dict[str, Any]) -> Layer:
+    return replace(Layer(**row), snr_db=row["snr_db"] and float(row["snr_db"]))
 
 
 def _measurement(row: dict[str, Any]) -> Measurement:

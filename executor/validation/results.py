@@ -1,12 +1,14 @@
 """What a comparison found, as data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from executor.runtimes.base import Description
 from executor.validation.graphs.submodels import Example
-from executor.validation.kinds import OTHER, Cause, NoteKind
+from executor.validation.kinds import OTHER, Cause, Diagnosis, NoteKind
+
+_MISSED_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Fault:
     inputs: tuple[str, ...] = ()
     attributes: tuple[str, ...] = ()
     example: Callable[[], Example] | None = field(default=None, repr=False, compare=False)
+    layer: str | None = None
+    """Against a PyTorch module, the innermost one at fault, as `named_modules()` calls it."""
+    source: str = ""
+    """The line of that module's code, as `file:line`."""
+    diagnosis: Diagnosis | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """An example holds on to a running comparison, which cannot be pickled."""
@@ -42,7 +49,9 @@ class Fault:
         return self
 
     def __str__(self) -> str:
-        return f"{self.node} ({self.op_type}), {self.cause} fault of {self.backend}: {self.message}"
+        layer = f" in the layer {self.layer}" if self.layer else ""
+        place = f"{self.node} ({self.op_type}){layer}"
+        return f"{place}, {self.cause} fault of {self.backend}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -75,11 +84,42 @@ class Measurement:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """How near the file comes to what one PyTorch module gives, inherited error included."""
+
+    name: str
+    kind: str
+    """The name of its class."""
+    snr_db: float | None
+    """None where the file has no tensor to set against it, as when it is fused with the next."""
+    agrees: bool
+
+
+@dataclass(frozen=True)
 class Sample:
     """A set of feeds that was tried, with each input in words."""
 
     name: str
     inputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many of the graph's `branches`, `thresholds` or `leaves` the samples reached."""
+
+    kind: str
+    reached: int
+    total: int
+    missed: tuple[str, ...] = ()
+    """The first few of the others."""
+
+    @classmethod
+    def of(cls, kind: str, reached: Mapping[str, bool]) -> "Coverage":
+        missed = [name for name, is_reached in reached.items() if not is_reached]
+        return cls(kind, len(reached) - len(missed), len(reached), tuple(missed[:_MISSED_KEPT]))
+
+    def __str__(self) -> str:
+        return f"{self.reached:,} of {self.total:,} {self.kind}"
 
 
 @dataclass(repr=False)
@@ -96,6 +136,9 @@ class Results:
     notes: list[Note] = field(default_factory=list)
     nodes: list[Measurement] = field(default_factory=list)
     outputs: list[Measurement] = field(default_factory=list)
+    layers: tuple[Layer, ...] = ()
+    """The tree of a PyTorch module: each layer is followed by those inside it."""
+    coverage: tuple[Coverage, ...] = ()
 
     @property
     def ok(self) -> bool:

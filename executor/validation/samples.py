@@ -25,6 +25,10 @@ class GivenSample:
     expected: Mapping[str, Any] = field(default_factory=dict)
     is_typed: bool = True
     """The expected outputs have their types on purpose, as in a test-data folder."""
+    aim: str = ""
+    """What a derived sample looks for. Such a one is checked node by node only if it goes wrong."""
+    is_example: bool = False
+    """It is what a module was exported with, and is to be tried at other sizes too."""
 
     def with_feeds(self, more: Mapping[str, Any]) -> "GivenSample":
         """Saved outputs no longer hold once a feed is replaced."""

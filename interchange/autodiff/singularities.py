@@ -78,10 +78,10 @@ def _is_factor(term: Term) -> bool:
 
 _PARTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Abs", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Relu"), lambda *_: []),
-    **dict.fromkeys(("Add", "Mean", "Sum"), lambda *terms: terms),
+    **dict.fromkeys(("Add", "Mean", "Sum"), lambda *terms: [*terms]),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "CumSum"), lambda x, *_: [x]),
     **dict.fromkeys(("Div", "ReduceMean", "ReduceSum", "Sqrt"), lambda x, *_: [x]),
     "Mul": lambda a, b: [] if a is b else [x for x in (a, b) if not _is_factor(x)],
     "Pow": lambda x, exponent: [x] if _is_root(exponent) else [],
-    "Clip": lambda x, low=None, high=None: [] if _is_zero(low) else [x],
+    "Clip": lambda x, *bounds: [] if bounds and _is_zero(bounds[0]) else [x],
 }

@@ -168,6 +168,12 @@ def reference_to(location: str, offset: int, like: ir.TensorProtocol) -> ir.Exte
     )
 
 
+def aligned(file: IO[bytes], size: int) -> int:
+    """Pads a file up to an offset at which a tensor of this size can be mapped."""
+    file.write(bytes(-file.tell() % (_PAGE_BYTES if size >= 2**20 else 4096)))
+    return file.tell()
+
+
 class DataWriter:
     """Moves large tensors into one data file, each at an offset at which it can be mapped."""
 
@@ -179,7 +185,6 @@ class DataWriter:
         size = byte_size(tensor)
         if size < SMALL_BYTES or tensor.dtype == ir.DataType.STRING:
             return tensor
-        self._file.write(bytes(-self._file.tell() % (_PAGE_BYTES if size >= 2**20 else 4096)))
-        offset = self._file.tell()
+        offset = aligned(self._file, size)
         self._file.write(raw_bytes(tensor))
         return reference_to(self._location, offset, tensor)

@@ -13,6 +13,7 @@ from interchange.files.conversion import serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DataWriter, MappedTensor, reference_to
 from interchange.files.reading import map_external_data
+from interchange.files.spilling import SpilledTensor
 from interchange.files.storage import atomic, scratch_folder
 from interchange.files.weights import byte_size, replace_tensors, stored_tensors
 from interchange.files.writing import fits_one_message, to_proto
@@ -54,6 +55,13 @@ def hand_over(model: ir.Model, *, writable: bool = False) -> Iterator[Serialized
         yield SerializedModel(serialize(copy), scratch)
 
 
+def unmapped_bytes(model: ir.Model) -> int:
+    """How much of the weights `hand_over` has to copy."""
+    tensors = stored_tensors(model)
+    mapped = (MappedTensor, SpilledTensor) if _folder_in_use(tensors) else ()
+    return sum(byte_size(tensor) for tensor in tensors if not isinstance(tensor, mapped))
+
+
 def open_with(model: ir.Model, opener: Callable[[onnx.ModelProto, Path | None], T]) -> T:
     """Hands a model over, and once more if a save replaced its data while the runtime read that."""
     tensors = stored_tensors(model)
@@ -71,11 +79,12 @@ def open_with(model: ir.Model, opener: Callable[[onnx.ModelProto, Path | None], 
 
 def _folder_in_use(tensors: list[ir.TensorProtocol]) -> Path | None:
     """The folder of the mapped weights, if they are still there and the others fit a message."""
-    external = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
-    mapped = [tensor for tensor in external if isinstance(tensor, MappedTensor)]
+    mapped = [tensor for tensor in tensors if isinstance(tensor, MappedTensor | SpilledTensor)]
     files = {tensor.file for tensor in mapped}
     rest = sum(map(byte_size, tensors)) - sum(map(byte_size, mapped))
-    if not mapped or len(mapped) < len(external) or not fits_one_message(rest):
+    if not mapped or not fits_one_message(rest):
+        return None
+    if any(isinstance(t, ir.ExternalTensor) and not isinstance(t, MappedTensor) for t in tensors):
         return None
     if len({file.path.anchor for file in files}) > 1 or not all(f.is_current() for f in files):
         return None
@@ -83,6 +92,6 @@ def _folder_in_use(tensors: list[ir.TensorProtocol]) -> Path | None:
 
 
 def _relative_to(folder: Path, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    if not isinstance(tensor, MappedTensor):
+    if not isinstance(tensor, MappedTensor | SpilledTensor):
         return tensor
     return reference_to(tensor.file.path.relative_to(folder).as_posix(), tensor.offset or 0, tensor)

@@ -1,11 +1,11 @@
 """Turns what a user calls a model into a sorted and checked onnx-ir model."""
 
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -19,15 +19,16 @@ from interchange.files.conversion import collector_paused, deserialize
 from interchange.files.copying import copy_model
 from interchange.files.diagnosis import other_than_model
 from interchange.files.external import DataFolder, MappedTensor
-from interchange.files.storage import PathLike, as_path, identity, opened
+from interchange.files.spilling import Spill
+from interchange.files.storage import PathLike, as_path, identity, opened, scratch_folder
 from interchange.files.text import parse_text
 from interchange.files.weights import alias, check_tensor, from_bytes, replace_tensors
-from interchange.files.wire import Truncated, read_binary
-from interchange.tensors import Array
+from interchange.files.wire import Take, Truncated, read_binary, read_bytes
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 _ATTEMPTS = 100  # Only a writer that never pauses outlasts this many.
+_LEAST_SPILLED_BYTES = 2**24  # Below this, a copy in memory costs less than a file.
 
 
 def load(path: PathLike) -> ir.Model:
@@ -36,6 +37,10 @@ def load(path: PathLike) -> ir.Model:
     The nodes come back sorted, and sparse weights dense. A file that is damaged, or no model at
     all, raises an error that says what it is.
     """
+    return _load_settled(path, None)
+
+
+def _load_settled(path: PathLike, spill: Spill | None) -> ir.Model:
     source = (
         model_path(path) if isinstance(path, str) and path.startswith(PREFIX) else as_path(path)
     )
@@ -45,7 +50,7 @@ def load(path: PathLike) -> ir.Model:
         with opened(source) if identity(source) else nullcontext():
             before, folder = identity(source), DataFolder(source.parent, source)
             try:
-                model = _load(source, folder)
+                model = _load(source, folder, spill)
                 if not folder.files or identity(source) == before:
                     return model
             except Error:
@@ -54,12 +59,13 @@ def load(path: PathLike) -> ir.Model:
     raise FileError(f"{source} keeps being replaced while it is read. Wait for what writes it.")
 
 
-def _load(source: Path, folder: DataFolder) -> ir.Model:
-    proto, weights = read_proto(source)
+def _load(source: Path, folder: DataFolder, spill: Spill | None) -> ir.Model:
+    proto, weights = read_proto(source, spill.take if spill else read_bytes)
     try:
         with collector_paused():
             model = deserialize(proto)
-            _attach(model, {proto.graph.initializer[i].name: data for i, data in weights.items()})
+            named = {proto.graph.initializer[i].name: data for i, data in weights.items()}
+            _attach(model, named, spill.tensor if spill else from_bytes)
             replace_tensors(model, lambda tensor: _resolved(tensor, folder))
             check_and_sort(model)
     except Error as error:
@@ -87,6 +93,28 @@ def as_model(model: ModelLike) -> ir.Model:
     return copy
 
 
+@contextmanager
+def for_runtime(model: ModelLike) -> Iterator[ir.Model]:
+    """As `as_model`. Within the block, a runtime can map the weights of a large single file."""
+    with ExitStack() as stack:
+        spilled = None
+        if isinstance(model, str | os.PathLike):
+            with suppress(OSError, FileError):  # Without room for a file, memory has to do.
+                if as_path(model).stat().st_size >= _LEAST_SPILLED_BYTES:
+                    folder = stack.enter_context(scratch_folder())
+                    spilled = _load_settled(model, Spill(folder / "weights.data"))
+        yield spilled or as_model(model)
+
+
+def from_message(data: bytes, folder: Path | None) -> ir.Model:
+    """Reads what `hand_over` gave in another process."""
+    model = deserialize(onnx.ModelProto.FromString(data))
+    files = DataFolder(folder) if folder else None
+    replace_tensors(model, lambda tensor: _resolved(tensor, files))
+    check_and_sort(model)
+    return model
+
+
 def map_external_data(model: ir.Model) -> None:
     """Maps the external tensors of a model that onnx-ir loaded itself, in place."""
     folder = cache(DataFolder)
@@ -99,20 +127,22 @@ def map_external_data(model: ir.Model) -> None:
     replace_tensors(model, mapped)
 
 
-def read_proto(path: Path) -> tuple[onnx.ModelProto, dict[int, Array]]:
+def read_proto(path: Path, take: Take = read_bytes) -> tuple[onnx.ModelProto, dict[int, Any]]:
     """A file's message, and the bytes that were taken out of its initializers, by position."""
     with unpacked(path, other_than_model) as file:
         head = peek(file)
         if is_text(head):
             return parse_text(read_text(file, path), path), {}
-        return _read_binary(file, path, starts_as_model=head[0] == 0x08 and head[1:2] < b"\x40")
+        return _read_binary(
+            file, path, take, starts_as_model=head[0] == 0x08 and head[1:2] < b"\x40"
+        )
 
 
 def _read_binary(
-    file: BinaryIO, path: Path, *, starts_as_model: bool
-) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    file: BinaryIO, path: Path, take: Take, *, starts_as_model: bool
+) -> tuple[onnx.ModelProto, dict[int, Any]]:
     try:
-        proto, weights = read_binary(file)
+        proto, weights = read_binary(file, take)
     except (ValueError, DecodeError) as error:
         if "MaxDepth" in str(error):
             raise LimitError(
@@ -130,11 +160,13 @@ def _read_binary(
     return proto, weights
 
 
-def _attach(model: ir.Model, weights: Mapping[str, Array]) -> None:
+def _attach(
+    model: ir.Model, weights: Mapping[str, Any], tensor: Callable[..., ir.TensorProtocol]
+) -> None:
     for name, data in weights.items():
         value = model.graph.initializers.get(name)
         if value is not None and isinstance(value.const_value, ir.serde.TensorProtoTensor):
-            value.const_value = from_bytes(data, value.const_value)
+            value.const_value = tensor(data, value.const_value)
 
 
 def _resolved(tensor: ir.TensorProtocol, folder: DataFolder | None) -> ir.TensorProtocol:

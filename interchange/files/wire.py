@@ -7,7 +7,7 @@ graph's initializers, and leaves all the rest to protobuf.
 
 import io
 from collections.abc import Callable
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -21,6 +21,9 @@ _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | _DELIMITED
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER << 3 | _DELIMITED
 _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER << 3 | _DELIMITED
 
+Take: TypeAlias = Callable[[BinaryIO, int], Any]
+"""Reads as many bytes of a weight from the file."""
+
 
 class Truncated(ValueError):
     """The file ends in the middle of a field."""
@@ -29,18 +32,25 @@ class Truncated(ValueError):
         super().__init__(f"it has {size:,} bytes, and needs at least {needed:,}")
 
 
-def read_binary(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, Array]]:
-    """A model without its large weights, and their bytes by the initializer's position."""
-    reader = _Reader(file)
+def read_bytes(file: BinaryIO, length: int) -> Array:
+    data = np.empty(length, np.uint8)
+    if (count := cast(io.BufferedIOBase, file).readinto(data.data)) != length:
+        raise Truncated(file.tell(), file.tell() - count + length)
+    return data
+
+
+def read_binary(file: BinaryIO, take: Take = read_bytes) -> tuple[onnx.ModelProto, dict[int, Any]]:
+    """A model without its large weights, and what `take` made of those, by their positions."""
+    reader = _Reader(file, take)
     skeleton = reader.message(reader.size, _GRAPH, reader.graph)
     return onnx.ModelProto.FromString(skeleton), reader.weights
 
 
 class _Reader:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, take: Take) -> None:
+        self._file, self._take = file, take
         self.size = file.seek(0, io.SEEK_END)
-        self.weights: dict[int, Array] = {}
+        self.weights: dict[int, Any] = {}
         self._initializers = 0
         file.seek(0)
 
@@ -80,9 +90,7 @@ class _Reader:
     def _weight(self, end: int) -> None:
         length = end - self._file.tell()
         check_tensor_size([length], np.uint8)
-        data = self.weights[self._initializers] = np.empty(length, np.uint8)
-        if cast(io.BufferedIOBase, self._file).readinto(data.data) != length:
-            raise Truncated(self._file.tell(), end)
+        self.weights[self._initializers] = self._take(self._file, length)
 
     def _length(self, tag: int) -> int:
         kind = tag & 7 if tag >> 3 else None  # No field has number 0, which runs of zeros spell.

@@ -47,6 +47,29 @@ _GROUPED = {
     "kv_cache_bit_width": 0,
     "sliding_window_cache": 0,
 }
+_DELTA = {"scale": 0.0, "update_rule": "gated_delta"}
+_GATES = {
+    "beta_activation": "none",
+    "gate_activation": "none",
+    "gate_lower_bound": -5.0,
+    "qk_l2_norm": 0,
+}
+_CAUSAL_CONVOLUTION = {
+    **dict.fromkeys(("channels_last", "input_channel_offset", "input_channels"), 0),
+    **dict.fromkeys(("state_length", "state_update_capacity", "state_window"), 0),
+    "activation": "none",
+    "dilation": 1,
+    "ndim": 1,
+    "state_channels_last": -1,
+}
+_EXPERTS = {
+    "k": 1,
+    "normalize_routing_weights": 0,
+    "activation_type": "relu",
+    "activation_alpha": 1.0,
+    "activation_beta": 0.0,
+    "swiglu_fusion": 0,
+}
 
 _describe("BiasGelu FastGelu Gelu", elementwise=True, approximated=True)
 _describe("QuickGelu", elementwise=True, approximated=True, defaults={"alpha": 1.702})
@@ -73,6 +96,24 @@ _summing(
     "GroupQueryAttention", attends=True, settings=[7, 8], indices={9: Into(7, 0)}, defaults=_GROUPED
 )
 _describe("RotaryEmbedding", settings=[2, 3], indices={1: Into(2, 0)}, defaults=_ROTARY)
+_describe(
+    "MRotaryEmbedding",
+    settings=[2, 3],
+    indices={1: Into(2, 0)},
+    defaults=_ROTARY | {"mrope_layout": 0},
+)
+_summing("LinearAttention", attends=True, defaults=_DELTA)
+_summing("GatedDeltaNet", approximated=True, defaults=_DELTA | _GATES)
+_summing("GatedRMSNorm", approximated=True, defaults={"activation": "silu", "epsilon": 1e-5})
+_product("CausalConvWithState", convolves=True, approximated=True, defaults=_CAUSAL_CONVOLUTION)
+_product("MoE", approximated=True, defaults=_EXPERTS)
+_product(
+    "QMoE",
+    approximated=True,
+    quantized_inputs=[2, 5, 8],
+    settings=[3, 6, 9],
+    defaults=_EXPERTS | {"expert_weight_bits": 4, "quant_type": "int"},
+)
 
 _product("MatMulBnb4", quantized_inputs=[1], settings=[2], defaults={"transB": 1})
 _product("MatMulNBits", quantized_inputs=[1], settings=[2, 3], defaults={"bits": 4})

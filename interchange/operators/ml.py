@@ -10,4 +10,6 @@ _describe("Binarizer CategoryMapper Imputer LabelEncoder Scaler", elementwise=Tr
 _describe("ArrayFeatureExtractor", moves=[0], indices={1: Into(0, -1)})
 _describe("CastMap DictVectorizer FeatureVectorizer Normalizer OneHotEncoder ZipMap")
 _describe("LinearClassifier LinearRegressor SVMClassifier SVMRegressor", accumulates=True)
-_describe("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", accumulates=True)
+_describe(
+    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor", accumulates=True, splits=True
+)

@@ -66,6 +66,8 @@ class Traits:
     convolves: bool = False
     """It slides a kernel over each row of a batch, which comes first."""
     compares: bool = False
+    splits: bool = False
+    """It walks decision trees, which test its input against thresholds."""
     logical: bool = False
     control_flow: bool = False
     """It passes on what its bodies compute."""

@@ -47,12 +47,12 @@ class Polarity(StrEnum):
     ADDITIVE = auto()
     """0 at the real steps, and far below that at the padding."""
 
-    def encode(self, is_real: Array) -> Array:
+    def mask(self, is_real: Array) -> Array:
         if self is Polarity.ADDITIVE:
             return np.where(is_real, 0, HIDDEN_SCORE)
         return np.asarray(is_real == (self is Polarity.KEEP))
 
-    def decode(self, mask: Array) -> Array:
+    def real_steps(self, mask: Array) -> Array:
         return np.asarray((mask != 0) == (self is Polarity.KEEP))
 
 

@@ -5,7 +5,7 @@ The value at which a score sinks out of sight, or the data stops mattering, mark
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -30,7 +30,7 @@ def _sum(a: Element, b: Element) -> Element:
     return a + b
 
 
-def _known(function: Callable[..., object]) -> Callable[..., Element]:
+def _known(function: Callable[..., Any]) -> Callable[..., Element]:
     return lambda *operands: None if None in operands else float(np.float64(function(*operands)))
 
 

@@ -57,7 +57,7 @@ def extract(
         for key in [key for key in result.metadata_props if key.startswith("onnxloom.")]:
             del result.metadata_props[key]
     graph.name = graph.name or "extract"
-    return RemoveUnusedFunctionsPass()(result).model
+    return RemoveUnusedFunctionsPass()(result).model  # type: ignore[no-untyped-call]
 
 
 def _declare(value: ir.Value, term: Term | None) -> None:

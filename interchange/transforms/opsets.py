@@ -77,7 +77,7 @@ def _convert(rewriter: Rewriter, node: ir.Node, source: int, opset: int) -> None
     elif opset < source and any(True for _ in subgraphs(node)):
         # Its bodies are converted where they stand, so that their tensors keep their names.
         inputs, outputs = (
-            [v and rewriter.terms.get(v) for v in s] for s in (node.inputs, node.outputs)
+            [rewriter.terms.get(v) if v else None for v in s] for s in (node.inputs, node.outputs)
         )
         if opset < 11 or not schema_accepts(
             Spelling(node.op_type, inputs, node.attributes), outputs, opset

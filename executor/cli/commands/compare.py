@@ -32,8 +32,9 @@ from executor.cli.options import (
     parse_pairs,
     parse_signature,
 )
-from executor.cli.printing import echo, note, print_json, progress
+from executor.cli.printing import echo, note, print_json
 from executor.cli.process import Status
+from executor.terminal import progress
 from interchange.errors import InputError
 
 if TYPE_CHECKING:

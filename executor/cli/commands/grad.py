@@ -16,8 +16,9 @@ from executor.cli.options import (
     option,
     parse_signature,
 )
-from executor.cli.printing import echo, note, print_json, print_table, progress
+from executor.cli.printing import echo, note, print_json, print_table
 from executor.cli.process import Status
+from executor.terminal import progress
 from interchange.errors import InputError
 
 if TYPE_CHECKING:

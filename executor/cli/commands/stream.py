@@ -23,7 +23,8 @@ from executor.cli.options import (
     parse_signature,
     parse_state,
 )
-from executor.cli.printing import note, progress
+from executor.cli.printing import note
+from executor.terminal import progress
 from interchange.errors import InputError
 
 Names = list[str] | None

@@ -17,7 +17,8 @@ from executor.cli.options import (
     option,
     parse_signature,
 )
-from executor.cli.printing import note, print_json, print_table, progress
+from executor.cli.printing import note, print_json, print_table
+from executor.terminal import progress
 
 _MOST_ROWS = 10
 

@@ -1,7 +1,7 @@
 """Compares a second model with the first: where they part, and what each layer adds."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from math import inf
 
 import onnx_ir as ir
@@ -12,9 +12,10 @@ from executor.validation.against_model.pair import ModelPair, PairedRun
 from executor.validation.context import Context
 from executor.validation.kinds import OTHER, Cause, NoteKind
 from executor.validation.numerics.casting import like, measure_across_types
-from executor.validation.numerics.deviation import Deviation
+from executor.validation.numerics.deviation import Deviation, only
 from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Feeds
+from executor.validation.positions import RealPositions
 from interchange.errors import listing
 from interchange.graph.constants import is_constant_node
 from interchange.graph.flow import bodies, upstream
@@ -27,6 +28,9 @@ class ModelCheck:
         self._changes = partial(changes, self._alignment)
         self._findings = context.findings
         self._one_to_one = self._alignment.is_one_to_one()
+        self._is_rounded_more = not pair.halved and bool(
+            pair.first.reference.tested_inputs - pair.second.reference.tested_inputs
+        )
         self._has_parted = False
         self._reached_output: set[ir.Value] = set()
         self._cancelling: set[ir.Value] = set()
@@ -149,16 +153,29 @@ class ModelCheck:
     def _wrong_outputs(
         self, feeds: Feeds, free: PairedRun, allow_rounding: bool
     ) -> dict[ir.Value, Deviation]:
-        wrong = {}
-        expectation = None
+        wrong, positions = {}, RealPositions(self._first, feeds)
+        first = cache(partial(Expectation, self._first.reference, feeds))
+        second = cache(
+            lambda: Expectation(self._second.reference, self._pair.feeds_for_second(feeds))
+        )
         for mine, theirs in self._alignment.outputs.items():
-            name = theirs.name or ""
-            actual = free.second[mine.name or ""]
-            deviation = measure_across_types(actual, free.first[name], self._tolerance)
+            name, own = theirs.name or "", mine.name or ""
+            actual, wanted = free.second[own], free.first[name]
+            deviation = measure_across_types(actual, wanted, self._tolerance)
+            if (is_real := positions.of_port(name, wanted)) is not None:
+                padded = deviation
+                sides = only(is_real, actual), only(is_real, wanted)
+                deviation = measure_across_types(*sides, self._tolerance)
+                if deviation.agrees and not padded.agrees:
+                    self._findings.note_padding(name, padded, OTHER)
             if not deviation.agrees and allow_rounding:
-                expectation = expectation or Expectation(self._first.reference, feeds)
-                actual = like(actual, expectation.native[name])
-                deviation = expectation.assess(name, actual, self._tolerance)
+                actual = like(actual, first().native[name])
+                deviation = first().assess(name, actual, self._tolerance, is_real=is_real)
+            # The second model may round on its way to a threshold that the first tests exactly.
+            if not deviation.agrees and allow_rounding and self._is_rounded_more:
+                wanted = like(wanted, second().native[own])
+                if (found := second().assess(own, wanted, self._tolerance, is_real=is_real)).agrees:
+                    deviation = found
             self._findings.measured(mine, OTHER, deviation, whole=True)
             if deviation.ill_conditioned:
                 message = f"{name!r} differs by up to {deviation.error:.3g}"

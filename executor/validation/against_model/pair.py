@@ -15,10 +15,11 @@ from executor.validation.context import Context
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.kinds import NoteKind
 from executor.validation.numerics.casting import forced_like, is_whole, measure_across_types
-from executor.validation.numerics.deviation import Deviation, worst_of
+from executor.validation.numerics.deviation import Deviation, only, worst_of
 from executor.validation.numerics.lockstep import in_step
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import is_float
+from executor.validation.positions import RealPositions
 from interchange.errors import ExecutionError, listing
 
 # Both sides compute in float64, so a node that keeps its place can be held far more tightly than
@@ -69,6 +70,10 @@ class ModelPair:
             if not isinstance(dim, int) and isinstance(size, int)
         }
 
+    def input_names(self) -> dict[str, str]:
+        """The second model's name for each of the first's inputs."""
+        return {a.name or "": b.name or "" for b, a in self.alignment.inputs.items()}
+
     def feeds_for_second(self, feeds: Feeds) -> dict[str, Any]:
         pairs = self.alignment.inputs.items()
         renamed = {mine.name or "": feeds[theirs.name or ""] for mine, theirs in pairs}
@@ -85,6 +90,7 @@ class ModelPair:
         """With `substitute`, each layer of the second model reads the first model's tensors."""
         result = PairedRun()
         overflowed: set[ir.Value | None] = set()
+        positions = RealPositions(self.first, feeds)
 
         def visit(value: ir.Value, mine: Any, theirs: Any) -> Any:
             self._progress.advance()
@@ -95,7 +101,8 @@ class ModelPair:
             is_count = isinstance(theirs, np.ndarray) and is_whole(theirs.dtype)
             if is_count and is_float(mine) and value not in self.alignment.outputs:
                 theirs = theirs.astype(np.float64)
-            deviation = measure_across_types(mine, theirs, tolerance)
+            is_real = positions.of(pairs[value], theirs)
+            deviation = measure_across_types(only(is_real, mine), only(is_real, theirs), tolerance)
             result.trips[value] += result.deviations.get(value, Deviation()).agrees
             result.deviations[value] = worst_of(
                 [result.deviations.get(value, deviation), deviation]

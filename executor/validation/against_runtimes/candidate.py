@@ -10,7 +10,6 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
-from executor.runtimes.compiled import bytes_or_path
 from executor.runtimes.registry import is_onnxruntime
 from executor.runtimes.worker import Request
 from executor.validation.against_runtimes.child import Child, RuntimeFailure, borrow, give_back
@@ -18,13 +17,12 @@ from executor.validation.kinds import Cause
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import BackendError, Error, LimitError
-from interchange.files import to_proto
 from interchange.files.conversion import collector_paused, serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DataWriter
-from interchange.files.handover import SerializedModel
+from interchange.files.handover import hand_over, unmapped_bytes
 from interchange.files.storage import scratch_folder
-from interchange.files.weights import byte_size, replace_tensors, stored_tensors
+from interchange.files.weights import replace_tensors
 from interchange.limits import current_limits
 
 # A backend has hung once it takes this long, plus a multiple of the reference's time.
@@ -77,16 +75,17 @@ class Candidate:
 
     def run(
         self,
-        model: ir.Model | str,
+        model: ir.Model | str | bytes,
         feeds: Feeds,
         *,
         optimize: bool = True,
         whole: bool = False,
+        verbatim: bool = False,
         meanwhile: Callable[[], object] | None = None,
     ) -> dict[str, Any]:
         """A model's outputs. A `whole` model stays open, and the description is taken from it.
 
-        `meanwhile` is called while the backend works.
+        A `verbatim` one is not even tidied. `meanwhile` is called while the backend works.
         """
         if not self._child.is_alive():
             self._child.close()
@@ -95,16 +94,18 @@ class Candidate:
         if not optimize and self.can_switch_optimizer_off:
             settings = replace(settings, options={**settings.options, "optimization": "none"})
         with ExitStack() as stack:
-            source: bytes | str | None = None
-            if not (whole and model is self._kept):
+            source, folder = None, None
+            if not (whole and (model, verbatim) == self._kept):
                 # The weights of a model that stays open stay mapped, and so must stay on disk.
                 with collector_paused():
-                    source = self._packed(model, self._files if whole else stack)
+                    source, folder = self._packed(model, self._files if whole else stack)
             limits = asdict(current_limits())
-            request = Request(source, whole, self.name, settings, limits, dict(feeds))
+            request = Request(
+                source, whole, self.name, settings, limits, dict(feeds), verbatim, folder
+            )
             answer = self._ask(request, meanwhile)
         if whole:
-            self._kept = None if isinstance(answer, Error) else model
+            self._kept = None if isinstance(answer, Error) else (model, verbatim)
         if isinstance(answer, BackendError | LimitError):
             raise answer
         if isinstance(answer, Error):
@@ -124,14 +125,17 @@ class Candidate:
             raise
         return self._child.receive(self.patience)
 
-    def _packed(self, model: ir.Model | str, files: ExitStack) -> bytes | str:
-        """A model as bytes or a path. Large weights go to a file, to be mapped and not copied."""
-        if isinstance(model, str):
-            return model
-        if sum(map(byte_size, stored_tensors(model))) < _MOST_PIPED_BYTES:
-            return to_proto(model).SerializeToString()
+    def _packed(
+        self, model: ir.Model | str | bytes, files: ExitStack
+    ) -> tuple[bytes | str, Path | None]:
+        """A model, and the folder of its large weights, which are to be mapped and not copied."""
+        if isinstance(model, str | bytes):
+            return model, None
+        if unmapped_bytes(model) < _MOST_PIPED_BYTES:
+            proto, folder = files.enter_context(hand_over(model))
+            return proto.SerializeToString(), folder
         folder, copy = files.enter_context(scratch_folder()), copy_model(model)
         self._folders.append(folder)
         with (folder / "weights.data").open("wb") as file:
             replace_tensors(copy, DataWriter(file, "weights.data"))
-        return bytes_or_path(SerializedModel(serialize(copy), folder))
+        return serialize(copy).SerializeToString(), folder

@@ -13,15 +13,17 @@ from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.against_runtimes.conditioning import first_amplifier
 from executor.validation.against_runtimes.minimization import Minimizer, Symptom
 from executor.validation.against_runtimes.observation import Observer
+from executor.validation.against_runtimes.overflow import check_overflow
 from executor.validation.against_runtimes.replay import Replay, replay_nodes
 from executor.validation.context import Context
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
 from executor.validation.kinds import Cause, NoteKind
-from executor.validation.numerics.deviation import Deviation
-from executor.validation.numerics.expectation import Expectation
+from executor.validation.numerics.deviation import Deviation, near
+from executor.validation.numerics.expectation import Expectation, is_spoilt
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import Tolerance, is_float
+from executor.validation.results import Coverage
 from interchange.errors import listing
 from interchange.graph.constants import is_constant_node
 from interchange.graph.flow import descendants, first_output
@@ -53,18 +55,28 @@ class RuntimeCheck:
         def expect() -> Expectation:
             start = time.monotonic()
             expectation = Expectation(context.prepared.reference, feeds, native)
+            if thorough:
+                expectation.expected()  # While the backend works.
             for backend in self._backends:
                 backend.candidate.wait_longer_than(time.monotonic() - start)
             return expectation
 
         for backend in self._backends:
             backend.check_whole(feeds, expect, replays.get(backend))
+        check_overflow(context, expect, self._observer.origins.values())
         self._observer.close_sample(feeds, native, context.findings)
         return expect()
+
+    @property
+    def coverage(self) -> tuple[Coverage, ...]:
+        return self._observer.coverage()
 
     def conclude(self) -> None:
         findings = self._context.findings
         self._observer.conclude(findings)
+        if self._backends and (permitted := self._context.prepared.permitted):
+            message = f"Outputs are held only to {listing(sorted(permitted))}"
+            findings.note(NoteKind.UNSPECIFIED, f"{message}, which accuracy_level permits")
         for candidate in (backend.candidate for backend in self._backends):
             if left := candidate.description.cpu_nodes:
                 message = f"{len(left)} nodes ran on the CPU: {listing(left, 4)}"
@@ -78,11 +90,14 @@ class _BackendCheck:
         self._context, self.candidate, self._observer = context, candidate, observer
         self._prepared, self._findings = context.prepared, context.findings
         self._side = candidate.name
+        self._is_verbatim = True
         self._amplifiers: dict[ir.Value, ir.Node | None] = {}
 
     @property
     def _tolerance(self) -> Tolerance:
-        return self.candidate.allowed(self._context.tolerance)
+        return self.candidate.allowed(self._context.tolerance).computed_in(
+            *self._prepared.permitted
+        )
 
     def accepts_versions(self) -> bool:
         """Tries one Identity, so that too new an opset is one finding and not hundreds."""
@@ -105,7 +120,7 @@ class _BackendCheck:
         """`replay` is what the nodes showed alone, if they have been tried."""
         prepared = self._prepared
         try:
-            results = self.candidate.run(prepared.untouched, feeds, whole=True, meanwhile=expect)
+            results = self._run_whole(feeds, expect)
         except RuntimeFailure as failure:
             replay = replay or self._replayed(feeds)
             for run, own in replay.failures:
@@ -121,6 +136,8 @@ class _BackendCheck:
         for run, own in replay.failures if replay else ():
             message = f"checked only as part of the model, since it fails alone: {own}"
             self._findings.note(NoteKind.UNCHECKED, message, run.node, self._side)
+        if replay is None and self._plainly_agree(results, expect()):
+            return
         if not (wrong := self._wrong_outputs(results, expect())):
             return
         graph = prepared.model.graph
@@ -128,12 +145,50 @@ class _BackendCheck:
         if prepared.loops and not explained.issuperset(wrong):
             explained |= descendants(graph, self._replayed(feeds, _DENSE_TRIPS).deviant)
         if value := next((value for value in wrong if value not in explained), None):
-            self._minimize(Symptom(Example.of(expect()), value.name or "", wrong[value].problem))
+            name = value.name or ""
+            spoilt = is_spoilt(results[name], expect().exact[name])
+            self._minimize(
+                Symptom(Example.of(expect()), name, wrong[value].problem, is_spoilt=spoilt)
+            )
+
+    def _run_whole(self, feeds: Feeds, meanwhile: Callable[[], object]) -> dict[str, Any]:
+        """Runs the user's own bytes, unless draws have to be fixed or the runtime refuses them."""
+        prepared, refusal = self._prepared, None
+        run = partial(self.candidate.run, feeds=feeds, whole=True, meanwhile=meanwhile)
+        if self._is_verbatim:
+            try:
+                results = run(prepared.verbatim, verbatim=True)
+                if not prepared.pinned:
+                    return results
+            except RuntimeFailure as failure:
+                refusal = failure
+            self._is_verbatim = False
+        results = run(prepared.untouched)
+        if refusal and refusal.cause is Cause.REFUSAL:
+            node = prepared.node_named_in(str(refusal)) or next(iter(prepared.model.graph), None)
+            output = first_output(node) if node else prepared.model.graph.outputs[0]
+            message = f"The file is refused as it stands, and runs only once tidied: {refusal}"
+            self._findings.fault(output, self._side, refusal.cause, message)
+        return results
 
     def _replayed(self, feeds: Feeds, dense_trips: int = 0) -> Replay:
         replay = Replay(self._context, self.candidate)
         replay_nodes(self._context, feeds, [replay], dense_trips=dense_trips)
         return replay
+
+    def _plainly_agree(self, results: Mapping[str, Any], expectation: Expectation) -> bool:
+        """Whether the outputs pass without a run in float64."""
+        found = {}
+        for value in self._prepared.model.graph.outputs:
+            name = value.name or ""
+            if (
+                deviation := near(results[name], expectation.native[name], self._tolerance)
+            ) is None:
+                return False
+            found[value] = deviation
+        for value, deviation in found.items():
+            self._findings.measured(value, self._side, deviation, whole=True)
+        return True
 
     def _wrong_outputs(
         self, results: Mapping[str, Any], expectation: Expectation
@@ -197,6 +252,11 @@ class _BackendCheck:
         is_optional = self.candidate.can_switch_optimizer_off
         if is_optional and not minimizer.examine(example, optimize=False):
             cause, opening = Cause.OPTIMIZER, "Only with optimisation on, it "
+        elif len(group) > 1 and symptom.is_spoilt:
+            cause, opening = (
+                Cause.PRECISION,
+                f"Rounding in this group of {len(group)} is fatal: it ",
+            )
         elif len(group) > 1 and not symptom.failure:
             cause = Cause.ROUNDING if self._tolerance.is_explicit else Cause.OPTIMIZER
             opening = f"Each node is right alone, but in this group of {len(group)} it "

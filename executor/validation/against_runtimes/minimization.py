@@ -13,6 +13,7 @@ from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.graphs.submodels import Example, cut_out, recorded
 from executor.validation.kinds import Cause
 from executor.validation.numerics.deviation import Deviation
+from executor.validation.numerics.expectation import is_spoilt
 from executor.validation.numerics.reference import Reference
 from executor.validation.numerics.tolerance import Tolerance
 from interchange.errors import ExecutionError, ModelError
@@ -35,6 +36,8 @@ class Symptom:
     """`refusal` or `crash`, where there was no result at all."""
     assess: Callable[..., Deviation] | None = None
     """Measures the same wrong result again, given a number of `trials`."""
+    is_spoilt: bool = False
+    """NaN or infinity stands where the exact result is an ordinary number."""
 
 
 class Minimizer:
@@ -59,7 +62,8 @@ class Minimizer:
         for name in () if self._failure else example.expected:
             assess = partial(expectation.assess, name, results[name], self._tolerance)
             if not (deviation := assess()).agrees:
-                return Symptom(example, name, deviation.problem, assess=assess)
+                spoilt = is_spoilt(results[name], expectation.exact[name])
+                return Symptom(example, name, deviation.problem, assess=assess, is_spoilt=spoilt)
         return None
 
     def minimize(self, symptom: Symptom) -> Symptom:

@@ -8,13 +8,15 @@ import onnx_ir as ir
 
 from executor.validation.findings import Findings
 from executor.validation.graphs.prepared import PreparedModel
+from executor.validation.inputs.thresholds import Thresholds
 from executor.validation.kinds import NoteKind
 from executor.validation.numerics.tolerance import is_float
+from executor.validation.results import Coverage
 from interchange.graph.flow import bodies, descendants
 from interchange.graph.moves import moves, origins
 from interchange.graph.queries import node_label
 from interchange.operators import traits
-from interchange.tensors import Array
+from interchange.tensors import Array, DType
 
 # Within a few float32 spacings of its bound, a squashed value no longer shows its input.
 _SATURATED_WITHIN = 1e-6
@@ -25,6 +27,7 @@ class NonFiniteOrigin(NamedTuple):
 
     value: ir.Value
     what: str
+    dtype: DType
 
 
 class Observer:
@@ -36,11 +39,13 @@ class Observer:
         self._flat: dict[str, set[Any] | None] = {}
         self._saturated: dict[str, bool] = {}
         self._samples = 0
+        self._thresholds = Thresholds(prepared)
         self.origins: dict[ir.Node, NonFiniteOrigin] = {}
         """For the current sample, in the order of running."""
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
         self._ran.add(node.graph)
+        self._thresholds(node, inputs, outputs)
         if "then_branch" in (inner := bodies(node)):  # A branch may have no nodes.
             self._ran.add(inner["then_branch" if inputs[0].item() else "else_branch"])
         for value, array in zip(node.outputs, outputs, strict=False):
@@ -49,9 +54,9 @@ class Observer:
             if is_float(array) and not np.isfinite(array).all():
                 floats = list(filter(is_float, inputs))
                 if np.isnan(array).any() and not any(np.isnan(x).any() for x in floats):
-                    self.origins[node] = NonFiniteOrigin(value, "NaN")
+                    self.origins[node] = NonFiniteOrigin(value, "NaN", array.dtype)
                 elif all(np.isfinite(x).all() for x in floats):
-                    self.origins[node] = NonFiniteOrigin(value, "infinity")
+                    self.origins[node] = NonFiniteOrigin(value, "infinity", array.dtype)
 
     def origins_of(self, output: ir.Value) -> Iterator[NonFiniteOrigin]:
         """Those that an output depends on, in the order of running."""
@@ -103,6 +108,16 @@ class Observer:
                 if has_many or self._samples > 1:
                     message = f"The output {name!r} was constant at {number:g}, {advice}"
                     findings.note(NoteKind.CONSTANT, message, name)
+
+    def coverage(self) -> tuple[Coverage, ...]:
+        owners = (node for node in self._prepared.scopes if traits(node).control_flow)
+        branches = {
+            f"{node_label(node)}.{name}": body in self._ran
+            for node in owners
+            for name, body in bodies(node).items()
+        }
+        found = (Coverage.of("branches", branches), *self._thresholds.coverage())
+        return tuple(each for each in found if each.total)
 
     def _unvisited(self, graph: ir.Graph) -> Iterator[tuple[ir.Node, str]]:
         for node in graph:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,14 @@ from executor.reference.program import Hook
 from executor.runtimes import quirks
 from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.child import RuntimeFailure
-from executor.validation.against_runtimes.unspecified import is_rounding_tie, set_aside
 from executor.validation.context import Context
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
 from executor.validation.kinds import Cause, NoteKind
-from executor.validation.numerics.deviation import Deviation, measure
+from executor.validation.numerics.deviation import Deviation, measure, near
 from executor.validation.numerics.reference import Feeds, Reference
-from executor.validation.numerics.tolerance import Tolerance, is_float
+from executor.validation.numerics.tolerance import Tolerance, is_float, permitted_precision
+from executor.validation.unspecified import is_rounding_tie, set_aside
 from interchange.errors import ExecutionError
 from interchange.files.conversion import collector_paused
 from interchange.graph.constants import is_constant_node
@@ -40,19 +40,20 @@ class _Batch:
     """Runs of nodes as one model, which every backend is given."""
 
     def __init__(self, prepared: PreparedModel, runs: Sequence[NodeRun]) -> None:
-        self._prepared, self.runs = prepared, runs
+        self.runs = runs
+        self.is_large = sum(x.nbytes for run in runs for x in run.arrays()) > 4 * _BATCH_BYTES
         self.example, self.names = side_by_side(prepared, runs)
 
-    @cached_property
-    def exact(self) -> dict[NodeRun, Sequence[Any]]:
-        """The outputs in float64, of the nodes that round."""
-        runs = [r for r in self.runs if traits(r.node).rounds and any(map(is_float, r.arrays()))]
-        example, names = side_by_side(self._prepared, runs)
-        try:
-            results = Reference(example.model).exact(example.feeds) if runs else {}
-        except ExecutionError:
-            return {}
-        return {run: list(map(results.get, own)) for run, own in zip(runs, names, strict=True)}
+
+def _exact(prepared: PreparedModel, runs: Sequence[NodeRun]) -> dict[NodeRun, Sequence[Any]]:
+    """The outputs in float64, of the nodes that round."""
+    runs = [r for r in runs if traits(r.node).rounds and any(map(is_float, r.arrays()))]
+    example, names = side_by_side(prepared, runs)
+    try:
+        results = Reference(example.model).exact(example.feeds) if runs else {}
+    except ExecutionError:
+        return {}
+    return {run: list(map(results.get, own)) for run, own in zip(runs, names, strict=True)}
 
 
 class Replay:
@@ -61,7 +62,7 @@ class Replay:
     def __init__(self, context: Context, candidate: Candidate) -> None:
         self._context, self._candidate = context, candidate
         self._prepared, self._findings = context.prepared, context.findings
-        self._answers: list[tuple[NodeRun, Sequence[Any], Sequence[Any]]] = []
+        self._answers: list[tuple[NodeRun, Sequence[Any]]] = []
         self._suspects: list[NodeRun] = []
         self.deviant: set[ir.Node] = set()
         """Nodes that differ, rightly or not, and so explain a difference after them."""
@@ -72,14 +73,9 @@ class Replay:
 
     def ask(self, batch: _Batch) -> None:
         """Gets the backend's answers. A batch that fails is halved, to find the cause."""
-
-        def meanwhile() -> object:
-            self.screen_answers()  # Those of the batch before.
-            return batch.exact
-
         model, feeds, runs = batch.example.model, batch.example.feeds, batch.runs
         try:
-            given = self._candidate.run(model, feeds, optimize=False, meanwhile=meanwhile)
+            given = self._candidate.run(model, feeds, optimize=False, meanwhile=self.screen_answers)
         except RuntimeFailure as failure:
             if len(runs) == 1:
                 self.failures.append((runs[0], failure))
@@ -89,20 +85,33 @@ class Replay:
             return
         for run, own in zip(runs, batch.names, strict=True):
             actual = list(map(given.get, own))
-            self._answers.append((run, actual, batch.exact.get(run, run.outputs)))
+            self._answers.append((run, actual))
 
     def screen_answers(self) -> None:
         """Passes the nodes that plainly agree."""
         answers, self._answers = self._answers, []
-        for run, actual, exact in answers:
-            compare = partial(measure, tolerance=self._bounds(run), floor=_floor(run))
-            outputs = zip(run.node.outputs, actual, exact, run.outputs, strict=False)
-            deviations = {value: compare(*sides) for value, *sides in outputs if is_used(value)}
-            if all(deviation.agrees for deviation in deviations.values()):
-                for value, deviation in deviations.items():
-                    self._findings.measured(value, self._candidate.name, deviation)
-            else:
+        doubtful = [(run, actual) for run, actual in answers if not self._passes(run, actual)]
+        exact = _exact(self._prepared, [run for run, _ in doubtful])
+        for run, actual in doubtful:
+            if not self._passes(run, actual, exact.get(run, run.outputs)):
                 self._suspects.append(run)
+
+    def _passes(self, run: NodeRun, actual: Sequence[Any], exact: Sequence[Any] = ()) -> bool:
+        tolerance, found = self._bounds(run), {}
+        for index, (value, own) in enumerate(zip(run.node.outputs, run.outputs, strict=False)):
+            if not is_used(value):
+                continue
+            if exact:
+                sides = actual[index], exact[index], own
+                found[value] = measure(*sides, tolerance=tolerance, floor=_floor(run))
+            elif (deviation := near(actual[index], own, tolerance)) is not None:
+                found[value] = deviation
+            else:
+                return False
+        if agrees := all(deviation.agrees for deviation in found.values()):
+            for value, deviation in found.items():
+                self._findings.measured(value, self._candidate.name, deviation)
+        return agrees
 
     def examine_suspects(self) -> None:
         """Runs each alone, and blames it unless rounding or an open point explains it."""
@@ -124,9 +133,8 @@ class Replay:
 
     def _bounds(self, run: NodeRun) -> Tolerance:
         tolerance = self._candidate.allowed(self._context.tolerance)
-        for array in filter(is_float, run.inputs):
-            tolerance = tolerance.computed_in(array.dtype.name)
-        return tolerance
+        types = (array.dtype.name for array in filter(is_float, run.inputs))
+        return tolerance.computed_in(permitted_precision(run.node), *types)
 
     def _verdict(
         self,
@@ -206,6 +214,8 @@ def replay_nodes(
 def _ask_all(replays: Sequence[Replay], batch: _Batch) -> None:
     for replay in replays:
         replay.ask(batch)
+        if batch.is_large:  # It is not to be held while the next one is computed.
+            replay.screen_answers()
         replay.examine_suspects()
 
 

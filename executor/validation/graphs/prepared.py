@@ -1,19 +1,27 @@
 """A model, made ready to be looked into."""
 
 import os
+import weakref
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from executor.feeds import FeedChecker
 from executor.ports import Port
 from executor.validation.graphs.draws import pin_draws
 from executor.validation.numerics.reference import Reference
-from interchange.files import ModelLike, as_model
+from executor.validation.numerics.tolerance import permitted_precision
+from interchange.files import ModelLike
+from interchange.files.content import is_text, peek
 from interchange.files.copying import copy_model
+from interchange.files.reading import for_runtime
 from interchange.files.weights import stored_tensors
+from interchange.files.writing import fits_one_message
+from interchange.graph.constants import is_fed
 from interchange.graph.flow import bodies, constant_values, descendants, downstream
 from interchange.graph.inlining import inline_functions
 from interchange.graph.queries import declared_shape, is_random, node_label, subgraphs
@@ -35,7 +43,9 @@ class PreparedModel:
         draws_like: Sequence[str] = (),
         signature: Overrides | None = None,
     ) -> None:
-        original = as_model(source)
+        stack = ExitStack()
+        original = stack.enter_context(for_runtime(source))
+        self.close = weakref.finalize(self, stack.close)
         self.model = original
         if original.functions:
             self.model = copy_model(original)
@@ -44,7 +54,13 @@ class PreparedModel:
         self.name = original.graph.name or "model"
         self.untouched: ir.Model | str = self.model if self.pinned else original
         """What a runtime is given to run as a whole."""
+        self.verbatim: ir.Model | str | bytes = self.untouched
+        """The user's own file, or what comes nearest to that."""
+        if isinstance(source, onnx.ModelProto) and fits_one_message(source.ByteSize()):
+            self.verbatim = source.SerializeToString()
         if isinstance(source, str | os.PathLike):
+            if _is_plain_file(Path(source)):
+                self.verbatim = str(Path(source).absolute())
             self.name = os.fspath(source)
             is_mapped = any(isinstance(t, ir.ExternalTensor) for t in stored_tensors(original))
             if is_mapped and not self.pinned:
@@ -67,11 +83,21 @@ class PreparedModel:
         return descendants(self.model.graph, set(filter(is_random, self.scopes)))
 
     @cached_property
+    def varying(self) -> set[ir.Value]:
+        """The values that depend on the elements of an input, and not just on its shape."""
+        return downstream(self.model.graph, filter(is_fed, self.model.graph.inputs))
+
+    @cached_property
     def dynamic(self) -> set[ir.Value]:
         """The values whose shape a runtime cannot know before the run."""
         graph = self.model.graph
         inputs = [value for value in graph.inputs if not _is_static(value)]
         return {value for value in downstream(graph, inputs) if not _is_static(value)}
+
+    @cached_property
+    def permitted(self) -> set[str]:
+        """The coarser types in which some nodes allow runtimes to compute them."""
+        return set(filter(None, map(permitted_precision, self.scopes)))
 
     @cached_property
     def half_types(self) -> set[str]:
@@ -91,6 +117,15 @@ class PreparedModel:
         text = inert(message)
         named = (node for node in self.scopes if text.startswith(f"{inert(node_label(node))} ("))
         return next(named, None)
+
+
+def _is_plain_file(path: Path) -> bool:
+    """Runtimes read neither text nor gzip, and so have no opinion on those."""
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    with path.open("rb") as file:
+        head = peek(file)
+    return not is_text(head) and not head.startswith(b"\x1f\x8b")
 
 
 def _is_static(value: ir.Value) -> bool:

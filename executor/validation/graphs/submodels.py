@@ -13,6 +13,7 @@ from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Reference
 from interchange.errors import ExecutionError
+from interchange.files.weights import alias
 from interchange.graph.extraction import extract
 from interchange.graph.queries import declared_shape, node_label
 from interchange.operators import traits
@@ -69,7 +70,7 @@ def side_by_side(
             if value is not None and value not in copies:
                 copy = copies[value] = _value(f"{value.name}{suffix}", array, array.shape)
                 if value in prepared.constants:
-                    copy.const_value = to_tensor(np.asarray(array, order="C"), copy.name)
+                    copy.const_value = _stored(value, array, copy.name)
                     graph.register_initializer(copy)
                     continue
                 # Runtimes choose among their recurrent kernels by what they know of the shape.
@@ -164,3 +165,12 @@ def _shape_for(value: ir.Value, array: Array) -> Sequence[Dim]:
 
 def _value(name: str, array: Array, shape: Sequence[int] | None) -> ir.Value:
     return ir.val(name, onnx_type(array.dtype), shape)
+
+
+def _stored(value: ir.Value, array: Array, name: str | None) -> ir.TensorProtocol:
+    """A weight that is mapped stays so, and then need not be copied for a runtime."""
+    if value.const_value is None or not value.is_initializer() or value.is_graph_input():
+        return to_tensor(np.asarray(array, order="C"), name)
+    tensor = alias(value.const_value)
+    tensor.name = name
+    return tensor

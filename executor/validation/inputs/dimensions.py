@@ -11,7 +11,7 @@ import onnx_ir as ir
 from executor.ports import Port
 from interchange.errors import InputError, suggestion
 from interchange.graph.constants import stored_tensor
-from interchange.signatures import Signature
+from interchange.signatures import Role, Signature
 
 Sizes = dict[str, int]
 Shape = tuple[int | str, ...]
@@ -22,6 +22,7 @@ _FIRST_SIZES = (7, 5, 11, 4, 6, 9)
 # What strided networks need, up to a second of speech; then the sizes of well-known inputs.
 _COARSE = (16, 32, 64, 128, 256, 512, 1024, 4096, 16000)
 _FINE = (2, 4, 8, 10, 12, 28, 80, 96, 100, 160, 224, 288, 299, 320, 384, 400, 576, 640, 768, 3000)
+_HEAD_SIZES = (64, 128, 256, 96, 80, 32, 16, 8)
 _PICTURE_SIZE = 32  # Five halvings leave one pixel.
 _MOST_AXES = 8  # A longer int64 constant is no shape.
 _MOST_MENTIONED = 24  # The first layers are those that fit the input.
@@ -41,6 +42,8 @@ class Dimensions:
         self._ordinals: dict[str, int] = {}
         self._pictorial: set[str] = set()
         self._batches: set[str] = set()
+        self._widths: set[str] = set()
+        """What a cache leaves open beside its batch and its length, such as the size of a head."""
         for name, shape in self.shapes.items():
             if not (shape and (keys := [dim for dim in shape if isinstance(dim, str)])):
                 continue
@@ -52,7 +55,9 @@ class Dimensions:
             start = batch not in keys and meaning.known("time_axis") is not None
             for ordinal, key in enumerate(sorted(keys, key=lambda key: key != batch), start):
                 self._ordinals.setdefault(key, ordinal)
-            if len(shape) == 4 and shape[1] in (1, 3):
+            if meaning.role is Role.CACHE and meaning.time_axis is not None:
+                self._widths.update(set(keys) - {batch, shape[meaning.time_axis]})
+            elif len(shape) == 4 and shape[1] in (1, 3):
                 self._pictorial.update(dim for dim in shape[2:] if isinstance(dim, str))
         self.fixed: Sizes = {}
         for name, feed in given.items():
@@ -107,7 +112,7 @@ class Dimensions:
                 sizes[key] = _PICTURE_SIZE * (1 + self._ordinals[key] % 2)
             elif not key.endswith("]") and not self.is_batch(key):
                 sizes[key] = next(fresh)
-        return self._with_totals(sizes)
+        return self.with_totals(sizes)
 
     def _by_position(self) -> Sizes:
         """Dimensions that come in the same place among those of their input get the same size."""
@@ -116,10 +121,10 @@ class Dimensions:
         places = {key: 0 if self.is_batch(key) else self._ordinals[key] for key in self.free}
         return {key: usual.get(place, 2) for key, place in places.items()} | self.fixed
 
-    def _with_totals(self, sizes: Sizes) -> Sizes:
+    def with_totals(self, sizes: Sizes) -> Sizes:
         """A decoder's mask covers the cached tokens and the new ones."""
         totals = [key for key in self.free if re.search(r"total|\+", key)]
-        parts = [key for key in sizes if key not in totals and not self.is_batch(key)]
+        parts = [key for key in sizes if key not in {*totals, *self._batches, *self._widths}]
         for key in totals:
             terms = [term.strip() for term in key.split("+")]
             if any("past" in part for part in parts) and len(parts) == 2:
@@ -131,34 +136,64 @@ class Dimensions:
     def others(self, sizes: Sizes) -> Iterator[Sizes]:
         """Sizes unlike ones that worked, the most unlike first."""
         batch = {key: 2 for key in self.free if self.is_batch(key) and sizes[key] == _BATCH_SIZE}
-        rest = [key for key in self.free if not self.is_batch(key) and sizes[key] > 1]
+        rest = [k for k in self.free if k not in self._batches | self._widths and sizes[k] > 1]
         changes = [{key: sizes[key] * quarters // 4 for key in rest} for quarters in (9, 8, 2)]
         if self._pictorial:  # Networks that halve a picture again and again need round sizes.
             changes = changes[1:]
         for change in (*changes, {}):
-            if (changed := self._with_totals(sizes | batch | change)) != sizes:
+            if (changed := self.with_totals(sizes | batch | change)) != sizes:
                 yield changed
+
+    def changes(self, sizes: Sizes, key: str) -> Iterator[Sizes]:
+        """Sizes that differ in one dimension: alone, or with others that may be tied to it."""
+        size, others = sizes[key], [k for k in self.free if k != key and k not in self._widths]
+        tried = [sizes]
+        for new in (2 * size, size + 1, size - 1, size // 2, 3 * size):
+            equal = {other: new for other in others if sizes[other] == size}
+            scaled = {k: sizes[k] * new // max(size, 1) for k in others if not self.is_batch(k)}
+            shifted = ({other: sizes[other] + new - size} for other in others[:_MOST_AXES])
+            for tied in ({}, equal, scaled, *shifted, dict.fromkeys(others, 1)):
+                changed = self.with_totals(sizes | tied | {key: new}) | {key: new}
+                if new > 1 and min(changed.values()) >= 0 and changed not in tried:
+                    tried.append(changed)
+                    yield changed
+
+    def ones(self, sizes: Sizes) -> Iterator[Sizes]:
+        """Sizes of 1, at which axes get squeezed and broadcast by mistake: all, and then each."""
+        free = [key for key in self.free if key not in self._widths]
+        for keys in (free, *([key] for key in free)):
+            if any(sizes[key] != 1 and "+" not in key and "total" not in key for key in keys):
+                yield self.with_totals(sizes | dict.fromkeys(keys, 1))
+
+    def doubled(self, sizes: Sizes) -> Sizes:
+        inner = {key: 2 * sizes[key] for key in self.free if not self.is_batch(key)}
+        return self.with_totals(sizes | inner)
 
     def least(self, sizes: Sizes) -> Sizes:
         """Shrinks the sizes that were a free choice, keeping them distinct and above 1."""
         chosen = {key: sizes[key] for key in self.free if sizes[key] in _FIRST_SIZES}
         order = sorted({sizes[key] for key in self.free if sizes[key] > 1})
         shrunk = {key: min(size, _BATCH_SIZE + order.index(size)) for key, size in chosen.items()}
-        return self._with_totals(sizes | shrunk)
+        batch = {key: min(sizes[key], 2) for key in self.free if self.is_batch(key)}
+        return self.with_totals(sizes | shrunk | batch)
 
     def repairs(self, sizes: Sizes, graph: ir.Graph) -> Iterator[Sizes]:
         """What to try when `sizes` failed, the likeliest first."""
         free = self.free
         inner = [key for key in free if not self.is_batch(key)]
+        one_row = dict.fromkeys(set(free).difference(inner), 1)
+        if widths := self._widths.intersection(free):
+            for size in dict.fromkeys((*_HEAD_SIZES, *_sizes_in(graph))):
+                yield from (sizes | dict.fromkeys(widths, size) | rows for rows in ({}, one_row))
         yield self._by_position()
         for size in _COARSE:
-            yield self._with_totals(sizes | dict.fromkeys(inner, size))
+            yield self.with_totals(sizes | dict.fromkeys(inner, size))
         for key in free:
             rest = [size for other, size in sizes.items() if other != key]
             related = [*rest, *(a + b for a, b in combinations(dict.fromkeys(rest), 2))]
             yield from (sizes | {key: size} for size in dict.fromkeys(related))
         yield sizes | dict.fromkeys(free, _FIRST_SIZES[0])
-        yield sizes | dict.fromkeys(set(free).difference(inner), 1)
+        yield sizes | one_row
         for size in dict.fromkeys((*_sizes_in(graph), *_FINE)):
             yield sizes | dict.fromkeys(inner or free, size)
             yield from (sizes | {key: size} for key in free)

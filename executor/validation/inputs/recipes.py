@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil, floor, prod
 from typing import Any
@@ -17,8 +18,10 @@ from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs import values
 from executor.validation.inputs.constraints import Constraints
 from executor.validation.inputs.dimensions import Dimensions, Sizes
+from executor.validation.inputs.fitting import Fit, Use, fit_for
 from executor.validation.inputs.values import Style
 from interchange.errors import InputError
+from interchange.graph.queries import node_attributes
 from interchange.limits import check_tensor_size
 from interchange.signatures import Role
 
@@ -60,7 +63,11 @@ class FeedMaker:
         inputs = {value.name: value for value in prepared.model.graph.inputs}
         self.constraints = {port.name: Constraints.of(inputs[port.name]) for port in self.ports}
         self.ranges = ranges
-        self._seed = seed
+        self.seed = seed
+        free = (port.name for port in self.ports if port.name not in ranges)
+        fits = [(name, fit) for name in free if (fit := fit_for(inputs[name]))]
+        self.fits = dict(sorted(fits, key=lambda item: prepared.positions[item[1].node]))
+        """The inputs that are shapes, sizes or axes, in the order of the nodes that read them."""
         # The seed of a gradient has the shape of the output that it is named after.
         outputs = prepared.reference.outputs
         stems = {port.name: re.sub(r"_grad_?\d*$", "", port.name) for port in self.ports}
@@ -90,8 +97,21 @@ class FeedMaker:
             if stem := self._seeds.get(port.name):
                 results = self.prepared.reference.native(feeds, outputs=[stem])
                 shapes[port.name] = results[stem].shape
-            rng = np.random.default_rng([self._seed, recipe.draw, zlib.crc32(port.name.encode())])
+            rng = np.random.default_rng([self.seed, recipe.draw, zlib.crc32(port.name.encode())])
             feeds[port.name] = self._value(port, shapes, recipe, rng)
+        for name, fit in self.fits.items():
+            if recipe.style is not Style.POSITIVE and name not in recipe.choices:
+                self._fit(feeds, name, fit)
+
+    def _fit(self, feeds: dict[str, Any], name: str, fit: Fit) -> None:
+        """Where a rule does not suit, the value stays as it was drawn."""
+        model, feed, data = self.prepared.model, feeds[name], fit.node.inputs[0]
+        if data is None or data.graph is not model.graph or not np.size(feed):
+            return
+        (tensor,) = self.prepared.reference.native(feeds, outputs=[data.name or ""]).values()
+        use = Use(np.shape(tensor), feed.size, node_attributes(fit.node, model.opset_imports))
+        with suppress(ValueError, IndexError, ZeroDivisionError):
+            feeds[name] = np.array(fit.numbers(use)).reshape(feed.shape).astype(feed.dtype)
 
     def _value(
         self,

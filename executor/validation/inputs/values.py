@@ -128,7 +128,7 @@ def mask(meaning: Meaning, dtype: DType, shape: tuple[int, ...]) -> Array:
     batch = next((a for a in (meaning.batch_axis, 0) if a not in (None, time)), None)
     index = np.indices(shape, sparse=True)
     lengths = shape[time] if batch is None else ragged(shape[batch], shape[time])[index[batch]]
-    return np.broadcast_to(meaning.polarity.encode(index[time] < lengths), shape).astype(dtype)
+    return np.broadcast_to(meaning.polarity.mask(index[time] < lengths), shape).astype(dtype)
 
 
 def measured(

@@ -17,6 +17,10 @@ from executor.validation.numerics.tolerance import (
 from interchange.files.arrays import widened
 from interchange.tensors import Array, describe_tensor
 
+_BLOCK = 2**16
+_PLAIN_EXCESS = 0.5  # Leaves room for the bound to differ in float64.
+_LEAST_SIGNAL = 1e-20  # Below this, the squares of errors are lost in float32.
+
 
 @dataclass(frozen=True)
 class Deviation:
@@ -42,6 +46,15 @@ class Deviation:
         """Whether the tensors, each scaled to length 1, are nearer to each other than to zero."""
         squared_distance = 2 - 2 * self.cosine
         return squared_distance < 1
+
+
+def only(is_real: Array | None, tensor: Any) -> Any:
+    """A tensor with zeros in its padding, where they add to neither the signal nor the error."""
+    if is_real is None or not isinstance(tensor, np.ndarray) or tensor.ndim != is_real.ndim:
+        return tensor
+    if any(own != size != 1 for own, size in zip(tensor.shape, is_real.shape, strict=True)):
+        return tensor
+    return np.where(is_real, tensor, np.zeros((), tensor.dtype))
 
 
 def difference(actual: Array, expected: Array) -> Array:
@@ -83,6 +96,36 @@ def measure(
     if is_float(actual):
         return _measure_floats(actual, exact, native, tolerance, floor)
     return _measure_discrete(actual, exact, declared, tolerance)
+
+
+@np.errstate(all="ignore")
+def near(actual: Any, native: Any, tolerance: Tolerance) -> Deviation | None:
+    """The deviation from the reference's result in the declared type, if that plainly passes.
+
+    The reference's own error is always allowed, so float64 could not overturn this. It takes a few
+    passes over blocks that stay in the cache, where `measure` holds several copies in float64.
+    """
+    if type(actual) is not np.ndarray or type(native) is not np.ndarray or tolerance.is_explicit:
+        return None
+    if actual.shape != native.shape or actual.dtype != native.dtype or tolerance.strictness > 1:
+        return None
+    if actual.dtype not in (np.float32, np.float64):
+        return Deviation() if not is_float(actual) and np.array_equal(actual, native) else None
+    a, b = actual.reshape(-1), native.reshape(-1)
+    blocks = [slice(start, start + _BLOCK) for start in range(0, a.size, _BLOCK)]
+    signal = sum(float(b[at] @ b[at]) for at in blocks)
+    if not _LEAST_SIGNAL < signal < inf:
+        return Deviation() if np.isfinite(b).all() and np.array_equal(a, b) else None
+    scale, error, ratio, noise = sqrt(signal / b.size), 0.0, 0.0, 0.0
+    for at in blocks:
+        off = np.abs(a[at] - b[at])
+        noise, error = noise + float(off @ off), max(error, float(off.max()))
+        ratio = max(ratio, float((off / (np.abs(b[at]) + scale)).max()))
+    excess = ratio / tolerance.relative(actual.dtype)
+    if not (noise < inf and excess <= _PLAIN_EXCESS and scale < SENTINEL / b.size):
+        return None
+    snr_db = 10 * log10(signal / noise) if noise else inf
+    return Deviation(error, excess, snr_db, 1 - noise / signal / 2)
 
 
 def _measure_floats(

@@ -1,17 +1,19 @@
 """What a model should give, and how firmly."""
 
 from dataclasses import replace
+from functools import cached_property
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from executor.reference.precision import widen
-from executor.validation.numerics.deviation import Deviation, difference, measure
+from executor.validation.numerics.deviation import Deviation, difference, measure, only
 from executor.validation.numerics.reference import Feeds, Reference
 from executor.validation.numerics.rounding import RoundingNoise
 from executor.validation.numerics.tolerance import NOISE_MARGIN, Tolerance, is_float
 from interchange.errors import ExecutionError
+from interchange.tensors import Array
 
 # A difference that rounding explains gets a note if it shows in the first three digits of the
 # tensor, unless it is below what numpy.allclose lets pass beside a 1.
@@ -29,16 +31,19 @@ class Expectation:
         self.reference = reference
         self.feeds = feeds
         self.native = reference.native(feeds) if native is None else native
+        self._trials: dict[tuple[Tolerance, int], dict[str, Any]] = {}
+
+    @cached_property
+    def exact(self) -> dict[str, Any]:
         try:
-            exact = reference.exact(feeds)
+            exact = self.reference.exact(self.feeds)
         except ExecutionError:
             exact = {}
         # Where rounding decides a shape, float64 says nothing of the values.
-        self.exact = {
+        return {
             name: exact[name] if name in exact and _alike(exact[name], value) else widen(value)
             for name, value in self.native.items()
         }
-        self._trials: dict[tuple[Tolerance, int], dict[str, Any]] = {}
 
     def expected(self) -> dict[str, Any]:
         """The float64 results, in the declared types."""
@@ -56,13 +61,19 @@ class Expectation:
         *,
         floor: float = 0,
         trials: int = _TRIALS,
+        is_real: Array | None = None,
     ) -> Deviation:
-        """Measures an output. One that is off gets a conditioning check, with disturbed runs."""
-        exact = self.exact[name]
-        deviation = measure(actual, exact, self.native[name], tolerance=tolerance, floor=floor)
+        """Measures an output. One that is off gets a conditioning check, with disturbed runs.
+
+        Where `is_real` is false, the elements are padding, and do not count.
+        """
+        actual, exact, native = (
+            only(is_real, x) for x in (actual, self.exact[name], self.native[name])
+        )
+        deviation = measure(actual, exact, native, tolerance=tolerance, floor=floor)
         if not deviation.agrees and not tolerance.is_explicit:
             disturbed = (self._trial(tolerance, trial).get(name) for trial in range(trials))
-            if any(_reaches(trial, actual, exact) for trial in disturbed):
+            if any(_reaches(only(is_real, trial), actual, exact) for trial in disturbed):
                 deviation = replace(deviation, excess=1.0)
         remarkable = deviation.snr_db < _REMARKABLE_DB and deviation.error > _REMARKABLE_ERROR
         explained = deviation.agrees and not tolerance.is_explicit
@@ -86,6 +97,15 @@ def _alike(first: Any, second: Any) -> bool:
 
 
 @np.errstate(all="ignore")
+def is_spoilt(actual: Any, exact: Any) -> bool:
+    """Whether NaN or infinity stands for a number that is nowhere near the end of its type."""
+    if not is_float(actual) or np.shape(exact) != actual.shape:
+        return False
+    is_ordinary = np.isfinite((2 * exact).astype(actual.dtype))
+    return bool((is_ordinary & ~np.isfinite(actual)).any())
+
+
+@np.errstate(all="ignore")
 def _reaches(trial: Any, actual: Any, exact: Any) -> bool:
     """Whether a disturbed run strays about as far as `actual`, both at most and in all."""
     arrays = [x for x in (trial, actual, exact) if isinstance(x, np.ndarray)]
@@ -93,6 +113,8 @@ def _reaches(trial: Any, actual: Any, exact: Any) -> bool:
         return False
     if trial.shape != exact.shape or actual.shape != exact.shape:
         return bool(trial.shape != exact.shape != actual.shape and trial.ndim == actual.ndim)
+    if is_spoilt(actual, exact):
+        return False
     noise, error = difference(trial, exact), difference(actual, exact)
     if np.isinf(error).any() and not np.isinf(noise[np.isinf(error)]).any():
         return False

@@ -1,6 +1,7 @@
 """The reference executor as the oracle."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from executor.runtimes.base import Settings
 from executor.runtimes.reference import ReferenceRuntime
 from executor.validation.numerics.rounding import RoundingNoise
 from interchange.errors import ModelError
+from interchange.graph.moves import readers
 from interchange.operators import traits
 from interchange.tensors import HALF_TYPES, numpy_type
 
@@ -39,7 +41,20 @@ class Reference:
 
     @cached_property
     def _exact(self) -> ReferenceRuntime:
-        return ReferenceRuntime(self.model, Settings(precision="float64", seed=0))
+        return ReferenceRuntime(self.model, Settings(precision="float64", seed=0), frugal=True)
+
+    @cached_property
+    def tested_inputs(self) -> set[str]:
+        """These meet a threshold as they are, and so no rounding can move them across it."""
+        inputs = (v for v in self.model.graph.inputs if v.dtype != ir.DataType.DOUBLE)
+        tests = {v.name or "": [traits(node) for node, _ in readers(v)] for v in inputs}
+        return {name for name, uses in tests.items() if any(t.compares or t.splits for t in uses)}
+
+    def including(self, names: Iterable[str]) -> "Reference":
+        """The same, with some tensors of the main graph as further outputs."""
+        other = copy(self)
+        other.outputs = tuple(dict.fromkeys((*self.outputs, *names)))
+        return other
 
     def problem(self) -> str | None:
         """Why the reference cannot run the model, if it cannot."""
@@ -59,7 +74,8 @@ class Reference:
         self, feeds: Feeds, noise: RoundingNoise, hook: Hook | None = None
     ) -> dict[str, Any]:
         """Runs in the declared types, with noise on the feeds and after each node."""
-        feeds = {name: noise.disturbed(feed) for name, feed in feeds.items()}
+        spared = () if noise.is_coarse else self.tested_inputs
+        feeds = {name: x if name in spared else noise.disturbed(x) for name, x in feeds.items()}
         return self.native(feeds, _in_turn(noise, hook))
 
     def exact(self, feeds: Feeds, hook: Hook | None = None) -> dict[str, Any]:

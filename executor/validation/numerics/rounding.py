@@ -25,6 +25,7 @@ class RoundingNoise:
 
     def __init__(self, tolerance: Tolerance, trial: int) -> None:
         self._tolerance = tolerance
+        self.is_coarse = tolerance.is_coarse(np.dtype(np.float32))
         self._salt = np.uint64((2 * trial + 1) * 0x9E3779B97F4A7C15 % 2**64)
 
     def __call__(self, node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:

@@ -5,6 +5,7 @@ from math import inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from interchange.errors import InputError
 from interchange.tensors import FLOAT_TYPES, Array
@@ -26,7 +27,10 @@ _PRECISIONS = {
     "tf32": _Precision(2.0**-10, 4e-3, 2.0**-126),
     "float16": _Precision(2.0**-10, 4e-3, 2.0**-24),
     "bfloat16": _Precision(2.0**-7, 3e-2, 2.0**-126),
+    # Beside one outlier, the levels of a block of 32 err by 1.3% of its size. This is 4 times that.
+    "int8": _Precision(1 / 127, 5e-2, 2.0**-126),
 }
+_ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8"}
 _EXACT = _Precision(0, 0, 0)
 # Another order of summation gives another rounding error: this is how much larger it may be.
 NOISE_MARGIN = 8
@@ -58,12 +62,18 @@ class Tolerance:
     def is_explicit(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
-    def computed_in(self, precision: str) -> "Tolerance":
-        coarsest = max(self.precision, precision, key=lambda name: _PRECISIONS.get(name, _EXACT))
+    def computed_in(self, *precisions: str | None) -> "Tolerance":
+        coarsest = max(
+            [self.precision, *filter(None, precisions)],
+            key=lambda name: _PRECISIONS.get(name, _EXACT),
+        )
         return replace(self, precision=coarsest)
 
     def spacing(self, dtype: np.dtype[Any]) -> float:
         return self._row(dtype).spacing
+
+    def relative(self, dtype: np.dtype[Any]) -> float:
+        return max(self._row(dtype).rtol, self.rtol or 0)
 
     def is_coarse(self, dtype: np.dtype[Any]) -> bool:
         """Whether a tensor was computed with fewer digits than float32 has."""
@@ -81,6 +91,11 @@ class Tolerance:
         spacing, rtol, least = self._row(dtype)
         scale = _scale_of_bulk(size) if self.strictness > 1 else scale_of(size)
         return rtol / self.strictness * (size + scale) + floor * spacing + least
+
+
+def permitted_precision(node: ir.Node) -> str | None:
+    """The coarser type in which a node allows runtimes to compute it."""
+    return _ACCURACY_LEVELS.get(node.attributes.get_int("accuracy_level", 0))
 
 
 def is_float(value: Any) -> bool:

@@ -9,7 +9,13 @@ from math import inf
 from executor.validation.kinds import Cause
 from executor.validation.rendering.markup import Markup, tag
 from executor.validation.rendering.plot import plot
-from executor.validation.rendering.terminal import decibels, headline
+from executor.validation.rendering.terminal import (
+    decibels,
+    depth,
+    describe_layer,
+    headline,
+    layer_name,
+)
 from executor.validation.results import Fault, Measurement, Results
 from interchange.files import atomic
 from interchange.files.storage import PathLike
@@ -24,6 +30,7 @@ _CAUSES = {
     Cause.PADDING: "The model lets padding or other rows into a row's result.",
     Cause.PRECISION: "The model's element types cannot hold the result.",
     Cause.ROUNDING: "Small errors add up to more than the tolerance.",
+    Cause.SIZE: "A dimension is declared free, but the graph works at one size only.",
 }
 
 
@@ -55,11 +62,15 @@ def render(report: Results) -> str:
     sections = {
         "Error along the graph": plot(report) if report.nodes else None,
         "Faults": _faults(report.faults),
+        "Layers of the module": _tree(report),
         "Notes": _table(
             ["Kind", "Side", "Note"], ([n.kind, n.backend, n.message] for n in report.notes)
         ),
         "Outputs of the whole model": _measurements(report.outputs, "outputs"),
         "What ran": _table(["Side", "Runtime"], ([k, str(v)] for k, v in report.backends.items())),
+        "Coverage": _table(
+            ["Reached", "Not reached"], ([str(c), "; ".join(c.missed)] for c in report.coverage)
+        ),
         f"Inputs (seed {report.seed})": _table(
             ["Sample", "Input", "Value"],
             ([sample.name, *feed] for sample in report.samples for feed in sample.inputs.items()),
@@ -79,6 +90,9 @@ def _faults(faults: Sequence[Fault]) -> Markup | None:
 def _fault(fault: Fault, number: int) -> Markup:
     facts = {
         "Cause": _CAUSES[fault.cause],
+        "Layer": "" if fault.layer is None else fault.layer or layer_name(""),
+        "Source": fault.source,
+        "Looks like": fault.diagnosis or "",
         "Tensor": fault.output,
         "Inside": fault.scope,
         "Group": ", ".join(fault.nodes),
@@ -95,6 +109,28 @@ def _fault(fault: Fault, number: int) -> Markup:
     rows = (part for k, v in facts.items() if v for part in (tag("dt", k), tag("dd", v)))
     content = summary, tag("p", fault.message), tag("dl", *rows)
     return tag("details", *content, id=f"fault-{number}", open=number < _OPEN_FAULTS)
+
+
+def _tree(report: Results) -> Markup | None:
+    blamed = {fault.layer for fault in report.faults}
+    lines = [
+        tag(
+            "tr",
+            tag(
+                "td",
+                describe_layer(row),
+                title=row.name,
+                style=f"padding-left: {0.6 + 1.2 * depth(row):.1f}rem",
+            ),
+            _number(inf if row.snr_db is None else row.snr_db, decibels(row.snr_db)),
+            tag("td", "at fault" if row.name in blamed else "" if row.agrees else "differs"),
+            class_="wrong" if row.name in blamed else None,
+        )
+        for row in report.layers
+    ]
+    head = tag("tr", *(tag("th", title, scope="col") for title in ("Layer", "SNR so far", "")))
+    table = tag("table", tag("thead", head), tag("tbody", *lines), id="layers")
+    return tag("div", table, class_="scroll") if lines else None
 
 
 def _nodes(report: Results) -> Markup | None:

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
 from executor.validation.kinds import EXPECTED, ORACLE, OTHER, NoteKind
-from executor.validation.results import Fault, Measurement, Results
+from executor.validation.results import Fault, Layer, Measurement, Results
 from interchange.plain_text import inert
 
 _FAULTS, _LAYERS, _NOTES, _SAMPLES = 3, 5, 4, 4
-_LONGEST_LINE = 400
+_NEIGHBOURS = 4  # Lines of the tree that are shown around each layer on the way to the fault.
+_LONGEST_LINE = 500
 
 
 class Line(NamedTuple):
@@ -33,7 +35,12 @@ def headline(report: Results) -> str:
     lead = (
         "1 fault, at" if len(report.faults) == 1 else f"{len(report.faults)} faults, the first at"
     )
-    return f"FAILED: {lead} {first.node} ({first.op_type})."
+    layer = "" if first.layer is None else f", in {layer_name(first.layer)}"
+    return f"FAILED: {lead} {first.node} ({first.op_type}){layer}."
+
+
+def layer_name(layer: str) -> str:
+    return f"the layer {layer}" if layer else "the module's own forward"
 
 
 def counted(count: int, noun: str) -> str:
@@ -47,7 +54,13 @@ def decibels(snr_db: float | None) -> str:
 def verdict(report: Results) -> list[Line]:
     """The lines to print. Names from the model hold no control characters."""
     lines = [Line(headline(report), "bold green" if report.ok else "bold red")]
-    for section in (_faults(report), _layers(report), _notes(report), _setting(report)):
+    for section in (
+        _faults(report),
+        _tree(report),
+        _layers(report),
+        _notes(report),
+        _setting(report),
+    ):
         if body := list(section):
             lines += [Line(""), *body]
     return [Line(_shortened(inert(line.text)), line.style) for line in lines]
@@ -70,10 +83,44 @@ def _faults(report: Results) -> Iterator[Line]:
 def _fault(fault: Fault) -> Iterator[Line]:
     place = f" in {fault.scope}" if fault.scope else ""
     yield Line(f"{fault.node} ({fault.op_type}){place}: {fault.cause}, {fault.backend}", "bold")
+    if fault.layer is not None:
+        source = f", at {fault.source}" if fault.source else ""
+        yield Line(f"  In {layer_name(fault.layer)}{source}")
     yield Line(f"  {fault.message}")
     group = f"; group {', '.join(fault.nodes)}" if fault.nodes else ""
     sample = f"; sample {fault.sample}" if fault.sample else ""
     yield Line(f"  Tensor {fault.output}{sample}{group}", "dim")
+
+
+def _tree(report: Results) -> Iterator[Line]:
+    """The module's layers, opened along the way to the first that is at fault."""
+    culprit = next((fault.layer for fault in report.faults if fault.layer is not None), None)
+    if culprit is None or len(report.layers) < 2:
+        return
+    yield Line(f"{'So far':>10}  Layer", "bold")
+    shown = [row for row in report.layers if _holds(row.name.rpartition(".")[0], culprit)]
+    way = [number for number, row in enumerate(shown) if _holds(row.name, culprit)]
+    for is_near, rows in groupby(
+        enumerate(shown), lambda item: any(abs(item[0] - at) <= _NEIGHBOURS for at in way)
+    ):
+        if not is_near:
+            yield Line(f"{'':>10}  ...", "dim")
+        for _, row in rows if is_near else ():
+            mark = "  <- at fault" * (row.name == culprit)
+            text = f"{decibels(row.snr_db):>10}  {'  ' * depth(row)}{describe_layer(row)}{mark}"
+            yield Line(text, "bold red" if mark else "" if row.agrees else "red")
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return not outer or f"{inner}.".startswith(f"{outer}.")
+
+
+def depth(layer: Layer) -> int:
+    return layer.name.count(".") + bool(layer.name)
+
+
+def describe_layer(layer: Layer) -> str:
+    return f"{layer.name.rpartition('.')[2]} ({layer.kind})" if layer.name else layer.kind
 
 
 def _layers(report: Results) -> Iterator[Line]:
@@ -103,10 +150,12 @@ def _setting(report: Results) -> Iterator[Line]:
     sides = {name: str(description) for name, description in report.backends.items()}
     sides |= {OTHER: report.other} if report.other else {}
     sides |= {row.backend: "given" for row in report.outputs if row.backend == EXPECTED}
-    width = max(map(len, ["inputs", *sides]))
+    width = max(map(len, ["reached" if report.coverage else "inputs", *sides]))
     for name, text in sides.items():
         worst = _worst([row for row in report.outputs if row.backend == name])
         yield Line(f"{name:<{width}}  {text}{worst}")
+    if report.coverage:
+        yield Line(f"{'reached':<{width}}  {', '.join(map(str, report.coverage))}")
     for number, sample in enumerate(report.samples[:_SAMPLES]):
         feeds = [f"{name} {text}" for name, text in sample.inputs.items()]
         more = f"; and {len(feeds) - 3} more" if len(feeds) > 3 else ""

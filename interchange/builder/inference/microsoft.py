@@ -158,6 +158,33 @@ def _group_query_attention(a: Attributes, q: Type, k: Any, _: Any, *rest: Any) -
     return [y, cache, cache, q.with_shape((batch, heads, time, None))]
 
 
+def _linear_attention(
+    a: Attributes, q: Type, _: Type, v: Type, past: Any, *rest: Any
+) -> list[Type]:
+    (batch, time, width), heads = _sizes(v, 3), a["kv_num_heads"]
+    size = divided(width, heads)
+    y = q.with_shape((batch, time, _times(size, max(heads, a["q_num_heads"]))))
+    return [
+        y,
+        past or q.with_shape((batch, heads, divided(_sizes(q, 3)[2], a["q_num_heads"]), size)),
+    ]
+
+
+def _gated_delta_net(_: Attributes, q: Type, k: Any, v: Any, *rest: Any) -> list[Type]:
+    state = rest[3] or Type(_SINGLE, (None,) * 4)
+    return [v or q.with_shape(q.shape and (*q.shape[:-1], *_sizes(state, 4)[1:3])), state]
+
+
+def _causal_convolution(
+    a: Attributes, x: Type, weight: Type, _: Any, past: Any, *rest: Any
+) -> list[Type]:
+    sizes = list(_sizes(x, 3))
+    sizes[1 if a["channels_last"] else -1] = _times(
+        shifted(_sizes(weight, 3)[-1], -1), a["dilation"]
+    )
+    return [x, past or x.with_shape(x.shape and sizes)]
+
+
 def _lstm(a: Attributes, x: Type, _: Type, r: Type, *others: Any) -> list[Type]:
     (time, batch, _size), sides = _sizes(x, 3), 1 + (a["direction"] == "bidirectional")
     state = (sides, batch, a.get("hidden_size") or _sizes(r, 3)[1])
@@ -185,6 +212,10 @@ _BY_NAMES: dict[str, Rule] = {
     "Attention": lambda a, *x: _attention(a, x[0], x[1], x[4]),
     "MultiHeadAttention": _multi_head_attention,
     "GroupQueryAttention": _group_query_attention,
+    "GatedRMSNorm MoE MRotaryEmbedding QMoE": lambda _, *x: x[0],
+    "LinearAttention": _linear_attention,
+    "GatedDeltaNet": _gated_delta_net,
+    "CausalConvWithState": _causal_convolution,
     "FusedConv": lambda a, *x: _as("Conv", a, *x[:2]),
     "NhwcConv": lambda a, *x: _moved(_as("Conv", a, *(_moved(t, -1, 1) for t in x[:2])), 1, -1),
     "FusedGemm": lambda a, *x: _as("Gemm", a, *x[:2]),

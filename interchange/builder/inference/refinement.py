@@ -22,7 +22,9 @@ def refined(
     """The types that ONNX inferred, with gaps filled where we can and known mistakes undone."""
     if correction := _CORRECTIONS.get(op_type):
         return correction(attributes, inputs, types)
-    rule = _reduced if traits_of(op_type).reduces else _RULES.get(op_type)
+    rule = _RULES.get(op_type)
+    if traits_of(op_type).reduces:
+        rule = _reduced
     if rule is None or all(of.shape is not None and None not in of.shape for of in types):
         return list(types)
     shape = rule(attributes, *inputs)

@@ -206,7 +206,7 @@ def test_outputs_that_show_nothing_are_warned_of(last, kind):
     model = parse(
         f"g (float[9] x) => (float[9] y) <float b = {{99}}> {{ a = Add(x, b) y = {last}(a) }}"
     )
-    assert noted(ex.compare(model), kind) == ["y"]
+    assert noted(ex.compare(model, ranges={"x": (-3, 3)}), kind) == ["y"]
 
 
 @pytest.mark.parametrize("two_models", [False, True])

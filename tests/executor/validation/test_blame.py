@@ -85,9 +85,9 @@ def test_an_overflow_has_a_repro(tmp_path):
 
 
 def test_a_heavy_model_gets_one_sample_of_small_distinct_sizes(monkeypatch):
-    monkeypatch.setattr(search, "_HEAVY_BYTES", 100)
+    monkeypatch.setattr(search, "HEAVY_BYTES", 100)
     model = parse("g (float[batch,time,4] x) => (float[batch,time,4] y) { y = Neg(x) }")
-    (sample,) = ex.compare(model).samples
+    (sample,) = (tame for tame in ex.compare(model).samples if "(" not in tame.name)
     assert sample.inputs["x"].startswith("float32[3,4,4]")
 
 

@@ -26,7 +26,7 @@ def lookup(table, before="", axis=""):
 def tables(usual, odd, dtype):
     first = np.full(ROWS, usual, dtype)
     second = first.copy()
-    second[-1] = odd
+    second[-2] = odd  # An aimed sample reads the last row.
     return first, second
 
 
@@ -44,7 +44,7 @@ def test_a_changed_row_that_no_sample_reads_is_found(usual, odd, dtype):
     first, second = map(lookup, tables(usual, odd, dtype))
     report = compare(first, second)
     assert blamed(report) == [("lookup", "model")]
-    assert f"{odd!r} instead of {usual!r} at [{ROWS - 1}]" in report.faults[0].message
+    assert f"{odd!r} instead of {usual!r} at [{ROWS - 2}]" in report.faults[0].message
     report = compare(first, second, feeds={"ids": [1, 2]})
     assert (report.faults, noted(report, "unchecked")) == ([], ["lookup"])
     report = compare(first, first)

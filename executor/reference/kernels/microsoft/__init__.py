@@ -4,7 +4,7 @@ Most are fusions, and are computed here by the standard operators that they stan
 schemas for them, so their descriptions hold the defaults.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from executor.reference.binding import bind
 from executor.reference.registry import kernel, registered_kernel
-from interchange.operators import MICROSOFT
+from interchange.operators import MICROSOFT, traits_of
 from interchange.operators.schemas import default_attributes, find_schema
 from interchange.tensors import Array
 
@@ -51,6 +51,12 @@ def refuse(**features: Any) -> None:
     for name, value in features.items():
         if isinstance(value, np.ndarray) or value:
             raise ValueError(f"the reference backend does not support {name} for this operator")
+
+
+def refuse_changed(op_type: str, attributes: Mapping[str, Any]) -> None:
+    """Raises unless these attributes have their defaults."""
+    defaults = traits_of(op_type, MICROSOFT).defaults
+    refuse(**{name: value != defaults.get(name) for name, value in attributes.items()})
 
 
 def plus(x: Array, bias: Array | None) -> Array:

@@ -1,14 +1,20 @@
 """Fused attention, with or without its projections, a cache and rotary positions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from executor.reference.kernels.attention import merge_heads, split_heads
-from executor.reference.kernels.microsoft import microsoft_kernel, plus, refuse, standard
+from executor.reference.kernels.microsoft import (
+    microsoft_kernel,
+    plus,
+    refuse,
+    refuse_changed,
+    standard,
+)
 from executor.reference.kernels.numerics import computes_wide
-from interchange.operators import MICROSOFT, traits_of
 from interchange.tensors import Array
 
 
@@ -169,6 +175,30 @@ def rotary_embedding(
     return merge_heads(y) if x.ndim == 3 else y
 
 
+@microsoft_kernel("MRotaryEmbedding")
+@computes_wide
+def multimodal_rotary_embedding(
+    x: Array,
+    position_ids: Array,
+    cos_cache: Array,
+    sin_cache: Array,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int,
+    scale: float,
+    **attributes: Any,
+) -> Array:
+    """Each frequency turns by one of a token's three positions: in time, height or width."""
+    streams, frequencies = np.repeat(range(3), mrope_section), np.arange(sum(mrope_section))
+    if mrope_layout:
+        streams = frequencies % 3
+        streams *= frequencies < 3 * np.array(mrope_section)[streams]
+    positions = position_ids.reshape(3, -1)[streams].T
+    cos, sin = (scale * cache[positions, frequencies] for cache in (cos_cache, sin_cache))
+    tokens = np.arange(len(positions)).reshape(position_ids.shape[1:])
+    return rotary_embedding(x, tokens, cos, sin, scale=1, **attributes)
+
+
 def _rotated(x: Array, positions: Array, cos: Array, sin: Array, interleaved: int) -> Array:
     attributes: dict[str, Any] = {
         "interleaved": interleaved,
@@ -192,7 +222,12 @@ def group_query_attention(
     position_ids: Array | None = None,
     attention_bias: Array | None = None,
     head_sink: Array | None = None,
-    *further_inputs: Array | None,
+    k_scale: Array | None = None,
+    v_scale: Array | None = None,
+    q_norm_weight: Array | None = None,
+    k_norm_weight: Array | None = None,
+    query_seqlens: Array | None = None,
+    *,
     num_heads: int,
     kv_num_heads: int,
     scale: float,
@@ -201,12 +236,15 @@ def group_query_attention(
     do_rotary: int,
     rotary_interleaved: int,
     smooth_softmax: int,
-    qk_norm_epsilon: float,  # is for weights that come after head_sink
+    sliding_window_cache: int,
+    causal: int,
+    qk_norm_epsilon: float,
+    q_norm_epsilon: float = 0,
+    k_norm_epsilon: float = 0,
     **further: Any,
 ) -> tuple[Array, Array, Array]:
-    defaults = traits_of("GroupQueryAttention", MICROSOFT).defaults
-    changed = {name: value != defaults.get(name) for name, value in further.items()}
-    refuse(**changed, inputs_after_head_sink=further_inputs)
+    refuse_changed("GroupQueryAttention", further)
+    refuse(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens)
     if k is None or v is None:
         heads = split_heads(q, num_heads + 2 * kv_num_heads)
         q, k, v = np.split(heads, [num_heads, num_heads + kv_num_heads], axis=1)
@@ -214,21 +252,50 @@ def group_query_attention(
         q, k, v = split_heads(q, num_heads), *(split_heads(x, kv_num_heads) for x in (k, v))
     time, total = q.shape[2], total_length.item()
     lengths = last_positions.reshape(-1, 1) + 1
+    if past_key is not None and past_key.shape[3] != k.shape[3]:
+        raise ValueError(f"the cache has heads of size {past_key.shape[3]}, not {k.shape[3]}")
+    if 1 < time < total and len(q) > 1:
+        raise ValueError("several new tokens after cached ones need a batch of 1")
+    if time < total and lengths.min() < time:
+        raise ValueError(f"a row of length {lengths.min()} cannot hold {time} new tokens")
     # A first prompt may be padded on the right; later tokens end at each row's length.
     places = np.arange(time) + (0 * lengths if time == total else lengths - time)
+    if q_norm_weight is not None:
+        q = standard(
+            "RMSNormalization", q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon
+        )
+        k = standard(
+            "RMSNormalization", k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon
+        )
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
         turns = places if position_ids is None else position_ids
+        if position_ids is not None and time == total:  # A first prompt reads only the first.
+            turns = places + position_ids.flat[0]
         q, k = (_rotated(x, turns, cos_cache, sin_cache, rotary_interleaved) for x in (q, k))
+    if sliding_window_cache:
+        if past_key is None or past_value is None or not 0 < local_window_size <= past_key.shape[2]:
+            raise ValueError("sliding_window_cache needs a cache that holds local_window_size")
+        room = past_key.shape[2]
+        evicted = partial(_evicted, room=room, window=local_window_size)
+        # In between, every position has its own row, as in a cache that keeps everything.
+        past_key, past_value = (
+            _shifted(x, -evicted(places[:, :1]), total) for x in (past_key, past_value)
+        )
     k, v = _cached(k, past_key, places, total), _cached(v, past_value, places, total)
-
     keys, values = (x[:, :, :total].repeat(num_heads // kv_num_heads, axis=1) for x in (k, v))
+    if sliding_window_cache:
+        k, v = (_shifted(x, evicted(lengths), room) for x in (k, v))
+
     scores = _scores(q, keys, scale)
     scores = plus(softcap * np.tanh(scores / softcap) if softcap else scores, attention_bias)
     ages = places[:, None, :, None] - np.arange(total)
     window = total if local_window_size < 0 else local_window_size
-    scores = np.where((ages >= 0) & (ages < window), scores, -np.inf)
+    is_seen = np.arange(total) < lengths[:, None, None]
+    if causal:  # A padded query has no window, since what lies in that may be padding alone.
+        is_seen = is_seen & (ages >= 0) & ((ages < window) | (places >= lengths)[:, None, :, None])
+    scores = np.where(is_seen, scores, -np.inf)
     if head_sink is None and smooth_softmax == 1:
         head_sink = np.zeros(num_heads, scores.dtype)
     return merge_heads(standard("MatMul", _softmax_with_sink(scores, head_sink), values)), k, v
@@ -242,6 +309,19 @@ def _cached(new: Array, past: Array | None, places: Array, total: int) -> Array:
         cache[:, :, :seen] = np.where(np.arange(seen)[:, None] < places[:, None, :1, None], past, 0)
     np.put_along_axis(cache, places[:, None, :, None], new, axis=2)
     return cache
+
+
+def _evicted(lengths: Array, room: int, window: int) -> Array:
+    """How many positions a sliding cache has dropped. It drops all that it can spare at once."""
+    step = room - window + 1
+    return np.asarray(-(-(lengths - room).clip(0) // step) * step)
+
+
+def _shifted(cache: Array, starts: Array, count: int) -> Array:
+    """`count` positions from each row's start on, with zeros for those outside the cache."""
+    places = (starts + np.arange(count))[:, None, :, None]
+    found = np.take_along_axis(cache, places.clip(0, cache.shape[2] - 1), axis=2)
+    return np.where((places >= 0) & (places < cache.shape[2]), found, 0)
 
 
 def _softmax_with_sink(scores: Array, sinks: Array | None) -> Array:

@@ -42,35 +42,37 @@ class Branches:
         if features.min(initial=0) < 0:
             raise ValueError("a feature index is negative")
         self.roots = roots
-        self._features = features
-        self._thresholds = thresholds.astype(np.float64)
+        self.features = features
+        self.thresholds = thresholds.astype(np.float64)
         holds = np.column_stack([missing_is_true, _HOLDS[modes]])
         # Four entries a node: where a missing, lower, equal and higher feature leads.
-        self._next = np.where(holds, if_true[:, None], if_false[:, None]).ravel()
+        self.next = np.where(holds, if_true[:, None], if_false[:, None]).ravel()
         self._tests_membership = modes == MEMBER
         nodes = np.flatnonzero(self._tests_membership)
         if len(nodes) != len(member_sets):
             raise ValueError(f"{len(nodes)} nodes test membership of {len(member_sets)} sets")
+        firsts = [values[0] if len(values) else np.nan for values in member_sets]
+        self.thresholds[nodes] = firsts  # What passes a test of membership.
         pairs = [_pairs(node, values) for node, values in zip(nodes, member_sets, strict=True)]
         self._members = np.concatenate(pairs) if pairs else None
 
     def leaves(self, rows: Array) -> Array:
         """The leaf that each row reaches in each tree."""
-        if self._features.max(initial=-1) >= rows.shape[1]:
-            raise ValueError(f"the trees need {self._features.max() + 1} features")
+        if self.features.max(initial=-1) >= rows.shape[1]:
+            raise ValueError(f"the trees need {self.features.max() + 1} features")
         reached = np.tile(self.roots, len(rows))
         walking = np.flatnonzero(reached >= 0)
-        for _ in range(len(self._features) + 1):
+        for _ in range(len(self.features) + 1):
             if not len(walking):
                 return ~reached.reshape(len(rows), len(self.roots))
             nodes = reached[walking]
-            values = rows[walking // len(self.roots), self._features[nodes]]
-            reached[walking] = nodes = self._next[4 * nodes + self._outcomes(nodes, values)]
+            values = rows[walking // len(self.roots), self.features[nodes]]
+            reached[walking] = nodes = self.next[4 * nodes + self._outcomes(nodes, values)]
             walking = walking[nodes >= 0]
         raise ValueError("the nodes form a cycle")
 
     def _outcomes(self, nodes: Array, values: Array) -> Array:
-        thresholds = self._thresholds[nodes]
+        thresholds = self.thresholds[nodes]
         outcomes: Array = 1 + (values >= thresholds) + (values > thresholds)
         if self._members is not None:
             is_member = np.isin(_pairs(nodes, values), self._members)

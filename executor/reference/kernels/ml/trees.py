@@ -1,6 +1,6 @@
 """The tree ensembles. Each decodes its attributes into a `Forest` when the plan is made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,38 +23,14 @@ _LISTED_MODES = {name: code for code, name in enumerate(MODES[:MEMBER])} | {"LEA
 def tree_ensemble(
     _: Array | None,
     *,
-    tree_roots: Ints,
-    nodes_featureids: Ints,
-    nodes_splits: Array,
-    nodes_modes: Array,
-    nodes_truenodeids: Ints,
-    nodes_trueleafs: Ints,
-    nodes_falsenodeids: Ints,
-    nodes_falseleafs: Ints,
-    nodes_missing_value_tracks_true: Ints,
-    nodes_hitrates: Array | None,  # only a hint for laying out the nodes
-    membership_values: Array | None,
     leaf_targetids: Ints,
     leaf_weights: Array,
     n_targets: int | None,
     aggregate_function: int,
     post_transform: int,
+    **nodes: Any,
 ) -> Callable[[Array], Array]:
-    def children(positions: Ints, are_leaves: Ints) -> Array:
-        return np.where(_ints(are_leaves), ~_ints(positions), _ints(positions))
-
-    branches = Branches(
-        _ints(tree_roots),
-        _ints(nodes_featureids),
-        nodes_splits,
-        nodes_modes,
-        (
-            children(nodes_truenodeids, nodes_trueleafs),
-            children(nodes_falsenodeids, nodes_falseleafs),
-        ),
-        _ints(nodes_missing_value_tracks_true or (0,) * len(nodes_modes)),
-        () if membership_values is None else _split_at_nan(membership_values),
-    )
+    branches = _numbered_branches(**nodes)
     targets = _ints(leaf_targetids)
     forest = Forest(
         branches,
@@ -131,6 +107,45 @@ def tree_ensemble_classifier(
         return labels[scores.argmax(1)], transformed(scores, post_transform).astype(float_type)
 
     return classify
+
+
+def branches_of(attributes: Mapping[str, Any]) -> Branches:
+    """The inner nodes of any of the three operators."""
+    nodes = {k: v for k, v in attributes.items() if k.startswith(("nodes_", "tree_", "member"))}
+    if "tree_roots" in nodes:
+        return _numbered_branches(**nodes)
+    return _listed_trees((), (), _ints(()), np.empty(0), **nodes)[0]
+
+
+def _numbered_branches(
+    *,
+    tree_roots: Ints,
+    nodes_featureids: Ints,
+    nodes_splits: Array,
+    nodes_modes: Array,
+    nodes_truenodeids: Ints,
+    nodes_trueleafs: Ints,
+    nodes_falsenodeids: Ints,
+    nodes_falseleafs: Ints,
+    nodes_missing_value_tracks_true: Ints = None,
+    nodes_hitrates: Array | None = None,  # only a hint for laying out the nodes
+    membership_values: Array | None = None,
+) -> Branches:
+    def children(positions: Ints, are_leaves: Ints) -> Array:
+        return np.where(_ints(are_leaves), ~_ints(positions), _ints(positions))
+
+    return Branches(
+        _ints(tree_roots),
+        _ints(nodes_featureids),
+        nodes_splits,
+        nodes_modes,
+        (
+            children(nodes_truenodeids, nodes_trueleafs),
+            children(nodes_falsenodeids, nodes_falseleafs),
+        ),
+        _ints(nodes_missing_value_tracks_true or (0,) * len(nodes_modes)),
+        () if membership_values is None else _split_at_nan(membership_values),
+    )
 
 
 def _listed_trees(

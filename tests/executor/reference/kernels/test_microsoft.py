@@ -62,6 +62,32 @@ def grouped(time, lengths, total, *more, past=0, packed=False, **attributes):
     )
 
 
+def experts(op_type, bits=0, block=0, zeros=False, **attributes):
+    wide = 32 * (2 if attributes.get("activation_type") == "swiglu" else 1)
+    sizes = (wide, 32), (32, 32)
+    if not bits:
+        layers = [x for n, k in sizes for x in (f(4, n, k) / 6, f(4, n))]
+        return case(op_type, f(2, 3, 32), f(6, 4), *layers, **attributes)
+    blocks = (32 // block,) if block else ()
+    layers = [
+        x
+        for n, k in sizes
+        for x in (u8(4, n, k * bits // 8), scales(4, n, *blocks) / bits, f(4, n))
+    ]
+    if zeros:
+        layers += [None] * 3 + [u8(4, n, 32 // block * bits // 8) for n, _ in sizes]
+    attributes |= {"expert_weight_bits": bits} | ({"block_size": block} if block else {})
+    return case(op_type, f(2, 3, 32), f(6, 4), *layers, **attributes)
+
+
+def delta(*leading, starts=None, rows=2, per_key=(), more=(), **attributes):
+    qkv = f(*leading, 2, 4) / 2, f(*leading, 2, 4) / 2, f(*leading, 4, 3)
+    gates = -scales(*leading, 4, *per_key) * 20, scales(*leading, 4) * 20
+    inputs = *qkv, starts, *gates, f(rows, 4, 3, 4), *more
+    return case("GatedDeltaNet", *inputs, outputs=2, **attributes)
+
+
+SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "k": 2}
 X, MASK = f(2, 3, 8), i32([[1, 1, 1], [1, 0, 1]])
 OUT = np.float32(0.02), np.uint8(120)
 IDS = i32([[4, 0, 2], [1, 1, 3]])
@@ -120,6 +146,34 @@ FLOAT_CASES = [
          rotary_embedding_dim=4, num_heads=2),
     grouped(4, [4, 4], 4, packed=True, local_window_size=2, softcap=2.0),
     grouped(1, [6, 3], 6, f(8, 8), f(8, 8), past=5, do_rotary=1, smooth_softmax=1),
+    grouped(4, [4, 2], 4),
+    grouped(4, [4, 2], 4, causal=0),
+    grouped(4, [4, 4], 4, f(9, 8), f(9, 8), np.array([[2, 0, 1, 5]] * 2), do_rotary=1),
+    grouped(1, [9, 3], 9, past=3, local_window_size=3, sliding_window_cache=1),
+    grouped(6, [6], 6, past=4, local_window_size=3, sliding_window_cache=1),
+    grouped(3, [10], 10, past=4, local_window_size=3, sliding_window_cache=1),
+    *(case("MRotaryEmbedding", f(2, 3, 24), RNG.integers(0, 9, (3, 2, 3)), f(9, 6), f(9, 6),
+           num_heads=2, mrope_section=[3, 2, 1],
+           mrope_layout=n, interleaved=n, scale=1.0 + n) for n in (0, 1)),
+    case("GatedRMSNorm", X, f(4), f(2, 3, 8)),
+    case("GatedRMSNorm", X, f(8), f(2, 3, 8), activation="sigmoid", epsilon=0.1),
+    case("CausalConvWithState", X, f(3, 1, 3), f(3), f(2, 3, 2), activation="silu", outputs=2),
+    case("CausalConvWithState", f(2, 5, 2, 3), f(6, 1, 3), channels_last=1, dilation=2, outputs=2),
+    case("LinearAttention", X, f(2, 3, 4), f(2, 3, 5), q_num_heads=2, kv_num_heads=1,
+         update_rule="linear", outputs=2),
+    case("LinearAttention", X, X / 3, f(2, 3, 12), f(2, 4, 4, 3), -scales(2, 3, 4), f(2, 3, 4),
+         q_num_heads=2, kv_num_heads=4, outputs=2),
+    delta(6),
+    delta(2, 3, per_key=[4], qk_l2_norm=1, beta_activation="sigmoid", scale=0.3),
+    delta(6, starts=i32([0, 1, 6]), more=(f(4), f(4)), gate_activation="softplus"),
+    delta(2, 3, more=(f(4), f(4)), gate_activation="sigmoid"),
+    case("GatedDeltaNet", f(6, 28) / 2, None, None, None, -scales(6, 4), scales(6, 4),
+         f(2, 4, 3, 4), outputs=2),
+    *(experts("MoE", activation_type=name, k=2) for name in ("relu", "gelu", "silu", "identity")),
+    experts("MoE", **SWIGLU, normalize_routing_weights=1, swiglu_limit=1.0, activation_beta=1.0),
+    experts("QMoE", 4, **SWIGLU, activation_alpha=1.7),
+    experts("QMoE", 8, 16, **SWIGLU, normalize_routing_weights=1),
+    experts("QMoE", 4, 16, zeros=True, **SWIGLU),
     grouped(2, [5], 5, None, None, None, f(1, 1, 2, 5), f(4), past=3, scale=0.5),
     case("CDist", f(3, 4), f(5, 4), metric="euclidean"),
     case("Affine", X, alpha=2.0, beta=0.5, domain=""),
@@ -221,6 +275,21 @@ def test_quantized_lstm_with_ragged_rows_agrees_to_a_level_of_its_state():
         assert_same(ours, theirs, atol=2 / 255)
 
 
+def test_grouped_attention_normalises_each_head_before_it_rotates_it():
+    op_type, (q, k, *rest), attributes = grouped(3, [3], 3, f(8, 8), f(8, 8), do_rotary=1).values
+
+    def normalised(x, weight):
+        heads = x.reshape(-1, 16)
+        heads = heads / np.sqrt(np.square(heads).mean(1, keepdims=True) + 1e-6)
+        return (heads * weight).reshape(x.shape)
+
+    weights = f(16), f(16)
+    fused = microsoft_model(op_type, q, k, *rest, *[None] * 5, *weights, **attributes)
+    plain = microsoft_model(op_type, *map(normalised, (q, k), weights), *rest, **attributes)
+    for ours, theirs in zip(run_reference(*fused), run_onnxruntime(*plain), strict=True):
+        assert_same(ours, theirs)
+
+
 def test_operators_that_only_gpus_run_equal_their_formulas():
     def run(op_type, *inputs, **attributes):
         return run_reference(*microsoft_model(op_type, *inputs, **attributes))[0]
@@ -246,9 +315,9 @@ def test_operators_that_only_gpus_run_equal_their_formulas():
         case("Attention", X, f(8, 24), f(24), num_heads=2, do_rotary=1),
         case("Attention", X, f(8, 24), f(24), num_heads=2, invented=1),
         case("FusedGemm", f(3, 4), f(4, 5), activation="Invented"),
-        grouped(4, [4], 4, causal=0),
+        grouped(4, [4], 4, qk_output=1),
     ],
 )
 def test_what_is_not_computed_is_refused(op_type, inputs, attributes):
-    with pytest.raises(ix.Error, match=r"do_rotary|[iI]nvented|causal"):
+    with pytest.raises(ix.Error, match=r"do_rotary|[iI]nvented|qk_output"):
         run_reference(*microsoft_model(op_type, *inputs, **attributes))

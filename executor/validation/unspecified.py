@@ -1,6 +1,7 @@
 """Differences that the specification allows, or on which it is silent."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -13,7 +14,7 @@ from executor.validation.numerics.casting import kind_of
 from executor.validation.numerics.deviation import difference
 from executor.validation.numerics.tolerance import is_float
 from interchange.graph.queries import node_attributes
-from interchange.operators import Traits, traits
+from interchange.operators import Traits, traits, traits_of
 from interchange.tensors import Array
 
 # A quotient seldom lies within rounding of a tie. A kernel that requantises may use a fixed-point
@@ -55,20 +56,38 @@ def set_aside(
     run: NodeRun, index: int, actual: Any, opsets: Mapping[str, int], runtime: str
 ) -> tuple[Any, str]:
     """Output `index` with the reference's values wherever any would do, and what was left open."""
-    node, expected = run.node, run.outputs[index]
+    expected, reasons = run.outputs[index], []
     if not isinstance(actual, np.ndarray) or actual.shape != expected.shape:
         return actual, ""
-    attributes, opset = node_attributes(node, opsets), opsets.get("", 1)
-    output = _Output(node, list(run.inputs), attributes, index, actual, expected, opset, runtime)
-    rules = (
-        r for names, when, r in _RULES if node.op_type in names or (when and when(traits(node)))
-    )
-    reasons = []
-    for reason, where in (point for rule in rules for point in rule(output)):
+    for reason, where in _points(run, index, actual, opsets, runtime):
         if np.any(where & (actual != expected)):
             actual = np.where(where, expected, actual)
             reasons.append(reason)
     return actual, " and ".join(reasons)
+
+
+@np.errstate(all="ignore")
+def open_points(run: NodeRun, opsets: Mapping[str, int]) -> set[str]:
+    """What the specification leaves open in a node's first output."""
+    if not isinstance(result := run.outputs[0], np.ndarray):
+        return set()
+    return {reason for reason, where in _points(run, 0, result, opsets, "") if np.any(where)}
+
+
+def _points(
+    run: NodeRun, index: int, actual: Array, opsets: Mapping[str, int], runtime: str
+) -> _OpenPoints:
+    node, expected = run.node, run.outputs[index]
+    if rules := _rules_for(node.op_type, node.domain):
+        attributes, opset = node_attributes(node, opsets), opsets.get("", 1)
+        y = _Output(node, list(run.inputs), attributes, index, actual, expected, opset, runtime)
+        yield from (point for rule in rules for point in rule(y))
+
+
+@cache
+def _rules_for(name: str, domain: str) -> list[_Rule]:
+    facts = traits_of(name, domain)
+    return [rule for names, when, rule in _RULES if name in names or (when and when(facts))]
 
 
 def is_rounding_tie(run: NodeRun, index: int, actual: Any) -> bool:
@@ -111,6 +130,16 @@ def _integer_mean(y: _Output) -> _OpenPoints:
 def _integer_power(y: _Output) -> _OpenPoints:
     if not is_float(y.expected):
         yield "an integer to a negative power", y.inputs[1] < 0
+        exact = np.abs(y.inputs[0].astype(np.float64)) ** y.inputs[1].astype(np.float64)
+        yield "an integer power that overflows", exact > min(np.iinfo(y.expected.dtype).max, 2**53)
+
+
+@_rule("ReduceProd")
+def _integer_product(y: _Output) -> _OpenPoints:
+    if not is_float(y.expected) and y.expected.size:
+        sizes = np.log2(np.maximum(np.abs(y.inputs[0].astype(np.float64)), 1), dtype=np.float64)
+        most = np.sort(sizes, axis=None)[::-1][: sizes.size // y.expected.size].sum()
+        yield "an integer product that may overflow", most > min(8 * y.expected.itemsize - 1, 53)
 
 
 @_rule("Div", "Mod")
@@ -132,6 +161,18 @@ def _masked_score(y: _Output) -> _OpenPoints:
             "whether a masked score is -inf or the lowest number",
             is_lowest & (y.expected == -np.inf),
         )
+
+
+@_rule("GroupQueryAttention")
+def _unused_positions(y: _Output) -> _OpenPoints:
+    lengths = y.inputs[5].reshape(-1, 1) + 1
+    if y.position == 0:
+        yield (
+            "a query past its row's length",
+            (np.arange(y.expected.shape[1]) >= lengths)[..., None],
+        )
+    elif y.position < 3:  # The reference leaves zeros there.
+        yield "the unused part of a cache", ~y.expected.any(axis=(1, 3), keepdims=True)
 
 
 @_rule("TopK")
