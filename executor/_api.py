@@ -1,10 +1,14 @@
 """The public names of `executor`. Whatever is listed here is supported for good."""
 
 from executor.evaluation import evaluate
+from executor.pipelines.chat import Chat
+from executor.pipelines.generation import generate
+from executor.pipelines.pipeline import load_pipeline
+from executor.pipelines.transcription import transcribe
+from executor.pipelines.transcripts import Segment, Transcript
 from executor.reference import register_kernel
 from executor.runtimes import Description, Runtime, Settings, list_backends
 from executor.sequences.batching import run_batched
-from executor.sequences.generation import generate
 from executor.sequences.series.api import run_series
 from executor.sequences.stream import Stream
 from executor.session import Session
@@ -16,16 +20,19 @@ from executor.validation.inputs import generate_feeds
 from executor.validation.report import Fault, Report
 
 __all__ = [
+    "Chat",
     "Description",
     "ExportError",
     "Fault",
     "GradientReport",
     "Report",
     "Runtime",
+    "Segment",
     "Session",
     "Settings",
     "Stream",
     "TrainingResult",
+    "Transcript",
     "check_gradients",
     "compare",
     "evaluate",
@@ -33,8 +40,10 @@ __all__ = [
     "generate",
     "generate_feeds",
     "list_backends",
+    "load_pipeline",
     "register_kernel",
     "run_batched",
     "run_series",
     "train",
+    "transcribe",
 ]

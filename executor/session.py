@@ -110,8 +110,10 @@ class Session:
 
     def with_model(self, model: ModelLike) -> "Session":
         """A session for another model, on the same backend and with the same settings."""
-        given = self.signature.given if "signature" in vars(self) else None
-        return Session(model, self.backend, signature=given, **self._arguments)
+        session = Session(model, self.backend, **self._arguments)
+        given = self.signature.given if "signature" in vars(self) else {}
+        own = {name: facts for name, facts in given.items() if name in session.signature}
+        return session.with_signature(own or None)
 
     @cached_property
     def signature(self) -> "Signature":

@@ -11,6 +11,7 @@ from interchange.builder.value import Value
 from interchange.errors import (
     BackendError,
     BuildError,
+    DecodingWarning,
     Error,
     ExecutionError,
     FileError,
@@ -52,6 +53,7 @@ from interchange.transforms.training import (
 __all__ = [
     "BackendError",
     "BuildError",
+    "DecodingWarning",
     "Error",
     "ExecutionError",
     "FileError",

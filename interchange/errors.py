@@ -42,6 +42,10 @@ class GradientWarning(UserWarning):
     """A gradient leaves out a path that may have been meant to count."""
 
 
+class DecodingWarning(UserWarning):
+    """A text is not decoded quite as its folder asks, or is cut off."""
+
+
 class InputError(Error):
     """A feed or an argument does not suit the model."""
 

@@ -30,6 +30,7 @@ _ORDER = (
     "stream",
     "batch",
     "generate",
+    "transcribe",
     "train",
     "extract",
     "convert",

@@ -45,6 +45,10 @@ TensorsOption = Annotated[
     list[str] | None,
     option("--tensor -t", "NAME", "An output or intermediate to give. Repeatable."),
 ]
+VariantOption = Annotated[
+    str | None, option("--variant", "NAME", "Which of a folder's files: q4 for model_q4.onnx.")
+]
+BeamsOption = Annotated[int | None, option("--beams", "N", "Search with N hypotheses.", 1)]
 PrecisionOption = Annotated[
     str | None,
     option("--precision", "TYPE", "Such as float64, which the reference backend offers."),

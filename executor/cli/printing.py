@@ -3,6 +3,7 @@
 Results go to standard output; notes, progress and errors go to standard error.
 """
 
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,12 @@ def _lines(text: str) -> str:
 def echo(text: str = "", style: str = "") -> None:
     """Prints a result, in a Rich style such as `bold green`."""
     console().print(Text(_lines(text), style), soft_wrap=True)
+
+
+def write(text: str) -> None:
+    """Prints a piece of a running text at once."""
+    sys.stdout.write("".join(c if c in "\n\t" else inert(c) for c in text))
+    sys.stdout.flush()
 
 
 def note(text: str, style: str = "dim") -> None:

@@ -81,6 +81,22 @@ class DeviceRuntime(Runtime, Protocol):
         """
 
 
+BoundRun: TypeAlias = Callable[[Mapping[str, Array]], Array]
+"""Runs on the feeds that change, and gives the one output."""
+
+
+class InPlaceRuntime(DeviceRuntime, Protocol):
+    """A runtime that can write an output over an input."""
+
+    def bind_in_place(
+        self, feeds: Mapping[str, Any], pairs: Mapping[str, str], output: str
+    ) -> tuple[BoundRun, dict[str, Any]]:
+        """Fixes some feeds for many runs. `pairs` names the output that overwrites an input.
+
+        It also gives what is written to: on the CPU the arrays themselves, or else handles.
+        """
+
+
 Backend: TypeAlias = Callable[[ir.Model, Settings], Runtime]
 
 

@@ -13,7 +13,7 @@ import onnxruntime
 from onnxruntime import OrtValue
 
 from executor.runtimes import narrow, quirks
-from executor.runtimes.base import VERBATIM, Description, Settings
+from executor.runtimes.base import VERBATIM, BoundRun, Description, Settings
 from executor.runtimes.compiled import CompilingRuntime
 from executor.runtimes.explanations import explain_onnxruntime
 from executor.runtimes.probes import Probe, add_probes, needs_probe
@@ -134,6 +134,41 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
             raise self._explained(error) from None
         results = zip(names, binding.get_outputs(), strict=True)
         return _checked([x if name in keep else self.to_host(x) for name, x in results], probes)
+
+    def bind_in_place(
+        self, feeds: Mapping[str, Any], pairs: Mapping[str, str], output: str
+    ) -> tuple[BoundRun, dict[str, Any]]:
+        session, _, _, probes = self._compiled_for(feeds, self._declared)
+        kind, number = self._provider.device
+        values = {
+            name: x if isinstance(x, OrtValue) else OrtValue.ortvalue_from_numpy(x, kind, number)
+            for name, x in feeds.items()
+        }
+        binding, names = session.io_binding(), [output, *(probe.name for probe in probes)]
+        for name in names:
+            binding.bind_output(name)
+        for name, written in pairs.items():
+            binding.bind_ortvalue_output(written, values[name])
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+
+        def run(fresh: Mapping[str, Array]) -> Array:
+            options = onnxruntime.RunOptions()
+            values.update((name, _to_value(x)) for name, x in fresh.items())
+            try:
+                for name in fresh:
+                    binding.bind_ortvalue_input(name, values[name])
+                for name in names:  # Bound afresh, since its size may change.
+                    binding.bind_output(name)
+                with stopping(lambda: setattr(options, "terminate", True)):
+                    session.run_with_iobinding(binding, options)
+            except Exception as error:
+                raise self._explained(error) from None
+            handles = binding.get_outputs_as_ortvaluevector()
+            results = [self.to_host(OrtValue(handles[at])) for at in range(len(names))]
+            return _checked(results, probes)[0]  # type: ignore[no-any-return]
+
+        return run, dict(feeds) if kind == "cpu" else dict(values)
 
     def _explained(self, error: Exception) -> Error:
         if isinstance(error, Error):

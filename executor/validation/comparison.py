@@ -3,17 +3,21 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from executor.pipelines.folder import is_folder, read_folder
+from executor.pipelines.recordings import is_recording
 from executor.runtimes.base import Description, Settings
 from executor.session import Session
+from executor.validation.against_decoding import compare_folder
 from executor.validation.against_model.check import ModelCheck
 from executor.validation.against_model.pair import ModelPair
 from executor.validation.against_module.check import ModuleCheck
@@ -65,11 +69,13 @@ def compare(
     options: Mapping[str, Any] | None = None,
     progress: ProgressCallback | None = None,
     signature: Mapping[str, Any] | None = None,
+    prompt: str | None = None,
+    variant: str | None = None,
 ) -> Report:
     """Checks backends, or a second model, against the float64 reference, and names faulty nodes.
 
     Args:
-        model: A model, or a folder in the ONNX test-data layout.
+        model: A model, a folder in the ONNX test-data layout, or an exported folder.
         other: A second model that should equal the first, or a function that should, such as the
             PyTorch module that was exported.
         feeds: A mapping, a file, a folder of samples, or a list of those. Inputs that are left
@@ -85,9 +91,23 @@ def compare(
         progress: Called with what is going on, the nodes done and their number. By default, a
             terminal's standard error shows that.
         signature: What some inputs mean, as for `interchange.signature`.
+        prompt: What an exported folder decodes. One for speech takes a recording as `feeds`.
+        variant: As for `load_pipeline`.
     """
     tolerance = Tolerance(rtol, atol)
     check_integers(0, seed=seed)
+    names = list(dict.fromkeys([backends] if isinstance(backends, str) else backends))
+    if _is_decoded(model, other, feeds, prompt):
+        if expected is not None or sizes or ranges or signature:
+            raise InputError(
+                f"Decoding gives {model} its inputs. Name one of its files to set them."
+            )
+        opening: dict[str, Any] = {"precision": precision, "threads": threads, "options": options}
+        each = partial(compare, backends=names, seed=seed, rtol=rtol, atol=atol, progress=progress)
+        found, given = read_folder(cast(str, model), variant), prompt or (feeds and Path(feeds))
+        return compare_folder(found, given, names, partial(each, **opening), **opening)
+    if prompt is not None or variant is not None:
+        raise InputError("A prompt or a variant is for one exported folder, with no other inputs.")
     folder, model = model, model_file(model)
     if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
         feeds = folder
@@ -96,7 +116,6 @@ def compare(
             raise InputError("The second argument gives expected outputs. Leave out `expected`.")
         other, expected = None, other
     settings = Settings(None, precision, threads, None, options or {})
-    names = dict.fromkeys([backends] if isinstance(backends, str) else backends)
     with ExitStack() as stack:
         # First, so that their processes start while the models are read.
         candidates = [stack.enter_context(Candidate(name, settings)) for name in names]
@@ -120,6 +139,13 @@ def prepare(
     if other is None or isinstance(other, PreparedModel):
         return first, other
     return first, PreparedModel(model_file(other), seed, first.pinned)
+
+
+def _is_decoded(model: Any, other: Any, feeds: Any, prompt: str | None) -> bool:
+    """Whether it is an exported folder, which is given no tensors."""
+    if other is not None or not is_folder(model) or any(Path(model).glob("test_data_set_*")):
+        return False
+    return feeds is None or (prompt is None and is_recording(feeds))
 
 
 def _holds_outputs(other: Any) -> bool:

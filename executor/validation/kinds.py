@@ -41,6 +41,7 @@ class Diagnosis(_Word):
 class NoteKind(_Word):
     """What a note is about. Those that weaken the verdict most come first."""
 
+    DECODING = auto()
     NONFINITE = auto()
     BRANCH = auto()
     CONSTANT = auto()

@@ -93,7 +93,12 @@ _embedding("QEmbedLayerNormalization", quantized_inputs=range(2, 7), settings=ra
 _summing("Attention", attends=True, masks=[3], defaults=_PROJECTED)
 _summing("MultiHeadAttention", attends=True, masks=[4], defaults=_SCORES)
 _summing(
-    "GroupQueryAttention", attends=True, settings=[7, 8], indices={9: Into(7, 0)}, defaults=_GROUPED
+    "GroupQueryAttention",
+    attends=True,
+    in_place={3: 1, 4: 2},
+    settings=[7, 8],
+    indices={9: Into(7, 0)},
+    defaults=_GROUPED,
 )
 _describe("RotaryEmbedding", settings=[2, 3], indices={1: Into(2, 0)}, defaults=_ROTARY)
 _describe(

@@ -63,6 +63,8 @@ class Traits:
     """It sums products of two inputs, so that every element mixes with many others."""
     attends: bool = False
     """Its queries are [batch, time, features] or [batch, heads, time, features]."""
+    in_place: Mapping[int, int] = field(default_factory=dict)
+    """For a cache that may be longer than what it holds, the output that may be the same tensor."""
     convolves: bool = False
     """It slides a kernel over each row of a batch, which comes first."""
     compares: bool = False

@@ -47,7 +47,7 @@ class StateMatcher:
         for name, (output, reason) in stated.items():
             self._assign(name, output, reason)
         self.assign_unique(self.candidates(self._share_a_cell), "by structure")
-        self.assign_unique(self.candidates(_names_match), "by name")
+        self.assign_unique(self.candidates(names_match), "by name")
         self._keep_data()
 
     def _assign(self, name: str, output: str | None, reason: str) -> None:
@@ -128,7 +128,7 @@ def _state_ends(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Value]]:
                 yield first, node.outputs[target]
 
 
-def _names_match(source: ir.Value, target: ir.Value) -> bool:
+def names_match(source: ir.Value, target: ir.Value) -> bool:
     """Whether the names are the same but for a word that says before or after."""
     names = ((value.name or "").replace("_key_values", "") for value in (source, target))
     before, after = ([word.lower() for word in _WORD.findall(name)] for name in names)

@@ -13,8 +13,8 @@ from interchange.errors import ExecutionError
 class FaultyRuntime:
     """The reference, but for nodes of the operator `op`, and with `after` only behind that one.
 
-    `fault` is `scale` (by 1.001), `ulp` (one step up), `nan`, `three` (4 in place of 3),
-    `crash`, `hang` or `refuse`.
+    `fault` is `scale` (by 1.001), `ulp` (one step up), `negate`, `nan`, `three` (4 in place of
+    3), `crash`, `hang` or `refuse`.
     """
 
     def __init__(self, model, settings):
@@ -39,6 +39,7 @@ class FaultyRuntime:
         spoilt = {
             "scale": y * 1.001,
             "ulp": np.nextafter(y, np.inf),
+            "negate": -y,
             "nan": y * np.nan,
             "three": np.where(y == 3, 4, y),
         }[fault]

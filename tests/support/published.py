@@ -86,7 +86,8 @@ def cached_file(name, write):
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             write(Path(folder) / name)
-            (Path(folder) / name).replace(path)
+            if not path.is_dir():  # Another process may have been faster.
+                (Path(folder) / name).replace(path)
     return path
 
 

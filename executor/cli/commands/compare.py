@@ -28,6 +28,7 @@ from executor.cli.options import (
     SeedOption,
     SignatureOption,
     ThreadsOption,
+    VariantOption,
     option,
     parse_pairs,
     parse_signature,
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 def command(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A model, or a folder in the test-data layout.")
+        str, typer.Argument(metavar="MODEL", help="A model, an exported folder, or test data.")
     ],
     other: Annotated[
         str | None, typer.Argument(metavar="[OTHER]", help="A model that should equal the first.")
@@ -73,6 +74,10 @@ def command(
         Path | None,
         option("--output -o", "DIR", "Keep each sample's report, to resume."),
     ] = None,
+    prompt: Annotated[
+        str | None, option("--prompt -p", "TEXT", "What an exported folder decodes.")
+    ] = None,
+    variant: VariantOption = None,
     jobs: JobsOption = 1,
     cluster: ClusterOption = None,
     seed: SeedOption = None,
@@ -108,6 +113,7 @@ def command(
         "options": parse_pairs(settings, "--option"),
         **parse_signature(meanings),
     }
+    arguments |= {key: x for key, x in (("prompt", prompt), ("variant", variant)) if x is not None}
     models = [model] if other is None else [model, other]
     failed = 0
     if samples is None or (samples.folder / "model.onnx").exists():
@@ -124,17 +130,23 @@ def command(
 
 
 def _compare(models: list[str], inputs: list[str] | None, arguments: dict[str, Any]) -> "Report":
+    from executor.pipelines.folder import is_folder
+    from executor.pipelines.recordings import is_recording
     from executor.validation.comparison import compare, prepare
 
     with progress("Reading") as show:
         # Inputs are read by the model's ports, and the model is read only once.
         model: Any = models[0]
-        if inputs:
+        feeds = None
+        if inputs and len(inputs) == 1 and is_folder(model) and is_recording(inputs[0]):
+            feeds = inputs[0]
+        elif inputs:
             model = prepare(model, seed=arguments["seed"], signature=arguments.get("signature"))[0]
+            feeds = _feeds(model, inputs)
         return compare(
             model,
             *models[1:],
-            feeds=_feeds(model, inputs) if inputs else None,
+            feeds=feeds,
             progress=lambda stage, done, total: show(done, total, stage),
             **arguments,
         )

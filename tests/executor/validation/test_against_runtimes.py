@@ -8,6 +8,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
+from tests.support.folders import scores, text_folder
 from tests.support.graphs import (
     blamed,
     branching,
@@ -317,3 +318,12 @@ def test_the_tail_of_a_fused_gelu_is_held_to_the_spacing_at_one():
     report = ex.compare(model, feeds=feeds)
     assert report.ok
     assert report.nodes[0].error > 0
+
+
+def test_a_folder_tells_the_step_at_which_the_text_parts(compare_faulty, tmp_path):
+    report = compare_faulty(text_folder(tmp_path), "Tanh", "negate", prompt="a b c")
+    assert [(f.op_type, f.scope) for f in report.faults] == [("Tanh", "model.onnx")]
+    (note,) = (note for note in report.notes if note.kind == "decoding")
+    logits = scores([6, 7, 8])
+    assert f"at step 1, with token {logits.argmin()} for {logits.argmax()}" in note.message
+    assert f"margin there is {np.ptp(logits):.3g}" in note.message

@@ -88,7 +88,7 @@ def test_a_heavy_model_gets_one_sample_of_small_distinct_sizes(monkeypatch):
     monkeypatch.setattr(search, "HEAVY_BYTES", 100)
     model = parse("g (float[batch,time,4] x) => (float[batch,time,4] y) { y = Neg(x) }")
     (sample,) = (tame for tame in ex.compare(model).samples if "(" not in tame.name)
-    assert sample.inputs["x"].startswith("float32[3,4,4]")
+    assert sample.inputs["x"].startswith("float32[2,4,4]")
 
 
 def test_a_scan_of_no_steps_is_explained():

@@ -8,8 +8,8 @@ import tokenizers
 import executor as ex
 import interchange as ix
 from executor.cli import main
-from executor.sequences.sampling import Sampler
-from executor.sequences.text import Transcript, find_codec
+from executor.decoding.sampling import Sampler
+from executor.pipelines.text import TextStream, find_codec
 from models.characters import ALPHABET, accuracy, is_grammatical
 from tests.support.nodes import run_onnxruntime
 from tests.support.sequences import parsed
@@ -123,7 +123,7 @@ def byte_tokenizer():
 )
 def test_text_is_released_in_whole_characters_and_before_a_stop(stops, expected):
     codec = find_codec(None, tokenizers.Tokenizer.from_str(byte_tokenizer()))
-    transcript = Transcript(codec, codec.encode("語語語"), stops)
+    transcript = TextStream(codec, codec.encode("語語語"), stops)
     pieces = [transcript.add(token) for token in codec.encode("é 語 no now")]
     assert "".join(pieces) + transcript.finish() == expected
 
@@ -148,7 +148,7 @@ def fallback_tokenizer():
 
 
 def streamed(codec, prompt, tokens):
-    transcript = Transcript(codec, prompt, [])
+    transcript = TextStream(codec, prompt, [])
     return "".join(map(transcript.add, tokens)) + transcript.finish()
 
 

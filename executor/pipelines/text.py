@@ -1,6 +1,5 @@
 """Text to tokens and back, through a tokenizer.json or a model's own alphabet."""
 
-import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
+from executor.pipelines.folder import Folder, read_documents, read_text
 from executor.session import Session
 from interchange.errors import FileError, InputError
 from interchange.extras import require
-from interchange.files.storage import opened, read_errors
+from interchange.files.storage import read_errors
 from interchange.signatures.streaming import read_declaration
 
 _Step: TypeAlias = Callable[[int], str | None]
@@ -21,6 +21,8 @@ _Step: TypeAlias = Callable[[int], str | None]
 @dataclass(frozen=True)
 class Codec:
     encode: Callable[[str], list[int]]
+    encode_as_is: Callable[[str], list[int]]
+    """Adds no special token."""
     decode: Callable[[Sequence[int]], str]
     stream: Callable[[list[int]], _Step]
     """Starts to decode what follows some tokens."""
@@ -35,7 +37,8 @@ def find_codec(session: Session, tokenizer: Any) -> Codec | None:
         path = Path(tokenizer)
         with read_errors(path):
             path = path / "tokenizer.json" if path.is_dir() else path
-        return _of_tokenizer(_load(path), _end_tokens(path.parent))
+        beside = Folder(str(path.parent), {}, read_documents(path.parent))
+        return _of_tokenizer(_parse(read_text(path), path), _end_tokens(beside))
     if tokenizer is not None:
         tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
         tokenizer = _ready(tokenizer)
@@ -48,12 +51,45 @@ def find_codec(session: Session, tokenizer: Any) -> Codec | None:
     return _of_alphabet(declared.alphabet) if declared and declared.alphabet else None
 
 
-def _load(path: Path) -> Any:
+def folder_codec(folder: Folder, vocabulary: int | None) -> Codec:
+    """The codec of a folder whose model scores `vocabulary` tokens."""
+    path = folder.path("tokenizer.json")
+    tokenizer = _parse(folder.text("tokenizer.json", "text"), path)
+    ends = _end_tokens(folder)
+    if vocabulary and not folder.is_one_file:
+        size = tokenizer.get_vocab_size(with_added_tokens=False)
+        if size > vocabulary or any(
+            size <= e < vocabulary and not tokenizer.id_to_token(e) for e in ends
+        ):
+            raise FileError(
+                f"{path} is not the model's own: it has {size:,} tokens, and the model has "
+                f"{vocabulary:,}. Copy the one of the model that was exported."
+            )
+        if not ends and (end := special_tokens(folder).get("eos_token")):
+            ends = tuple({tokenizer.token_to_id(end)} - {None})
+    return _of_tokenizer(tokenizer, ends)
+
+
+def _end_tokens(folder: Folder) -> tuple[int, ...]:
+    config, source = folder.generation()
+    given = config.get("eos_token_id")
+    ends = () if given is None else tuple(given) if isinstance(given, list) else (given,)
+    if not all(isinstance(end, int) for end in ends):
+        raise FileError(f"Cannot read the end token from {source}: it is {given!r}.")
+    return ends
+
+
+def special_tokens(folder: Folder) -> dict[str, str]:
+    """The text of `bos_token`, `eos_token` and the like."""
+    config = folder.config("special_tokens_map.json") | folder.config("tokenizer_config.json")
+    named = {k: v.get("content") if isinstance(v, dict) else v for k, v in config.items()}
+    return {k: v for k, v in named.items() if k.endswith("_token") and isinstance(v, str)}
+
+
+def _parse(content: str, path: str | Path) -> Any:
     tokenizers = require("tokenizers", "text")
-    with opened(path) as file:
-        content = file.read()
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
+        tokenizer = tokenizers.Tokenizer.from_str(content)
     except Exception as error:  # The library raises plain Exceptions.
         raise FileError(f"{path} is not a valid tokenizer.json: {error}.") from None
     if hasattr(tokenizer, "no_padding"):
@@ -70,22 +106,11 @@ def _ready(tokenizer: Any) -> Any:
     return tokenizer.compile() if is_description else tokenizer
 
 
-def _end_tokens(folder: Path) -> tuple[int, ...]:
-    """The tokens that end a text, which Hugging Face keeps beside the tokenizer."""
-    for path in (folder / "generation_config.json", folder / "config.json"):
-        if path.is_file():
-            try:
-                ends = json.loads(path.read_bytes()).get("eos_token_id")
-                if ends is not None:
-                    return tuple(map(int, ends if isinstance(ends, list) else [ends]))
-            except (OSError, ValueError, TypeError, AttributeError) as error:
-                raise FileError(f"Cannot read the end token from {path}: {error}.") from None
-    return ()
-
-
 def _of_tokenizer(tokenizer: Any, end_tokens: tuple[int, ...]) -> Codec:
-    def encode(text: str) -> list[int]:
-        return list(tokenizer.encode(text).ids)
+    def encode(text: str, *, special: bool = True) -> list[int]:
+        if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
+            raise InputError("The prompt holds bytes that are not UTF-8 text.")
+        return list(tokenizer.encode(text, add_special_tokens=special).ids)
 
     def stream(earlier: list[int]) -> _Step:
         stream_type = require("tokenizers.decoders", "text").DecodeStream
@@ -93,7 +118,9 @@ def _of_tokenizer(tokenizer: Any, end_tokens: tuple[int, ...]) -> Codec:
             return cast(_Step, stream_type(tokenizer, earlier, skip_special_tokens=True).step)
         return partial(stream_type(earlier, skip_special_tokens=True).step, tokenizer)
 
-    return Codec(encode, tokenizer.decode, stream, end_tokens, end_tokens[:1])
+    return Codec(
+        encode, partial(encode, special=False), tokenizer.decode, stream, end_tokens, end_tokens[:1]
+    )
 
 
 def _of_alphabet(alphabet: str) -> Codec:
@@ -106,10 +133,10 @@ def _of_alphabet(alphabet: str) -> Codec:
         return "".join(alphabet[t] if 0 <= t < len(alphabet) else "\ufffd" for t in tokens)
 
     opening = (max(alphabet.find("\n"), 0),)
-    return Codec(encode, decode, lambda _: lambda token: decode([token]), opening=opening)
+    return Codec(encode, encode, decode, lambda _: lambda token: decode([token]), opening=opening)
 
 
-class Transcript:
+class TextStream:
     """The text that tokens add to a prompt, released once later tokens cannot change it."""
 
     def __init__(self, codec: Codec, prompt: Sequence[int], stops: Sequence[str]) -> None:
