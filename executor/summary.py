@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from executor.ports import Port
+from interchange.errors import Error
 from interchange.files.checks import unknown_operators
 from interchange.files.external import MappedTensor
 from interchange.files.weights import byte_size, stored_tensors
@@ -17,7 +18,9 @@ from interchange.graph.queries import all_graphs, all_nodes, node_label, operato
 from interchange.operators import traits
 from interchange.signatures import Overrides, Signature
 from interchange.signatures.facts import FIELDS
+from interchange.signatures.recognition import Conventions
 from interchange.tensors import Dim, describe_tensor
+from interchange.transforms.streaming.model import plan_streaming
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class Summary:
     external_files: tuple[str, ...]
     metadata: Mapping[str, str]
     notes: tuple[str, ...]
+    streaming: Mapping[str, int | None] | None
+    """The `stride`, `receptive_field` and `latency` in samples, if the model can be streamed."""
 
 
 def summarize(model: ir.Model, signature: Overrides | None = None) -> Summary:
@@ -83,7 +88,23 @@ def summarize(model: ir.Model, signature: Overrides | None = None) -> Summary:
         external_files=tuple(sorted(files)),
         metadata={str(key): str(value) for key, value in model.metadata_props.items()},
         notes=tuple(_notes(model, operators)),
+        streaming=_streaming(model, meanings),
     )
+
+
+def _streaming(model: ir.Model, signature: Signature) -> dict[str, int | None] | None:
+    try:
+        declared = Conventions(model).declared
+        if (timing := declared.timing) is None:
+            if declared.is_framed or any(meaning.source for meaning in signature.values()):
+                return None
+            plan = plan_streaming(model, signature)
+            if plan.is_pointwise or plan.fixed is not None:
+                return None
+            timing = plan.timing
+    except Error:
+        return None
+    return {key: getattr(timing, key) for key in ("stride", "receptive_field", "latency")}
 
 
 def _port(value: ir.Value, signature: Signature) -> PortSummary:

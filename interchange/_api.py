@@ -42,6 +42,7 @@ from interchange.signatures import signature, signature_metadata
 from interchange.signatures.streaming import streaming_metadata
 from interchange.transforms.extraction import extract
 from interchange.transforms.state import expose_state
+from interchange.transforms.streaming import make_streaming
 from interchange.transforms.training import (
     eval_mode,
     initial_state,
@@ -86,6 +87,7 @@ __all__ = [
     "leaky_relu_grad",
     "load",
     "lstm_sequence",
+    "make_streaming",
     "name_scope",
     "op",
     "parameter",

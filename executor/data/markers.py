@@ -17,16 +17,19 @@ Feeds = Mapping[str, Any]
 _PADDING_OR_PAST = (Role.MASK, Role.LENGTHS, Role.CACHE)
 
 
-def filled(port: Port, meaning: Meaning, lengths: Array, width: int) -> Array:
-    """The value of a marker, for rows of these lengths that are padded to `width`."""
+def filled(port: Port, meaning: Meaning, lengths: Array, width: int, *, start: int = 0) -> Array:
+    """The value of a marker, for rows of these lengths that are padded to `width`.
+
+    `start` tokens have gone before: positions go on from there, and a mask covers them too.
+    """
     is_lengths = meaning.role is Role.LENGTHS
     rank = len(port.shape) if port.shape is not None else 2 - is_lengths
     if is_lengths:
         return lengths.reshape([-1, 1][:rank]).astype(port.dtype)
     if meaning.polarity:
-        values = meaning.polarity.mask(np.arange(width) < lengths[:, None])
+        values = meaning.polarity.mask(np.arange(-start, width) < lengths[:, None])
     else:
-        steps = np.arange(width) * (meaning.role is Role.POSITIONS)
+        steps = np.arange(start, start + width) * (meaning.role is Role.POSITIONS)
         values = np.tile(steps, (len(lengths), 1))
     values = values[0] if rank == 1 else values.T if meaning.time_axis == 0 else values
     return np.ascontiguousarray(values, port.dtype)

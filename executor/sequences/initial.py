@@ -18,10 +18,18 @@ from interchange.tensors import Array, to_array
 
 
 class FirstState:
-    """The first value of each state: as `given`, or the model's default, or zeros."""
+    """The first value of each state: as `given`, or the model's default, or zeros.
+
+    If the model `spreads` its states to their sizes itself, a size that nothing tells starts as 1.
+    """
 
     def __init__(
-        self, session: Session, pairs: Mapping[str, str], given: Mapping[str, Any]
+        self,
+        session: Session,
+        pairs: Mapping[str, str],
+        given: Mapping[str, Any],
+        *,
+        spreads: bool = False,
     ) -> None:
         self._convert, known = session.check_feeds.convert, session.signature
         self._signature = known.updated(
@@ -32,7 +40,7 @@ class FirstState:
         self.data = [port for port in session.inputs if port.name not in pairs]
         """The inputs that are no state."""
         self._layouts = {
-            name: _StateLayout(inputs[name], self._signature[name], outputs[output])
+            name: _StateLayout(inputs[name], self._signature[name], outputs[output], spreads)
             for name, output in pairs.items()
         }
         self._given = self.converted(given)
@@ -84,7 +92,8 @@ class FirstState:
 class _StateLayout:
     """The axes and sizes of one state input."""
 
-    def __init__(self, value: ir.Value, meaning: Meaning, output: Port) -> None:
+    def __init__(self, value: ir.Value, meaning: Meaning, output: Port, spreads: bool) -> None:
+        self._spreads = spreads
         self.port = port = Port.of(value)
         self._value = value
         self._returned = output.shape if len(output.shape or ()) == len(port.shape or ()) else None
@@ -97,6 +106,7 @@ class _StateLayout:
         if self.port.has_default and self._value.const_value is not None:
             return to_array(self._value.const_value)
         shape = [self._size(axis, sizes) for axis in range(len(self.port.shape or ()))]
+        shape = [1 if size is None and self._spreads else size for size in shape]
         unknown = [axis for axis, size in enumerate(shape) if size is None]
         if self._batch_axis in unknown:
             unknown.remove(self._batch_axis)

@@ -12,6 +12,8 @@ from interchange.errors import InputError, listing
 from interchange.graph.moves import sources
 from interchange.graph.queries import all_nodes
 from interchange.operators import traits
+from interchange.signatures import Role
+from interchange.signatures.axes import free_axes
 from interchange.signatures.recognition import Conventions
 from interchange.signatures.state import StateMatcher, StatePair
 from interchange.transforms.state import check_forward, expose_state
@@ -36,6 +38,8 @@ def pair_state(
 def find_pairs(session: Session, given: Mapping[str, str | None]) -> list[StatePair]:
     """The pairs, in the order of the inputs. An input that is given None is no state."""
     matcher = session.signature.match_state(given)
+    if series := _series_among(session, matcher, given):
+        matcher = session.signature.match_state(dict.fromkeys(series) | dict(given))
     _match_shapes(matcher)
     # A state that starts from the end of a piece cannot go on into the next, unless asked.
     for pair in matcher.pairs:
@@ -43,6 +47,30 @@ def find_pairs(session: Session, given: Mapping[str, str | None]) -> list[StateP
             check_forward(cell)
     order = [port.name for port in session.inputs]
     return sorted(matcher.pairs, key=lambda pair: order.index(pair.input))
+
+
+def _series_among(
+    session: Session, matcher: StateMatcher, given: Mapping[str, str | None]
+) -> list[str]:
+    """The inputs that run along time. An output of the same shape and a like name is no state."""
+    guessed = [pair.input for pair in matcher.pairs if pair.reason == "by name"]
+    names = [*(name for name, output in given.items() if output is None), *matcher.inputs]
+    names = [*names, *(name for name in guessed if session.signature[name].role is Role.STATE)]
+    ports = {port.name: port for port in session.inputs if port.is_required and port.shape}
+    plain = session.signature.updated({name: {"role": Role.SIGNAL} for name in guessed})
+    times = {
+        name: (ports[name].shape or ())[axis]
+        for name in names
+        if name in ports and (axis := plain[name].time_axis) in free_axes(ports[name].shape)
+    }
+    lead = next(iter(times), None)
+    if lead is None or (lead in guessed and lead != next(iter(ports))):
+        return []
+    return [
+        name
+        for name, size in times.items()
+        if size == times[lead] and (size or ports[name].shape == ports[lead].shape)
+    ]
 
 
 def data_input(session: Session) -> str:

@@ -8,9 +8,11 @@ from typing import Any
 import onnx_ir as ir
 
 from interchange.errors import BuildError, ModelError
+from interchange.signatures.timing import Timing
 
 KEY = "onnxloom.streaming"
-VERSION = 1
+VERSION = 2
+"""It added `timing`. A declaration without that is still written as version 1."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Declaration:
     alphabet: str | None = None
     rewritten: bool = False
     """Set by `expose_state`: nobody has vouched yet that streaming equals a whole run."""
+    timing: Timing | None = None
+    """Set by `make_streaming`."""
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("context", 0), ("rate", 1), ("time_axis", 0)):
@@ -44,10 +48,15 @@ class Declaration:
         ):
             raise ValueError("state must be a dict from input names to output names")
 
+    @property
+    def is_framed(self) -> bool:
+        """Whether the model says that it is meant for frames, and not for a whole series."""
+        return self.window is not None or self.context > 0 or self.stacked
+
     def metadata(self) -> dict[str, str]:
         defaults = asdict(Declaration())
         given = {name: value for name, value in asdict(self).items() if value != defaults[name]}
-        return {KEY: json.dumps({"version": VERSION, **given})}
+        return {KEY: json.dumps({"version": VERSION if self.timing else 1, **given})}
 
 
 def streaming_metadata(
@@ -90,14 +99,20 @@ def read_declaration(model: ir.Model) -> Declaration | None:
         return None
     try:
         fields: dict[str, Any] = json.loads(model.metadata_props[KEY])
-        if (version := fields.pop("version", None)) != VERSION:
-            raise ValueError(f"it has version {version!r}, and this onnxloom reads {VERSION}")
+        if (version := fields.pop("version", None)) != (VERSION if "timing" in fields else 1):
+            raise ValueError(
+                f"it has version {version!r}, and this onnxloom reads 1, or 2 with a timing"
+            )
+        if "timing" in fields:
+            fields["timing"] = Timing.from_json(fields["timing"])
         declaration = Declaration(**fields)
         inputs = {value.name for value in model.graph.inputs}
-        for name in (declaration.input, declaration.rate_input):
+        timing = declaration.timing
+        timed = (*timing.series, timing.length_input) if timing else ()
+        for name in (declaration.input, declaration.rate_input, *timed):
             if name is not None and name not in inputs:
                 raise ValueError(f"the model has no input {name!r}")
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
         raise ModelError(
             f"The model's metadata {KEY!r} cannot be used: {error}. Remove that entry, or write "
             "it again with interchange.streaming_metadata."

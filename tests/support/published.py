@@ -168,3 +168,13 @@ def whisper_feeds(tokens=4, seed=0):
         "input_features": rng.normal(0, 0.5, (1, 80, 3000)).astype(np.float32),
         "decoder_input_ids": np.array([[50258, *rng.integers(0, 50257, tokens - 1)]]),
     }
+
+
+def vocoder_path():
+    """The part of Piper that turns 192 features a frame into a waveform."""
+    import interchange as ix
+
+    def cut(path):
+        ix.save(ix.extract(model_path("piper"), "/Mul_7_output_0", "output"), path)
+
+    return cached_file("piper_vocoder.onnx", cut)

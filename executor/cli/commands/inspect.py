@@ -75,6 +75,10 @@ def _overview(summary: "Summary", everything: bool) -> list[tuple[str, str]]:
         "Opsets": f"{opsets} (IR version {summary.ir_version})",
         "Nodes": f"{summary.nodes:,}" + (f", counting those in {inside}" if inside else ""),
         "Weights": f"{elements:,} values: {by_type}" if sizes else "none",
+        "As a stream": ", ".join(
+            f"{key.replace('_', ' ')} {'all the past' if count is None else format(count, ',')}"
+            for key, count in (summary.streaming or {}).items()
+        ),
         "External data": ", ".join(summary.external_files),
     }
     return [(title, text) for title, text in rows.items() if text]

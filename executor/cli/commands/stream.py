@@ -9,6 +9,7 @@ import typer
 from executor.cli import folders
 from executor.cli.folders import ClusterOption, JobsOption
 from executor.cli.options import (
+    MODEL_FILE,
     BackendOption,
     BackendSettingsOption,
     ModelArgument,
@@ -61,6 +62,12 @@ def command(
         Names, option("--state", "IN=OUT", "A state pair, or IN= for no state. Repeatable.")
     ] = None,
     no_state: Annotated[bool, typer.Option("--no-state", help="Treat each frame alone.")] = False,
+    framed: Annotated[
+        bool, typer.Option("--framed", help="Carry the state, but do not convert or check.")
+    ] = False,
+    save_model: Annotated[
+        Path | None, option("--save-model", MODEL_FILE, "Keep the model in its streaming form.")
+    ] = None,
     restore: Annotated[
         Path | None, option("--restore-state", "FILE", "Go on from a saved state.")
     ] = None,
@@ -85,11 +92,13 @@ def command(
 ) -> int | None:
     """Run a model over audio or another series, frame by frame, carrying its state.
 
+    A model of whole series is converted to give the same results, or refused.
     The results go to an .npz, .csv or .jsonl file, or as CSV to standard output.
     """
     from executor.sequences.series import arguments, sinks
     from executor.sequences.series.api import deliver
     from executor.session import Session
+    from interchange.files import save as write_model
 
     if no_state and pairs:
         raise InputError("Give --state or --no-state, not both.")
@@ -103,7 +112,7 @@ def command(
 
     if samples := folders.find_samples(inputs, jobs, cluster):
         single = {"--plot": plot, "--save-state": save, "--restore-state": restore}
-        folders.refuse_with_folder(single | {"--series": series})
+        folders.refuse_with_folder(single | {"--series": series, "--save-model": save_model})
         task = partial(
             arguments.open_streamer,
             prefix=samples.prefix,
@@ -111,6 +120,7 @@ def command(
             state=state,
             tensors=tensors or None,
             framing=framing,
+            framed=framed or None,
             **opening,
         )
         job = folders.job_for(
@@ -121,9 +131,15 @@ def command(
     format = _single_format(output, format, as_json)
     session = Session(model, threads=threads, **opening)
     files, given = arguments.split_arguments(session, inputs or [], series or [])
-    stream, feeds = arguments.open_stream(session, list(files), given, state, tensors or None)
-    if stream.session is not session:
-        note("The model hides its recurrent state, so it was rewritten to expose it.")
+    stream, feeds = arguments.open_stream(
+        session, list(files), given, state, tensors or None, context, framed
+    )
+    if stream.session.model is not session.model:
+        note(
+            "The model looks across time, so it was rewritten to keep what it needs as state."
+            if stream.timing
+            else "The model hides its recurrent state, so it was rewritten to expose it."
+        )
     note(f"State: {stream}")
     if restore is not None:
         stream.restore(restore)
@@ -131,7 +147,10 @@ def command(
     def finish(count: int) -> None:
         if save is not None:
             stream.save(save)
-        if written := [str(path) for path in (output, plot, save) if path and path.exists()]:
+        if save_model is not None:
+            write_model(stream.session.model, save_model)
+        paths = (output, plot, save, save_model)
+        if written := [str(path) for path in paths if path and path.exists()]:
             note(f"Ran {count:,} samples. Wrote {', '.join(written)}")
 
     # A bar would get in the way of results on the same terminal.

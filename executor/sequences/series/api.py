@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from executor.sequences.series.running import SeriesRun
 from executor.sequences.series.sinks import Lines, Spool, format_of
 from executor.sequences.stream import Stream
 from executor.session import Session
-from interchange.arguments import typechecked
-from interchange.errors import FileError, InputError
+from interchange.arguments import check_integers, typechecked
+from interchange.errors import FileError, InputError, ModelError
 from interchange.files.storage import PathLike
 from interchange.signatures import Overrides
 from interchange.tensors import Array
@@ -40,7 +40,8 @@ def run_series(
     """Streams audio or other series through a model, in constant memory.
 
     Each result has a row for each frame, or for each sample if it follows time, and no axes of
-    size 1. What was done to the samples is logged to the `onnxloom` logger, at level INFO.
+    size 1. A delay is trimmed and the end is flushed. What was done to the samples is logged to the
+    `onnxloom` logger, at level INFO.
 
     Args:
         stream: A `Stream`, which goes on from its state, or a `Session`, which starts afresh.
@@ -58,12 +59,28 @@ def run_series(
     """
     if isinstance(stream, Session):
         data = {port.name: None for port in stream.inputs if port.name in series}
-        stream = Stream(stream, data or None, signature=signature)
+        stream = stream_for(stream.with_signature(signature), data or None, context)
     elif signature is not None:
         raise InputError("A stream is past taking a signature. Give that to `Stream`.")
     options = {"window": window, "context": context, "rate": rate, "last": last, "raw": raw}
     format = None if output is None else format_of(output)
     return deliver(stream, series, feeds or {}, options, output, format, plot)[0]
+
+
+def stream_for(
+    session: Session, state: Mapping[str, str | None] | None, context: int | None, **settings: Any
+) -> Stream:
+    """A `context` says that the model is meant for frames, unless it is shown to be too short."""
+    if context is None or settings.get("framed"):
+        return Stream(session, state, **settings)
+    check_integers(0, context=context)
+    with suppress(ModelError):
+        if timing := (stream := Stream(session, state, **settings)).timing:
+            field = timing.receptive_field
+            if field is None or field - timing.stride > context or timing.length_input:
+                return stream
+    settings["framed"] = True
+    return Stream(session, state, **settings)
 
 
 def deliver(

@@ -10,7 +10,7 @@ from executor.data.reading import input_name, read_feeds
 from executor.feeds import describe_ports
 from executor.jobs.job import Worker
 from executor.sequences.pairing import data_input, find_pairs
-from executor.sequences.series.api import deliver
+from executor.sequences.series.api import deliver, stream_for
 from executor.sequences.series.sources import STANDARD_INPUT, is_audio
 from executor.sequences.stream import Stream
 from executor.session import Session
@@ -58,11 +58,13 @@ def open_stream(
     given: Mapping[str, Any],
     state: Mapping[str, str | None] | None,
     tensors: Sequence[str] | None,
+    context: int | None,
+    framed: bool,
 ) -> tuple[Stream, dict[str, Any]]:
     """The stream, and those of the `given` values that are not its first state."""
     if state != {}:
         state = dict.fromkeys(series) | dict(state or {})
-    stream = Stream(session, state, outputs=tensors)
+    stream = stream_for(session, state, context, outputs=tensors, framed=framed)
     if initial := {name: value for name, value in given.items() if name in stream.pairs}:
         pairs = find_pairs(stream.session, state or {})
         for name, output, reason in pairs:
@@ -72,7 +74,9 @@ def open_stream(
                     f"which with --state {quoted(f'{name}=')} or "
                     f"--state {quoted(f'{name}={output}')}."
                 )
-        stream = Stream(stream.session, state, initial=initial, outputs=tensors)
+        stream = stream_for(
+            stream.session, state, context, initial=initial, outputs=tensors, framed=framed
+        )
     return stream, {name: value for name, value in given.items() if name not in initial}
 
 
@@ -84,12 +88,15 @@ def open_streamer(
     state: Mapping[str, str | None] | None,
     tensors: Sequence[str] | None,
     framing: Mapping[str, Any],
+    framed: bool | None = None,
     **settings: Any,
 ) -> Worker:
     """A worker that streams a sample. `settings` are those of `Session`."""
     session = Session(model, **settings)
     name = prefix[:-1] or data_input(session)
-    stream, feeds = open_stream(session, [name], shared, state, tensors)
+    stream, feeds = open_stream(
+        session, [name], shared, state, tensors, framing["context"], bool(framed)
+    )
 
     def run(sample: Path, target: Path) -> dict[str, Any]:
         notes: list[str] = []

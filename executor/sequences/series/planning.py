@@ -5,7 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from executor.sequences.series.feeding import Feed
-from executor.session import Session
+from executor.sequences.stream import Stream
 from interchange.errors import InputError
 from interchange.graph.moves import moves, readers
 from interchange.operators import traits
@@ -25,10 +25,12 @@ class Plan(NamedTuple):
 
 
 def plan_frames(
-    session: Session, lead: Feed, declared: Declaration, window: int | None, context: int | None
+    stream: Stream, lead: Feed, declared: Declaration, window: int | None, context: int | None
 ) -> Plan:
     """The frames for the `lead` series, which any others follow."""
-    port, fixed = lead.port, lead.layout.width
+    session, port, fixed = stream.session, lead.port, lead.layout.width
+    if stream.timing:
+        return Plan(window, 0, stacked=False, can_vary=True, is_free=True)
     if declared.input not in (None, port.name):
         declared = Declaration(rewritten=declared.rewritten)
     if context == 0 and declared.context and declared.input:
@@ -47,7 +49,9 @@ def plan_frames(
     window = window or declared.window or (fixed and fixed - context)
     can_vary = not fixed and declared.window is None
     value = next(value for value in session.model.graph.inputs if value.name == port.name)
-    is_free = can_vary and (declared.rewritten or _goes_into_a_cell(value))
+    is_free = can_vary and (
+        stream.takes_any_window or declared.rewritten or _goes_into_a_cell(value)
+    )
     if window is None and not is_free:
         raise InputError(
             f"The model does not say how many samples of {port.name!r} ({port.describe()}) one "

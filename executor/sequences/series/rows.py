@@ -45,7 +45,7 @@ class RowMaker:
         return {name: self._rows(name, value, frames) for name, value in results.items()}
 
     def _rows(self, name: str, value: Array, frames: Frames) -> Array:
-        """A result with time first, and without the axes of size 1."""
+        """A result with time first."""
         axis, context = self.time_axes.get(name), self._context
         if axis is not None:
             value = np.moveaxis(value, axis, 0)
@@ -53,7 +53,12 @@ class RowMaker:
             value = value[: -(-len(value) * frames.fresh // (len(frames.samples) - context))]
         elif not self._stacked:
             value = value[None]
-        return value.reshape(len(value), *(size for size in value.shape[1:] if size != 1))
+        return flattened(value)
+
+
+def flattened(rows: Array) -> Array:
+    """Rows without their axes of size 1."""
+    return rows.reshape(len(rows), *(size for size in rows.shape[1:] if size != 1))
 
 
 def _first_results(

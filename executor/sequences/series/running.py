@@ -16,6 +16,7 @@ from executor.interruption import Interruption
 from executor.ports import Port
 from executor.sequences.series.feeding import Feed, Note, Request, open_feeds
 from executor.sequences.series.framing import ENDINGS, Framer, Frames, stacked
+from executor.sequences.series.paced import PacedRows
 from executor.sequences.series.planning import plan_frames
 from executor.sequences.series.rows import RowMaker, Rows
 from executor.sequences.stream import Stream
@@ -63,14 +64,23 @@ class SeriesRun:
         self._constants = self._with_rate(feeds, declared.rate_input or rate_input)
         self._markers = _markers_to_fill(stream.session, {*series, *self._constants, *stream.pairs})
 
-        self._plan = plan = plan_frames(stream.session, self._feeds[0], declared, window, context)
+        self._plan = plan = plan_frames(stream, self._feeds[0], declared, window, context)
         self._window = plan.window or 1
         self._ending = last or ("short" if plan.is_free else "pad")
-        self._row_maker = RowMaker(plan, self._trial)
+        self._position = stream.samples
+        self._row_maker: RowMaker | PacedRows
+        if timing := stream.timing:
+            if context:
+                note("The state holds all the earlier samples that count, so no context is fed.")
+            self._window = plan.window or _FREE_WINDOW + -_FREE_WINDOW % timing.stride
+            self._row_maker = PacedRows(timing, self._trial(timing.stride), stream.samples)
+            following = [name for name in stream.outputs if name in timing.outputs]
+        else:
+            self._row_maker = RowMaker(plan, self._trial)
+            following = list(self._row_maker.time_axes)
+            if plan.window is None and len(following) == len(stream.outputs):
+                self._window = _FREE_WINDOW
         self.no_rows = self._row_maker.no_rows
-        following = self._row_maker.time_axes
-        if plan.window is None and len(following) == len(stream.outputs):
-            self._window = _FREE_WINDOW
         trial = self._zeros(self._window)
         check_polarity(signature, trial, lambda feeds: copy(stream).step(feeds))
         at_rate = f" at {self.rate} Hz" if self.rate else ""
@@ -107,7 +117,8 @@ class SeriesRun:
         for port in self._markers:
             lengths = np.full(self._feeds[0].rows, context + frames[0].fresh)
             meaning = self._stream.session.signature[port.name]
-            feeds[port.name] = filled(port, meaning, lengths, len(frames[0].samples))
+            start = self._position if meaning.role is Role.POSITIONS else 0
+            feeds[port.name] = filled(port, meaning, lengths, len(frames[0].samples), start=start)
         return feeds
 
     def __iter__(self) -> Iterator[Rows]:
@@ -127,12 +138,30 @@ class SeriesRun:
                     f"The series {listing(f.name for f in self._feeds)} differ in length."
                 )
             check_deadline()
-            rows = self._row_maker(self._stream.step(self._step_feeds(frames)), frames[0])
-            fresh = frames[0].fresh
-            span = fresh if self._row_maker.time_axes else -(-fresh // window) * window
-            yield Rows(rows, start, span, start + fresh)
+            results, fresh = self._stream.step(self._step_feeds(frames)), frames[0].fresh
+            if isinstance(self._row_maker, PacedRows):
+                yield self._row_maker(results, start + fresh)
+            else:
+                span = fresh if self._row_maker.time_axes else -(-fresh // window) * window
+                yield Rows(self._row_maker(results, frames[0]), start, span, start + fresh)
             start += fresh
+            self._position += fresh * self._stream.takes_any_window
         self._finish(framers)
+        if isinstance(self._row_maker, PacedRows):
+            yield from self._flushed(self._row_maker, start)
+
+    def _flushed(self, row_maker: PacedRows, end: int) -> Iterator[Rows]:
+        """The rows that a delay still holds back, unless the series is to go on."""
+        stream = self._stream
+        if self._ending == "keep" or not stream.samples:
+            yield from row_maker.rest(end)
+            return
+        try:
+            yield row_maker(stream.flush(self._constants), end, is_last=True)
+        except InputError as error:
+            if not self._interruption.pending:
+                raise
+            self._note(f"The last results are left out. {error}")
 
     def _finish(self, framers: Sequence[Framer]) -> None:
         """Leaves with the stream what the next series would start with."""
@@ -186,6 +215,11 @@ def _check_arguments(
                 f"The input {name!r} is carried as state. Give its first value in `initial`, or "
                 f"open the stream with state={{{name!r}: None}}."
             )
+    if stream.timing and (extra := [name for name in series if name not in stream.timing.series]):
+        raise InputError(
+            f"The model streams {listing(stream.timing.series)}, and {extra[0]!r} does not share "
+            "that time axis. Give both axes one name, or a time axis in the signature."
+        )
     check_integers(1, window=window, rate=rate)
     check_integers(0, context=context)
     if last not in (None, *ENDINGS):
