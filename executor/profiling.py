@@ -1,11 +1,10 @@
-"""Where the time of a run on the reference backend goes."""
+"""Where the time of a run goes, by the runtime's own profiler."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from executor.reference.program import Stopwatch
 from executor.session import Session
 from interchange.errors import BackendError
 
@@ -32,14 +31,17 @@ class Profile:
         return sum(timing.seconds for timing in self.by_node)
 
 
-def profile(session: Session, feeds: Mapping[str, Any]) -> Profile:
-    """Runs a model twice, and times each node of the second run, when all is planned."""
-    if session.backend != "reference":
-        raise BackendError(f"Only the reference backend can be profiled, not {session.backend!r}.")
-    session.run(feeds)
-    stopwatch = Stopwatch()
-    session.run(feeds, hook=stopwatch)
-    nodes = [Timing(*key, len(laps), sum(laps)) for key, laps in stopwatch.laps.items()]
+def profile(session: Session, feeds: Mapping[str, Any], runs: int = 5) -> Profile:
+    """The mean time of each node over some warm runs."""
+    if (measure := getattr(session.runtime, "profile", None)) is None:
+        raise BackendError(
+            f"The backend {session.backend!r} has no profiler. Profile on 'cpu' or 'reference'."
+        )
+    session.run(feeds)  # It checks the feeds, and says what is wrong with them.
+    laps = defaultdict(list)
+    for name, operator, seconds in measure(session.check_feeds(feeds), runs):
+        laps[name, operator].append(seconds)
+    nodes = [Timing(*key, round(len(own) / runs), sum(own) / runs) for key, own in laps.items()]
     groups = defaultdict(list)
     for timing in nodes:
         groups[timing.operator].append(timing)

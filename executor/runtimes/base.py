@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import onnx_ir as ir
 
@@ -55,8 +55,20 @@ class Description:
         return ", ".join(filter(None, parts))
 
 
+class Lap(NamedTuple):
+    """One execution of one node, as a runtime's own profiler timed it."""
+
+    name: str
+    operator: str
+    seconds: float
+
+
 class Runtime(Protocol):
-    """A model, opened on one backend. It may also have `describe() -> Description`."""
+    """A model, opened on one backend.
+
+    It may also have `describe() -> Description`, and `profile(feeds, runs) -> Iterable[Lap]` for
+    that many warm runs.
+    """
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Sequence[Any]:
         """The values of `outputs`, in order, from feeds that are already checked."""

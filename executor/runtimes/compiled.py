@@ -6,16 +6,19 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.base import VERBATIM, Settings
-from interchange.errors import BackendError
+from executor.runtimes.narrow import is_narrow
+from interchange.errors import BackendError, ExecutionError, listing
 from interchange.files.conversion import collector_paused
 from interchange.files.copying import copy_model
 from interchange.files.handover import SerializedModel
 from interchange.graph.exposure import expose
 from interchange.graph.queries import all_nodes, is_random, node_label
 from interchange.operators import traits
+from interchange.tensors import Array
 
 Compiled = TypeVar("Compiled")
 _NOTHING: frozenset[str] = frozenset()
@@ -81,6 +84,28 @@ def take_flag(options: dict[str, Any], name: str, default: bool) -> bool:
     if str(value).lower() not in ("true", "false", "1", "0"):
         raise BackendError(f"The option {name!r} is true or false, not {value!r}.")
     return str(value).lower() in ("true", "1")
+
+
+def check_plain(backend: str, settings: Settings) -> bool:
+    """Refuses what a runtime without settings cannot honour. Returns whether workarounds are on."""
+    options = dict(settings.options)
+    workarounds = take_flag(options, "workarounds", True)
+    if given := [*options, *filter(None, (settings.device, settings.precision))]:
+        raise BackendError(
+            f"The {backend} backend does not take {listing(given)}. It has one device, and "
+            "computes in the model's own types."
+        )
+    return workarounds
+
+
+def numeric_feed(runtime: str, name: str, feed: Any) -> Array:
+    """A feed for a runtime whose bindings pass only NumPy's own numbers."""
+    if not isinstance(feed, np.ndarray) or feed.dtype.kind not in "biuf" or is_narrow(feed.dtype):
+        raise ExecutionError(
+            f"{runtime} cannot be given the input {name!r}: it takes only tensors of NumPy's "
+            "numeric types. Use the 'cpu' backend."
+        )
+    return np.asarray(feed, order="C")
 
 
 def _is_tidy(model: ir.Model, nodes: list[ir.Node]) -> bool:

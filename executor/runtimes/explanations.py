@@ -1,4 +1,4 @@
-"""The errors of onnxruntime and OpenVINO in our words: the node, the cause and a remedy."""
+"""The errors of runtimes in our words: the node, the cause and a remedy."""
 
 import re
 from collections.abc import Mapping
@@ -19,10 +19,9 @@ _NOT_STANDARD = (
 )
 
 
-def explain_onnxruntime(error: Exception, model: ir.Model, version: str) -> Error:
+def explain_onnxruntime(error: object, model: ir.Model, runtime: str) -> Error:
     """One of onnxruntime's errors, without its C++ context and with the node's name in front."""
     text = " ".join(str(error).split())
-    runtime = f"onnxruntime {version}"
     if found := re.search(rf"Name:'([^']*) {NOT_EMPTY}'", text.rpartition("running")[2]):
         return empty_input(found[1], "onnxruntime would abort the process")
     if found := re.search(r"IR version: (\d+), max supported IR version: (\d+)", text):
@@ -38,7 +37,7 @@ def explain_onnxruntime(error: Exception, model: ir.Model, version: str) -> Erro
             "'reference' backend."
         )
     if found := re.search(r"No Op registered for (\S+)|:(\w+)\(-?\d+\) is not a registered", text):
-        return _unknown_operator(model, found[1] or found[2], runtime)
+        return unknown_operator(model, found[1] or found[2], runtime)
     if found := re.search(r"implementation for (\w+)\((\d+)\) node with name '(.*)'", text):
         return ExecutionError(
             f"{found[3]} ({found[1]}-{found[2]}): {runtime} has no kernel for this operator with "
@@ -66,7 +65,7 @@ def explain_openvino(error: Exception, model: ir.Model, version: str) -> Error:
     """One of OpenVINO's errors, without its C++ context."""
     runtime = f"OpenVINO {version}"
     if found := re.search(r"No conversion rule found for operations: (?:\S*\.)?(\w+)", str(error)):
-        return _unknown_operator(model, found[1], runtime)
+        return unknown_operator(model, found[1], runtime)
     noise = re.compile(r"Exception from \S+|Check '.*' failed at \S+|FrontEnd API failed with \w+:")
     text = " ".join(noise.sub("", str(error)).split())[:600]
     if "is not registered in the OpenVINO Runtime" in text:
@@ -81,7 +80,7 @@ def empty_input(label: str, outcome: str) -> Error:
     )
 
 
-def _unknown_operator(model: ir.Model, op_type: str, runtime: str) -> Error:
+def unknown_operator(model: ir.Model, op_type: str, runtime: str) -> Error:
     node = next((node for node in all_nodes(model) if node.op_type == op_type), None)
     if node is None:
         return ModelError(f"{runtime} does not know the operator {op_type}.")

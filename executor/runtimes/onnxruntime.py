@@ -1,8 +1,10 @@
 """Runs models on onnxruntime, with any of its execution providers."""
 
 import ctypes
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ import onnxruntime
 from onnxruntime import OrtValue
 
 from executor.runtimes import narrow, quirks
-from executor.runtimes.base import VERBATIM, BoundRun, Description, Settings
+from executor.runtimes.base import VERBATIM, BoundRun, Description, Lap, Settings
 from executor.runtimes.compiled import CompilingRuntime
 from executor.runtimes.explanations import explain_onnxruntime
 from executor.runtimes.probes import Probe, add_probes, needs_probe
@@ -21,7 +23,9 @@ from executor.runtimes.providers import CPU, Provider
 from executor.timeouts import stopping
 from interchange.errors import Error
 from interchange.files import open_with
+from interchange.files.storage import scratch_folder
 from interchange.limits import seconds_left
+from interchange.operators.traits import traits_of
 from interchange.tensors import Array, numpy_type, onnx_type
 
 _EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -42,6 +46,7 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         self.accelerated = self._provider.device[0] != "cpu"
         device = Settings(str(self._provider.device[1]) if self.accelerated else None)
         self._copier = cache(lambda element: OnnxRuntime(_identity(element), device, provider))
+        self._trace: str | None = None
         super().__init__(model, settings)
 
     def describe(self) -> Description:
@@ -80,6 +85,8 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
 
     def _open(self, proto: onnx.ModelProto, folder: Path | None) -> Any:
         options = self._provider.session_options()
+        if self._trace is not None:
+            options.enable_profiling, options.profile_file_prefix = True, self._trace
         if folder is not None:
             options.add_session_config_entry(_EXTERNAL_FOLDER, str(folder))
         with stopping(lambda: options.set_load_cancellation_flag(True)):
@@ -101,6 +108,24 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
                 return _checked(list(session.run(names, feeds, options)), probes)
         except Exception as error:
             raise self._explained(error) from None
+
+    def profile(self, feeds: Mapping[str, Any], runs: int) -> Iterator[Lap]:
+        with scratch_folder() as folder:
+            profiled = copy(self)
+            profiled._trace = str(folder / "trace")
+            overridden = self._defaults.intersection(feeds)
+            profiled._whole = profiled._compile_variant(frozenset(), overridden)
+            profiled._variant = lru_cache(lambda *_: profiled._whole)
+            for _ in range(runs + 1):
+                profiled.run(feeds, self._declared)
+            events = json.loads(Path(profiled._whole.session.end_profiling()).read_bytes())
+        cold = next(event for event in events if event["name"] == "model_run")
+        for event in events:
+            name = event["name"].removesuffix("_kernel_time")
+            is_warm = name != event["name"] and event["ts"] >= cold["ts"] + cold["dur"]
+            # The time of a loop or a branch includes that of its body, which is listed too.
+            if is_warm and not traits_of(operator := event["args"]["op_name"]).control_flow:
+                yield Lap(name, operator, event["dur"] * 1e-6)
 
     def to_host(self, handle: Any) -> Array:
         dtype = numpy_type(handle.element_type())
@@ -174,7 +199,7 @@ class OnnxRuntime(CompilingRuntime[_Opened]):
         if isinstance(error, Error):
             return error
         return self._provider.explain(error) or explain_onnxruntime(
-            error, self._model, onnxruntime.__version__
+            error, self._model, f"onnxruntime {onnxruntime.__version__}"
         )
 
 

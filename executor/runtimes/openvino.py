@@ -1,7 +1,7 @@
 """Runs models on OpenVINO."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes import narrow, openvino_rewrites, quirks
-from executor.runtimes.base import Description, Settings
+from executor.runtimes.base import Description, Lap, Settings
 from executor.runtimes.compiled import CompilingRuntime, bytes_or_path, take_flag
 from executor.runtimes.explanations import explain_openvino
 from executor.runtimes.probes import Probe, add_probes
@@ -65,6 +65,7 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
             self._config["INFERENCE_NUM_THREADS"] = settings.threads
         self._config |= settings.options
         self._workarounds = take_flag(self._config, "workarounds", True)
+        self._settings = settings
         super().__init__(model, settings)
         if settings.precision and (used := self.describe().precision) != settings.precision:
             raise BackendError(
@@ -130,6 +131,16 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
             raise self._explained(error) from None
         compiled.idle_requests.append(request)
         return results
+
+    def profile(self, feeds: Mapping[str, Any], runs: int) -> Iterator[Lap]:
+        options = {**self._settings.options, "PERF_COUNT": True}
+        counting = OpenVinoRuntime(self._model, replace(self._settings, options=options))
+        for _ in range(runs + 1):
+            counting.run(feeds, self._declared)
+        request = counting._compiled_for(feeds, self._declared).idle_requests[-1]
+        for node in request.profiling_info:  # Each time is the mean over all runs.
+            if seconds := node.real_time.total_seconds():
+                yield from [Lap(node.node_name, node.node_type, seconds)] * runs
 
     def _explained(self, error: Exception) -> Error:
         if isinstance(error, Error):

@@ -9,18 +9,14 @@ import onnxruntime
 from executor.runtimes import cuda, quirks
 from executor.runtimes.base import Settings
 from executor.runtimes.compiled import take_flag
-from interchange.errors import BackendError, listing, suggestion
+from executor.runtimes.onnxruntime_options import LEVELS, as_text, take_session_options
+from executor.runtimes.webgpu import WEBGPU, webgpu_device
+from interchange.errors import BackendError, listing
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 _ON_CUDA = (CUDA, "TensorrtExecutionProvider")
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-_CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_DEVICES = {WEBGPU: "webgpu"} | dict.fromkeys(_ON_CUDA, "cuda")
 
 
 class Provider:
@@ -31,15 +27,11 @@ class Provider:
         self.checks_ranges = name == CPU
         """CUDA's Gather, for one, reads zeros for an index out of range."""
         options = dict(settings.options)
-        self._level = str(options.pop("optimization", "all"))
-        if self._level not in _LEVELS:
-            hint = suggestion(self._level, _LEVELS)
-            raise BackendError(f"There is no optimization level {self._level!r}. {hint}")
+        self._level, self._config = take_session_options(options)
         self._library = options.pop("custom_ops_library", None)
         self._threads = settings.threads or 0
         if take_flag(options, "workarounds", True) and quirks.needs_one_thread(model):
             self._threads = 1
-        self._config = {k: options.pop(k) for k in list(options) if k.startswith(_CONFIG_PREFIXES)}
         if name == CPU and (options or settings.device):
             raise BackendError(
                 f"The cpu backend does not take {listing(options or [settings.device or ''])}. It "
@@ -51,14 +43,17 @@ class Provider:
             options["device_id"] = settings.device
         if not str(options.get("device_id", 0)).isdecimal():
             raise BackendError(f"A device is a number, as in cuda:1, not {options['device_id']!r}.")
-        self.device = ("cuda" if name in _ON_CUDA else "cpu", int(options.get("device_id", 0)))
+        self.device = (_DEVICES.get(name, "cpu"), int(options.get("device_id", 0)))
+        if name == WEBGPU and self.device[1]:
+            raise BackendError("The webgpu backend has one device, the adapter that WebGPU picks.")
+        self._plugin = webgpu_device() if name == WEBGPU else None
         if name == CUDA:
             options.setdefault("use_tf32", int(settings.precision == "tf32"))
         self.precision = "tf32" if take_flag(dict(options), "use_tf32", False) else "as declared"
         self._check_precision(model, settings.precision)
         if name in _ON_CUDA:
             cuda.prepare_cuda(self.device[1])
-        if name not in (available := onnxruntime.get_available_providers()):
+        if not self._plugin and name not in (available := onnxruntime.get_available_providers()):
             raise BackendError(
                 f"This build of onnxruntime has no {name}, only {listing(available)}. Install the "
                 "build that includes it."
@@ -78,11 +73,11 @@ class Provider:
         options.log_severity_level = 4  # Errors arrive as exceptions.
         options.intra_op_num_threads = self._threads
         levels = onnxruntime.GraphOptimizationLevel
-        options.graph_optimization_level = getattr(levels, _LEVELS[self._level])
+        options.graph_optimization_level = getattr(levels, LEVELS[self._level])
         if self.name != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for key, value in self._config.items():
-            options.add_session_config_entry(key, _text(value))
+            options.add_session_config_entry(key, value)
         if self._library is not None:
             try:
                 options.register_custom_ops_library(os.fspath(self._library))
@@ -92,8 +87,11 @@ class Provider:
 
     def open(self, source: bytes | str, options: Any) -> Any:
         """A session that is on this provider, and will stay there."""
-        provider = (self.name, {key: _text(value) for key, value in self._options.items()})
-        session = onnxruntime.InferenceSession(source, options, [provider], enable_fallback=0)
+        own = {key: as_text(value) for key, value in self._options.items()}
+        providers = None if self._plugin else [(self.name, own)]
+        if self._plugin:
+            options.add_provider_for_devices([self._plugin], own)
+        session = onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
         session.disable_fallback()
         # A provider that fails to load is only logged, and the session is then the CPU's.
         if self.name not in session.get_providers():
@@ -118,7 +116,3 @@ class Provider:
         parts = session.get_provider_graph_assignment_info()
         nodes = (node for part in parts if part.ep_name == CPU for node in part.get_nodes())
         return tuple(f"{node.name} ({node.op_type})" for node in nodes)
-
-
-def _text(value: Any) -> str:
-    return str(int(value) if isinstance(value, bool) else value)

@@ -1,6 +1,6 @@
 """The reference executor as a backend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
@@ -11,7 +11,7 @@ import onnx_ir as ir
 from executor.reference.planner import Planner
 from executor.reference.process import BlasThreads, keep_freed_memory
 from executor.reference.program import Hook, Program, RunState, Stopwatch
-from executor.runtimes.base import Settings
+from executor.runtimes.base import Lap, Settings
 from interchange.errors import BackendError, listing
 from interchange.graph.queries import named_values
 from interchange.limits import seconds_left
@@ -37,10 +37,10 @@ class ReferenceRuntime:
         self._values = named_values(model.graph)
         self._planner = Planner(model, float64=settings.precision == "float64", frugal=frugal)
         self._program = lru_cache(maxsize=8)(self._plan)
+        self._declared = tuple(value.name or "" for value in model.graph.outputs)
         if not lazy:  # Planning now reports an unknown operator before the first run.
             required = [v.name for v in model.graph.inputs if v.name and not v.is_initializer()]
-            declared = [value.name for value in model.graph.outputs]
-            self._program(tuple(sorted(required)), tuple(declared), True)
+            self._program(tuple(sorted(required)), self._declared, True)
 
     def _plan(self, inputs: tuple[str, ...], outputs: tuple[str, ...], optimize: bool) -> Program:
         with self._threads, np.errstate(all="ignore"):
@@ -64,6 +64,13 @@ class ReferenceRuntime:
             results = program.run(state, arguments)
         taken = {id(_memory(array)) for argument in arguments for array in _arrays(argument)}
         return [_owned(result, taken) for result in results]
+
+    def profile(self, feeds: Mapping[str, Any], runs: int) -> Iterator[Lap]:
+        self.run(feeds, self._declared)
+        stopwatch = Stopwatch()
+        for _ in range(runs):
+            self.run(feeds, self._declared, stopwatch)
+        return (Lap(*key, lap) for key, laps in stopwatch.laps.items() for lap in laps)
 
 
 def _arrays(value: Any) -> list[Array]:

@@ -13,16 +13,22 @@ _BUILT_IN = {
     "cpu": "executor.runtimes.onnxruntime:OnnxRuntime",
     "openvino": "executor.runtimes.openvino:OpenVinoRuntime",
 }
+# A plug-in of one of these names comes first, since it may be older than ours.
+_UNLESS_PLUGGED = {
+    "opencv": "executor.runtimes.opencv:OpenCvRuntime",
+    "tract": "executor.runtimes.tract:TractRuntime",
+    "wasm": "executor.runtimes.wasm:WasmRuntime",
+}
 _SUFFIX = "ExecutionProvider"
 
 
 def find_backend(name: str) -> Backend:
     """Imports a backend, which is the first moment that its runtime is loaded."""
-    if name in _BUILT_IN:
-        module, attribute = _BUILT_IN[name].split(":")
-        return cast(Backend, getattr(_imported(module), attribute))
-    if name in plugin_names():
+    if is_plugin(name):
         return load_plugin(name)
+    if path := (_BUILT_IN | _UNLESS_PLUGGED).get(name):
+        module, attribute = path.split(":")
+        return cast(Backend, getattr(_imported(module), attribute))
     for provider in _imported("onnxruntime").get_all_providers():
         if name.lower() in (provider.lower(), _short_name(provider).lower()):
             return partial(
@@ -31,11 +37,13 @@ def find_backend(name: str) -> Backend:
     raise BackendError(f"There is no backend {name!r}. {suggestion(name, backend_names())}")
 
 
+def is_plugin(name: str) -> bool:
+    return name not in _BUILT_IN and name in plugin_names()
+
+
 def is_onnxruntime(name: str) -> bool:
     """Whether a name can only mean one of onnxruntime's providers. This imports no runtime."""
-    if name in _BUILT_IN:
-        return name == "cpu"
-    return name not in plugin_names()
+    return name not in ("reference", "openvino", "opencv", "tract") and not is_plugin(name)
 
 
 def backend_names() -> list[str]:
@@ -46,7 +54,8 @@ def backend_names() -> list[str]:
         providers = []
     # Azure's provider runs no standard operator: it calls remote endpoints.
     others = [_short_name(name) for name in providers if name != f"Azure{_SUFFIX}"]
-    return list(dict.fromkeys(["reference", "cpu", "cuda", *_BUILT_IN, *others, *plugin_names()]))
+    ours = ["reference", "cpu", "cuda", "openvino", "webgpu", *_UNLESS_PLUGGED]
+    return list(dict.fromkeys([*ours, *others, *plugin_names()]))
 
 
 def _short_name(provider: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
-from executor.runtimes.registry import is_onnxruntime
+from executor.runtimes.registry import is_onnxruntime, is_plugin
 from executor.runtimes.worker import Request
 from executor.validation.against_runtimes.child import Child, RuntimeFailure, borrow, give_back
 from executor.validation.kinds import Cause
@@ -42,7 +42,7 @@ class Candidate:
         self.patience = _PATIENCE_SECONDS
         self.can_switch_optimizer_off = is_onnxruntime(name)
         options = _ONNXRUNTIME if self.can_switch_optimizer_off else {}
-        if self.can_switch_optimizer_off or name == "openvino":
+        if name != "reference" and not is_plugin(name):
             options = options | {"workarounds": False}
         options = {**options, **settings.options}
         self._settings = replace(settings, device=device or None, options=options)
