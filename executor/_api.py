@@ -7,6 +7,8 @@ from executor.pipelines.pipeline import load_pipeline
 from executor.pipelines.transcription import transcribe
 from executor.pipelines.transcripts import Segment, Transcript
 from executor.reference import register_kernel
+from executor.repairs.changes import RepairResult
+from executor.repairs.repairing import repair
 from executor.runtimes import Description, Runtime, Settings, list_backends
 from executor.sequences.batching import run_batched
 from executor.sequences.series.api import run_series
@@ -25,6 +27,7 @@ __all__ = [
     "ExportError",
     "Fault",
     "GradientReport",
+    "RepairResult",
     "Report",
     "Runtime",
     "Segment",
@@ -42,6 +45,7 @@ __all__ = [
     "list_backends",
     "load_pipeline",
     "register_kernel",
+    "repair",
     "run_batched",
     "run_series",
     "train",

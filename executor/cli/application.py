@@ -26,6 +26,8 @@ _ORDER = (
     "inspect",
     "run",
     "compare",
+    "repair",
+    "bench",
     "grad",
     "stream",
     "batch",

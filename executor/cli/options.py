@@ -140,3 +140,14 @@ def _amount(text: str) -> int:
         raise InputError(f"A limit is a number such as 5000000, 5e6 or 32GiB, not {text!r}.")
     number, prefix, binary = match.groups()
     return int(Decimal(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def parse_numbers(text: str, kind: type, flag: str) -> tuple[Any, ...]:
+    try:
+        return tuple(map(kind, re.split(r"[,:x]|\.\.", text.strip("[]()"))))
+    except ValueError:
+        raise InputError(f"{flag} takes numbers, as its --help shows, not {text!r}.") from None
+
+
+def parse_sizes(arguments: Iterable[str] | None) -> dict[str, Any]:
+    return {k: parse_numbers(v, int, "--size") for k, v in parse_pairs(arguments, "--size").items()}

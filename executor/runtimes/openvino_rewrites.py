@@ -1,20 +1,17 @@
 """The workarounds that change a graph before OpenVINO gets it; see `quirks`."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.quirks import takes_lengths
-from interchange.builder import op
-from interchange.builder.calls import apply
 from interchange.builder.leaves import constant
-from interchange.builder.value import Value
 from interchange.errors import ExecutionError
 from interchange.graph.constants import constant_tensor
 from interchange.graph.queries import all_nodes, node_label
-from interchange.transforms.rewriting import Rewriter, equivalent, rewrite
+from interchange.transforms.forms.recurrent import one_direction_each
+from interchange.transforms.rewriting import Rewriter, rewrite
 
 
 def unshare_square_weights(model: ir.Model) -> None:
@@ -42,7 +39,7 @@ def split_ragged_recurrences(model: ir.Model) -> bool:
     With dynamic shapes, OpenVINO's fused kernels ignore the lengths. Its plain loops do not, but
     only a node of one direction can be turned into one.
     """
-    rewrite(model, _one_direction_each)
+    rewrite(model, replace(one_direction_each, when=_is_ragged_both_ways))
     if node := next(filter(_is_ragged_both_ways, all_nodes(model)), None):
         raise ExecutionError(
             f"{node_label(node)} ({node.op_type}): OpenVINO would ignore its lengths, and the "
@@ -54,24 +51,3 @@ def split_ragged_recurrences(model: ir.Model) -> bool:
 def _is_ragged_both_ways(node: ir.Node) -> bool:
     is_ragged = not node.domain and takes_lengths(node)
     return is_ragged and node.attributes.get_string("direction") == "bidirectional"
-
-
-@equivalent(when=_is_ragged_both_ways)
-def _one_direction_each(
-    *inputs: Value | None, op_type: str, output_count: int, **attributes: Any
-) -> list[Value]:
-    state_axis = attributes.get("layout", 0)
-    halves = []
-    for index, direction in enumerate(("forward", "reverse")):
-        own = [
-            x if x is None or axis is None else op.gather(x, [index], axis=axis)
-            for x, axis in zip(
-                inputs, (None, 0, 0, 0, None, state_axis, state_axis, 0), strict=False
-            )
-        ]
-        settings = attributes | {"direction": direction}
-        if activations := attributes.get("activations"):
-            settings["activations"] = np.array_split(np.array(activations), 2)[index].tolist()
-        halves.append(apply(op_type, own, settings, output_count, lenient=True))
-    axes = (state_axis + 1, state_axis, state_axis)
-    return [op.concat(a, b, axis=axis) for a, b, axis in zip(*halves, axes, strict=False)]

@@ -10,7 +10,7 @@ from executor.runtimes import cuda, quirks
 from executor.runtimes.base import Settings
 from executor.runtimes.compiled import take_flag
 from executor.runtimes.onnxruntime_options import LEVELS, as_text, take_session_options
-from executor.runtimes.webgpu import WEBGPU, webgpu_device
+from executor.runtimes.webgpu import NO_ADAPTER, WEBGPU, webgpu_device
 from interchange.errors import BackendError, listing
 
 CPU = "CPUExecutionProvider"
@@ -103,7 +103,9 @@ class Provider:
         return session
 
     def explain(self, error: Exception) -> BackendError | None:
-        """cuDNN is loaded late, so its absence shows only as the failure of a node."""
+        """cuDNN and WebGPU's adapter are loaded late, so their absence looks like a refusal."""
+        if "WebGPU adapter" in str(error):
+            return BackendError(NO_ADAPTER)
         if self.name in _ON_CUDA and "cudnn" in str(error).lower():
             missing = cuda.missing_libraries()
             if "cudnn" in missing.partition(". ")[0]:

@@ -15,8 +15,10 @@ from executor.runtimes.explanations import unknown_operator
 from interchange.errors import ExecutionError
 from interchange.extras import require
 from interchange.files import save
+from interchange.files.copying import copy_model
 from interchange.files.storage import scratch_folder
 from interchange.graph.constants import is_fed
+from interchange.graph.queries import all_graphs, declared_shape, named_values
 from interchange.tensors import Array
 
 tract = require("tract", "tract")
@@ -42,7 +44,8 @@ class _Plans:
 
     def _plan(self, facts: _Facts) -> Any:
         with scratch_folder() as folder, _explained(self._model):
-            save(self._model, folder / "model.onnx")  # It reads nothing but files.
+            model = _without_size_names(self._model) if facts else self._model
+            save(model, folder / "model.onnx")  # It reads nothing but files.
             parsed = tract.onnx().load(str(folder / "model.onnx"))
             for index, fact in enumerate(facts):
                 parsed.set_input_fact(index, fact)
@@ -50,6 +53,17 @@ class _Plans:
                 if name not in self.inputs:
                     parsed.set_output_fact(index, None)  # Its symbols would clash with the sizes.
             return parsed.into_model().into_runnable()
+
+
+def _without_size_names(model: ir.Model) -> ir.Model:
+    """Those of inner tensors would clash with the numbers that the inputs are given."""
+    copy = copy_model(model)
+    for graph in all_graphs(copy):
+        ends = {*copy.graph.inputs, *copy.graph.outputs}
+        for value in {*named_values(graph).values(), *graph.outputs} - ends:
+            if (shape := declared_shape(value)) is not None:
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
+    return copy
 
 
 class TractRuntime(CompilingRuntime[_Plans]):

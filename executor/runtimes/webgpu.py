@@ -9,6 +9,10 @@ from interchange.errors import BackendError
 from interchange.extras import require
 
 WEBGPU = "WebGpuExecutionProvider"
+NO_ADAPTER = (
+    "WebGPU is not usable: it found no GPU. On Linux it needs a Vulkan driver and libvulkan.so.1. "
+    "To run it on the CPU, install Mesa's lavapipe and set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1."
+)
 
 
 @cache  # A process may register the library only once.
@@ -27,9 +31,5 @@ def _devices() -> list[Any]:
 
 def webgpu_device() -> Any:
     if not (devices := _devices()):
-        raise BackendError(
-            "WebGPU is not usable: it found no GPU. On Linux it needs a Vulkan driver and "
-            "libvulkan.so.1. To run it on the CPU, install Mesa's lavapipe and set "
-            "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1."
-        )
+        raise BackendError(NO_ADAPTER)
     return devices[0]

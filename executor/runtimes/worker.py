@@ -5,6 +5,7 @@ import pickle
 import queue
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -33,7 +34,7 @@ class Request(NamedTuple):
 
 
 def serve(backend: str) -> None:
-    """Answers each request with a description and the outputs, or with an error."""
+    """Answers each request with a description, the outputs and their times, or an error."""
     # Runtimes print, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -72,6 +73,7 @@ def _answer(request: Request, kept: list[tuple[Runtime, tuple[str, ...]]]) -> An
     if request.feeds is None:
         return kept.clear()
     set_limits(**request.limits)
+    asked = time.perf_counter()
     name = request.backend.partition(":")[0]
     if request.source is None:
         runtime, outputs = kept[0]
@@ -87,5 +89,12 @@ def _answer(request: Request, kept: list[tuple[Runtime, tuple[str, ...]]]) -> An
         outputs = tuple(value.name or "" for value in model.graph.outputs)
         if request.keep:
             kept[:] = [(runtime, outputs)]
+    start = time.perf_counter()
     results = runtime.run(request.feeds, outputs)
-    return describe_runtime(runtime, name), dict(zip(outputs, results, strict=True))
+    seconds = time.perf_counter() - start
+    return (
+        describe_runtime(runtime, name),
+        dict(zip(outputs, results, strict=True)),
+        seconds,
+        start - asked,
+    )

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from executor.pipelines.folder import is_folder, read_folder
 from executor.pipelines.recordings import is_recording
+from executor.runtimes import list_backends
 from executor.runtimes.base import Description, Settings
 from executor.session import Session
 from executor.validation.against_decoding import compare_folder
@@ -80,7 +81,7 @@ def compare(
             PyTorch module that was exported.
         feeds: A mapping, a file, a folder of samples, or a list of those. Inputs that are left
             out are derived from the graph.
-        backends: The backends to check. With a second model, they run that one.
+        backends: Those to check, or `all` that are usable. With a second model, they run that one.
         expected: The outputs for one sample, as a mapping or a file.
         sizes: For derived inputs, the size of a named dimension or the shape of an input.
         ranges: For derived inputs, the least and the greatest value.
@@ -96,7 +97,7 @@ def compare(
     """
     tolerance = Tolerance(rtol, atol)
     check_integers(0, seed=seed)
-    names = list(dict.fromkeys([backends] if isinstance(backends, str) else backends))
+    names = chosen_backends(backends)
     if _is_decoded(model, other, feeds, prompt):
         if expected is not None or sizes or ranges or signature:
             raise InputError(
@@ -128,6 +129,14 @@ def compare(
         for sample in comparison.samples(feeds, sizes or {}, ranges or {}):
             comparison.check(sample)
         return comparison.finish()
+
+
+def chosen_backends(backends: str | Sequence[str]) -> list[str]:
+    names = [backends] if isinstance(backends, str) else list(backends)
+    if "all" in names:
+        usable = (status.name for status in list_backends() if status.usable)
+        names = [name for name in (*names, *usable) if name not in ("all", "reference")]
+    return list(dict.fromkeys(names))
 
 
 def prepare(
@@ -212,7 +221,7 @@ class _Comparison:
                 raise InputError(
                     "Saved outputs go with one sample. For more, use test-data folders."
                 )
-            variants: Iterable[Aimed] = [Aimed("", given.feeds)]
+            variants: Iterable[Aimed] = [Aimed(given.aim, given.feeds)]
             if given.is_example:
                 variants = chain(variants, self._resized(given.feeds))
             elif sizes or ranges or not required <= given.feeds.keys():
@@ -285,7 +294,7 @@ class _Comparison:
 
     def check(self, sample: GivenSample) -> None:
         feeds = sample.feeds
-        self._findings.sample = sample.name
+        self._findings.sample, self._findings.feeds = sample.name, feeds
         described = {name: describe_feed(feed) for name, feed in feeds.items()}
         self._report.samples.append(Sample(sample.name, described))
         expectation = None

@@ -1,6 +1,6 @@
 """Collects what the checks find into a report, saying each thing once."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -30,6 +30,7 @@ class Findings:
             self._scopes.update(prepared.scopes.items())
             self._positions.update(prepared.positions.items())
         self.sample = ""
+        self.feeds: Mapping[str, Any] | None = None
         self._faults: dict[tuple[str, str, int], Fault] = {}
         self._blamed: dict[int, ir.Value] = {}
         self._notes: dict[tuple[str, str, str], Note] = {}
@@ -55,6 +56,7 @@ class Findings:
             cause=cause,
             message=message.rstrip(".") + ".",
             sample=self.sample,
+            feeds=self.feeds if self.sample else None,
             nodes=tuple(f"{node_label(n)} ({n.op_type})" for n in group) if len(group) > 1 else (),
             diagnosis=diagnosis,
             example=partial(copy, example) if isinstance(example, Example) else example,

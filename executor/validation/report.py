@@ -15,6 +15,7 @@ from interchange.files.storage import PathLike
 __all__ = ["Fault", "Measurement", "Note", "Report", "Sample", "from_dict"]
 
 REPORT_VERSION = 1
+_UNSTORED = ("example", "feeds")
 _FIGURES = ("error", "excess", "snr_db", "cosine", "total_snr_db")
 
 
@@ -76,7 +77,7 @@ def from_dict(document: dict[str, Any]) -> Report:
 
 def _plain(row: Fault | Note | Measurement) -> dict[str, Any]:
     fields = vars(row).items()
-    return {k: str(v) if isinstance(v, str) else v for k, v in fields if k != "example"}
+    return {k: str(v) if isinstance(v, str) else v for k, v in fields if k not in _UNSTORED}
 
 
 def _fault(row: dict[str, Any]) -> Fault:

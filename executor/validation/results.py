@@ -35,6 +35,8 @@ class Fault:
     inputs: tuple[str, ...] = ()
     attributes: tuple[str, ...] = ()
     example: Callable[[], Example] | None = field(default=None, repr=False, compare=False)
+    feeds: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    """The sample that shows it. A stored report does not keep that."""
     layer: str | None = None
     """Against a PyTorch module, the innermost one at fault, as `named_modules()` calls it."""
     source: str = ""
@@ -43,7 +45,7 @@ class Fault:
 
     def __getstate__(self) -> dict[str, Any]:
         """An example holds on to a running comparison, which cannot be pickled."""
-        return vars(self) | {"example": None}
+        return vars(self) | {"example": None, "feeds": None}
 
     def __deepcopy__(self, memo: object) -> "Fault":
         return self

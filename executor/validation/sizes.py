@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+import onnx_ir as ir
+
 from executor.validation.against_module.check import ModuleCheck
 from executor.validation.context import Context
 from executor.validation.inputs.aimed import Aimed
@@ -10,6 +12,9 @@ from executor.validation.inputs.attempts import HEAVY_BYTES, Attempt
 from executor.validation.inputs.free_sizes import FixedSize, fixing_value, question_sizes
 from executor.validation.inputs.search import FeedSearch
 from executor.validation.kinds import EXPECTED, REFERENCE, Cause, Diagnosis, NoteKind
+from interchange.graph.flow import upstream
+from interchange.graph.queries import declared_shape
+from interchange.operators import traits
 
 # A number in a module's code that is outside these is a rank, or too costly a size.
 _TESTED_SIZES = range(6, 1025)
@@ -39,6 +44,14 @@ def check_sizes(
         is_fixed = True
         message = f"{_BAKED}: the dimension {message}. {_failure(search, found.fails)}"
         findings.fault(found.value, REFERENCE, Cause.SIZE, message, diagnosis=Diagnosis.FIXED_SIZE)
+    if (
+        not is_fixed
+        and search.maker.prepared is context.prepared
+        and (found_value := _folded_batch(search))
+    ):
+        findings.sample, is_fixed = "", True
+        message = f"{_BAKED}: this makes one row of the whole batch, which the outputs declare free"
+        findings.fault(found_value, REFERENCE, Cause.SIZE, message, diagnosis=Diagnosis.FIXED_SIZE)
     if module and not search.tame.is_heavy:
         yield from islice(_beside_tests(search, module), _MOST_TESTED)
     refused = search.refused[:_MOST_REFUSED] if not is_fixed else ()
@@ -46,6 +59,22 @@ def check_sizes(
         message = f"{_BAKED}: the module takes more than the file. {_failure(search, fails)}"
         value = fixing_value(search, search.tame, fails)
         findings.fault(value, EXPECTED, Cause.SIZE, message, diagnosis=Diagnosis.FIXED_SIZE)
+
+
+def _folded_batch(search: FeedSearch) -> ir.Value | None:
+    """A Reshape to a constant such as [1, -1] takes any batch, and so never fails."""
+    prepared, sizes, shapes = search.maker.prepared, search.tame.recipe.sizes, search.tame.shapes
+    for output in prepared.model.graph.outputs:
+        key = (declared_shape(output) or [None])[0]
+        if not isinstance(key, str) or not search.maker.dimensions.is_batch(key):
+            continue
+        if (rows := sizes[key]) > 1 and shapes.get(output, ())[:1] == (1,):
+            before = upstream([output])
+            for node in (node for node in prepared.scopes if node.outputs[0] in before):
+                ends = [shapes.get(value, ())[:1] for value in (*node.inputs[:1], node.outputs[0])]
+                if traits(node).is_view and traits(node).sizes and ends == [(rows,), (1,)]:
+                    return node.outputs[0] if node.inputs[1] in prepared.constants else None
+    return None
 
 
 def _beside_tests(search: FeedSearch, module: ModuleCheck) -> Iterator[Aimed]:

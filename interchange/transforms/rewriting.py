@@ -15,7 +15,8 @@ model's opset. A rule for a pattern takes the pattern's names. Either takes by k
 
 - attributes, with their defaults, or None;
 - the arrays of inputs that it needs to be constant, by their names in the schema or the pattern;
-- `op_type` and `output_count`, if it asks.
+- if it asks, `op_type`, `output_count`, the `call`, and `read`, which gives the array of an input
+  or None if that is not constant.
 
 It returns the outputs, or None to leave the node alone. A node is also left alone if it has an
 input or attribute that the function does not take, or if the model's opset cannot hold the result.
@@ -57,6 +58,7 @@ from interchange.graph.queries import (
     node_label,
     operator_name,
 )
+from interchange.operators import traits
 from interchange.operators.schemas import default_attributes
 from interchange.transforms.inference import infer_terms, view
 
@@ -69,6 +71,10 @@ class Rule:
     function: Function
     patterns: tuple[Pattern | str, ...] = ()
     when: Callable[[ir.Node], object] | None = None
+
+    @property
+    def description(self) -> str:
+        return (self.function.__doc__ or self.function.__name__).partition("\n")[0]
 
     def matches(self, node: ir.Node) -> list[Match | None]:
         """The ways in which the rule may apply at a node. None stands for the node alone."""
@@ -192,7 +198,8 @@ class Rewriter:
                 schema = schema_of(call.op_type, call.domain, call.version)
                 formals = [formal.name for formal in schema.inputs] if schema else []
                 offered = {"op_type": call.op_type, "output_count": len(call.outputs), **given}
-                offered |= default_attributes(schema) if schema else {}
+                offered |= {"call": call, "read": lambda x: _constant(x.term, leaves)}
+                offered |= default_attributes(schema) if schema else traits(call).defaults
                 inputs = _by_parameter(function, call, formals)
                 if not (outputs := _called(function, inputs, call.attributes, offered, leaves)):
                     return [], {}
@@ -276,6 +283,14 @@ def _by_parameter(function: Function, call: Call, formals: Sequence[str]) -> dic
     return dict(zip(names, call.inputs, strict=False))
 
 
+def _constant(term: Term, leaves: _Leaves) -> Any:
+    if (known := exact_value(term)) is not None:
+        return known
+    if term.stored is not None:  # Lifting has made it of an old node's attribute.
+        return term.stored if isinstance(term.stored, np.ndarray) else term.stored.numpy()
+    return constant(next((value for value, leaf in leaves.items() if leaf.term is term), None))
+
+
 def _called(
     function: Function,
     inputs: Mapping[Any, Term | None],
@@ -285,7 +300,6 @@ def _called(
 ) -> list[Value]:
     """A rule's results, or none unless it takes all of `inputs` and `attributes`."""
     inputs, attributes = dict(inputs), dict(attributes)
-    sources = {leaf.term: value for value, leaf in leaves.items()}
     positional: list[Term | None] = []
     keywords: dict[str, Any] = {}
     for name, parameter in signature(function).parameters.items():
@@ -296,8 +310,7 @@ def _called(
         elif parameter.kind is Parameter.VAR_KEYWORD:
             keywords, attributes = keywords | attributes, {}
         elif term := inputs.pop(name, None):
-            known = exact_value(term)
-            keywords[name] = constant(sources.get(term)) if known is None else known
+            keywords[name] = _constant(term, leaves)
             if keywords[name] is None:
                 return []
         else:

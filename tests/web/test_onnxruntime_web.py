@@ -1,10 +1,4 @@
-"""Gradient and training files run in the browser's runtime, here under Node."""
-
-import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
+"""Gradient, training and streaming files run in the browser's runtime, here under Node."""
 
 import numpy as np
 import pytest
@@ -12,6 +6,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from tests.support.gradients import assert_close
+from tests.support.streams import assert_streams
 
 pytestmark = pytest.mark.peers
 
@@ -19,39 +14,25 @@ RNG = np.random.default_rng(0)
 FEEDS = {"x": RNG.normal(size=(3, 6, 8)).astype(np.float32), "lengths": np.int32([6, 2, 4])}
 
 
-@pytest.fixture(scope="module")
-def assert_runs_on_the_web(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("web")
-    install = ["install", "--silent", "--no-audit", "--ignore-scripts", "onnxruntime-web@1"]
-    subprocess.run([shutil.which("npm"), *install, "--prefix", folder], check=True)
-
-    def check(model, feeds):
-        ix.save(model, folder / "model.onnx")
-        tensors = {
-            name: {"type": x.dtype.name, "dims": x.shape, "data": x.ravel().tolist()}
-            for name, x in feeds.items()
-        }
-        printed = subprocess.check_output(
-            ["node", Path(__file__).with_name("run.cjs"), folder / "model.onnx"],
-            input=json.dumps(tensors),
-            env=os.environ | {"NODE_PATH": str(folder / "node_modules")},
-            text=True,
-        )
-        results = json.loads(printed)
-        for name, exact in ex.Session(model, "reference", precision="float64").run(feeds).items():
-            actual = np.float32(results[name]["data"]).reshape(results[name]["dims"])
-            assert_close(actual, exact, name)
-
-    return check
+def assert_runs_on_the_web(model, feeds):
+    results = ex.Session(model, "wasm").run(feeds)
+    for name, exact in ex.Session(model, "reference", precision="float64").run(feeds).items():
+        assert_close(results[name], exact, name)
 
 
-def test_the_gradient_of_a_bidirectional_lstm(assert_runs_on_the_web):
+def test_the_gradient_of_a_bidirectional_lstm():
     logits = ex.Session("example:tagger").run(FEEDS)["logits"]
     seed = RNG.normal(size=logits.shape).astype(np.float32)
     assert_runs_on_the_web(ix.grad("example:tagger"), FEEDS | {"logits_grad": seed})
 
 
-def test_a_training_step(assert_runs_on_the_web):
+def test_a_training_step():
     step = ix.training_step("example:tagger", "cross_entropy", optimizer="momentum", lr=0.1)
     state = ix.initial_state(step, "example:tagger")
     assert_runs_on_the_web(step, FEEDS | state | {"target": RNG.integers(0, 2, (3, 6))})
+
+
+def test_a_converted_stream():
+    x, kernel = ix.input("x", "float32", [1, 2, "time"]), RNG.normal(size=(2, 2, 4)).astype("f")
+    y = ix.conv_transpose1d(ix.conv1d(x, kernel, stride=2).tanh(), kernel, stride=2).cumsum(2)
+    assert_streams(ix.build({"y": y}), (1, 2, None), backend="wasm")

@@ -1,7 +1,5 @@
 """`onnxloom compare`."""
 
-import os
-import re
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,16 +28,18 @@ from executor.cli.options import (
     ThreadsOption,
     VariantOption,
     option,
+    parse_numbers,
     parse_pairs,
     parse_signature,
+    parse_sizes,
 )
 from executor.cli.printing import echo, note, print_json
 from executor.cli.process import Status
+from executor.cli.samples import given_samples
 from executor.terminal import progress
 from interchange.errors import InputError
 
 if TYPE_CHECKING:
-    from executor.validation.graphs.prepared import PreparedModel
     from executor.validation.report import Report
 
 
@@ -95,15 +95,15 @@ def command(
 
     samples = find_samples(inputs, jobs, cluster)
     if samples is None:
-        start_early(backends or ["cpu"])
+        start_early(name for name in backends or ["cpu"] if name != "all")
     if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
         raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
     arguments: dict[str, Any] = {
         "backends": backends or ["cpu"],
         "expected": expected,
-        "sizes": {k: _numbers(v, int, "--size") for k, v in parse_pairs(sizes, "--size").items()},
+        "sizes": parse_sizes(sizes),
         "ranges": {
-            k: _numbers(v, float, "--range") for k, v in parse_pairs(ranges, "--range").items()
+            k: parse_numbers(v, float, "--range") for k, v in parse_pairs(ranges, "--range").items()
         },
         "seed": seed or 0,
         "rtol": rtol,
@@ -142,7 +142,7 @@ def _compare(models: list[str], inputs: list[str] | None, arguments: dict[str, A
             feeds = inputs[0]
         elif inputs:
             model = prepare(model, seed=arguments["seed"], signature=arguments.get("signature"))[0]
-            feeds = _feeds(model, inputs)
+            feeds = given_samples(model.model, inputs)
         return compare(
             model,
             *models[1:],
@@ -177,32 +177,6 @@ def _compare_folder(
     report = merged(item.target for item in list_items(job) if item.name in done)
     report.model, report.other = models[0], models[1] if len(models) > 1 else None
     return report, failed
-
-
-def _numbers(text: str, kind: type, flag: str) -> tuple[Any, ...]:
-    try:
-        return tuple(map(kind, re.split(r"[,:x]|\.\.", text.strip("[]()"))))
-    except ValueError:
-        raise InputError(f"{flag} takes numbers, as its --help shows, not {text!r}.") from None
-
-
-def _feeds(model: "PreparedModel", arguments: list[str]) -> Any:
-    """The samples that the -i arguments give. Each NAME=VALUE holds for every one of them."""
-    from executor.data.reading import read_bundle, read_feeds
-    from executor.validation.samples import read_samples
-
-    inputs, outputs = model.inputs, model.outputs
-    named = [a for a in arguments if "=" in a and not os.path.exists(a)]  # noqa: PTH110
-    paths = [argument for argument in arguments if argument not in named]
-    shared = read_feeds(named, inputs)
-    if not paths:
-        return shared
-    if not any(Path(path).is_dir() for path in paths):
-        # Files that hold different inputs make one sample together.
-        names = [name for path in paths for name in read_bundle(path, inputs, given=shared)]
-        if len(names) == len(set(names)):
-            return read_feeds(arguments, inputs)
-    return (sample.with_feeds(shared) for sample in read_samples(paths, inputs, outputs))
 
 
 def _deliver(report: "Report", html: Path | None, repro: Path | None, as_json: bool) -> None:

@@ -25,15 +25,13 @@ from executor.cli.options import (
     parse_pairs,
     parse_signature,
 )
-from executor.cli.printing import echo, note, print_json, print_table
-from interchange.errors import InputError, listing
+from executor.cli.printing import note, print_json
+from executor.cli.samples import one_sample
+from executor.cli.timings import print_profile
 
 if TYPE_CHECKING:
-    from executor.data.media import Media
     from executor.profiling import Profile
     from executor.session import Session
-
-_SLOWEST = 12
 
 
 def command(
@@ -55,7 +53,7 @@ def command(
         bool, typer.Option("--random", help="Generate the inputs that are not given.")
     ] = False,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Time operators and nodes, on the reference backend.")
+        bool, typer.Option("--profile", help="Time operators and nodes, by the backend's profiler.")
     ] = False,
     ignore_names: Annotated[
         bool,
@@ -106,8 +104,10 @@ def command(
         check_results_path(output)
     session = Session(model, threads=threads, **setup)
     media = Media(**preparation, note=note, model=session.model)
-    feeds = _feeds(session, inputs, media, random, seed)
+    feeds = one_sample(session, inputs, media, random, seed)
     timings = profile_run(session, feeds) if profile else None
+    if profile and backend is None:
+        note("These times are the reference's. Choose a runtime with -b, or use `bench --profile`.")
     results = session.run(feeds, tensors or None)
     if output is not None:
         write_results(results, output, media.stated_rate)
@@ -116,35 +116,6 @@ def command(
     else:
         _print_report(results, timings, output)
     return None
-
-
-def _feeds(
-    session: "Session", arguments: list[str] | None, media: "Media", random: bool, seed: int | None
-) -> dict[str, Any]:
-    from executor.cli.values import describe_value
-    from executor.data.markers import with_markers
-    from executor.data.reading import read_feeds
-    from executor.feeds import describe_ports
-
-    given = read_feeds(arguments, session.inputs, media)
-    feeds = with_markers(session, given, media.rate)
-    if added := [name for name in feeds if name not in given]:
-        note(f"Filled in {listing(added)}, for a sample without padding.")
-    missing = [port for port in session.inputs if port.is_required and port.name not in feeds]
-    if missing and not random:
-        raise InputError(
-            f"The model needs {describe_ports(missing)}. Give each with -i NAME=FILE or "
-            "-i NAME=LITERAL, all with -i FEEDS.npz, or add --random to generate them."
-        )
-    if missing:
-        from executor.validation.inputs import generate_feeds
-
-        feeds = generate_feeds(
-            session.model, given=feeds, seed=seed or 0, signature=session.signature.given
-        )
-        generated = ", ".join(f"{p.name!r} {describe_value(feeds[p.name])}" for p in missing)
-        note(f"Generated with seed {seed or 0}: {generated}")
-    return feeds
 
 
 def _print_document(
@@ -163,28 +134,6 @@ def _print_report(
 
     print_values(results)
     if timings is not None:
-        _print_profile(timings)
+        print_profile(timings)
     if output is not None:
         note(f"Wrote {output}")
-
-
-def _print_profile(profile: "Profile") -> None:
-    numbers = ["Calls", "ms", "Share"]
-    for titles, timings in (
-        (["Operator"], profile.by_operator),
-        (["Node", "Operator"], profile.by_node),
-    ):
-        rows = [
-            (
-                *(timing.name, timing.operator)[: len(titles)],
-                timing.calls,
-                f"{timing.seconds * 1e3:.3f}",
-                f"{timing.seconds / (profile.seconds or 1):.1%}",
-            )
-            for timing in timings[:_SLOWEST]
-        ]
-        echo()
-        print_table([*titles, *numbers], rows, right=numbers)
-        if len(timings) > _SLOWEST:
-            echo(f"and {len(timings) - _SLOWEST:,} more, which --json lists", "dim")
-    echo(f"\n{profile.seconds * 1e3:.3f} ms in all")

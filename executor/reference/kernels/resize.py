@@ -13,6 +13,7 @@ from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.sampling import cubic_weights, linear_weights
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
+from interchange.operators.interpolation import intended_scale
 from interchange.tensors import Array
 
 
@@ -159,14 +160,7 @@ def _from_scales(old: list[int], scales: Array) -> tuple[list[int], list[Fractio
     narrow = scales.astype(np.float32)
     # The product is rounded to float32 as in other runtimes, so that 10 times 0.7 is 7 and not 6.
     products = [n * (s if n * s < 2**24 else float(s)) for n, s in zip(old, narrow, strict=True)]
-    return list(map(floor, products)), list(map(_intended_scale, narrow))
-
-
-def _intended_scale(scale: np.float32) -> Fraction:
-    """The simple fraction that a scale was rounded from, so that 3 over 0.6 is 5 and not 4.99."""
-    exact = Fraction(float(scale))
-    simple = exact.limit_denominator(1000)
-    return simple if np.float32(float(simple)) == scale else exact
+    return list(map(floor, products)), list(map(intended_scale, narrow))
 
 
 def _from_sizes(old: list[int], sizes: list[int], policy: str) -> tuple[list[int], list[Fraction]]:

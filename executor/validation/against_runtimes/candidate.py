@@ -1,12 +1,13 @@
 """Runs a backend in a child process, so that a crash or a hang is a finding like any other."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import onnx_ir as ir
 
 from executor.runtimes.base import Description, Settings
@@ -27,6 +28,8 @@ from interchange.limits import current_limits
 
 # A backend has hung once it takes this long, plus a multiple of the reference's time.
 _PATIENCE_SECONDS, _PATIENCE_FACTOR = 300.0, 50
+# A few nodes alone get this long, plus a multiple of the slowest answer so far.
+_PIECE_SECONDS, _PIECE_FACTOR = 10.0, 100
 _MOST_PIPED_BYTES = 2**20
 # Threads that spin while they wait for work would take the cores from the reference.
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
@@ -39,6 +42,9 @@ class Candidate:
         name, _, device = backend.partition(":")
         self.name = backend
         self.description = Description(backend)
+        self._slowest = 0.0
+        self.seconds = 0.0
+        """How long the last run took, without opening its model."""
         self.patience = _PATIENCE_SECONDS
         self.can_switch_optimizer_off = is_onnxruntime(name)
         options = _ONNXRUNTIME if self.can_switch_optimizer_off else {}
@@ -72,6 +78,17 @@ class Candidate:
     def allowed(self, tolerance: Tolerance) -> Tolerance:
         """A tolerance that allows for the precision in which the backend computes."""
         return tolerance.computed_in(self.description.precision)
+
+    def version_problem(self, opsets: Mapping[str, int], ir_version: int) -> RuntimeFailure | None:
+        """Why it does not run one Identity at these versions, if it does not."""
+        x, y = (ir.val(name, ir.DataType.FLOAT, [1]) for name in "xy")
+        nodes = [ir.node("Identity", [x], outputs=[y])]
+        graph = ir.Graph([x], [y], nodes=nodes, opset_imports={"": 1, **opsets}, name="trial")
+        try:
+            self.run(ir.Model(graph, ir_version=ir_version), {"x": np.ones(1, "f")}, whole=True)
+        except RuntimeFailure as failure:
+            return failure
+        return None
 
     def run(
         self,
@@ -110,20 +127,29 @@ class Candidate:
             raise answer
         if isinstance(answer, Error):
             raise RuntimeFailure(Cause.REFUSAL, str(answer))
-        description, outputs = answer
+        description, outputs, self.seconds, opening = answer
+        self._slowest = max(self._slowest, opening + self.seconds)
         if whole:
             self.description = description
         return dict(outputs)
 
     def _ask(self, request: Request, meanwhile: Callable[[], object] | None = None) -> Any:
-        self._child.send(request, self.patience)
+        patience = self.patience
+        if not request.keep and self._slowest:
+            patience = min(
+                patience,
+                _PIECE_SECONDS
+                + _PIECE_FACTOR * self._slowest
+                + max(self.patience - _PATIENCE_SECONDS, 0),
+            )
+        self._child.send(request, patience)
         try:
             if meanwhile is not None:
                 meanwhile()
         except BaseException:
             self._child.close()  # Its answer would be taken for that of the next request.
             raise
-        return self._child.receive(self.patience)
+        return self._child.receive(patience)
 
     def _packed(
         self, model: ir.Model | str | bytes, files: ExitStack

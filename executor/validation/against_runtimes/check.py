@@ -90,7 +90,7 @@ class _BackendCheck:
         self._context, self.candidate, self._observer = context, candidate, observer
         self._prepared, self._findings = context.prepared, context.findings
         self._side = candidate.name
-        self._is_verbatim = True
+        self._is_verbatim, self._has_failed = True, False
         self._amplifiers: dict[ir.Value, ir.Node | None] = {}
 
     @property
@@ -100,15 +100,9 @@ class _BackendCheck:
         )
 
     def accepts_versions(self) -> bool:
-        """Tries one Identity, so that too new an opset is one finding and not hundreds."""
+        """So that too new an opset is one finding, and not hundreds."""
         model = self._prepared.model
-        x, y = (ir.val(name, ir.DataType.FLOAT, [1]) for name in "xy")
-        nodes, opsets = [ir.node("Identity", [x], outputs=[y])], {"": 1, **model.opset_imports}
-        graph = ir.Graph([x], [y], nodes=nodes, opset_imports=opsets, name="trial")
-        trial = ir.Model(graph, ir_version=model.ir_version)
-        try:
-            self.candidate.run(trial, {"x": np.ones(1, np.float32)}, whole=True)
-        except RuntimeFailure as failure:
+        if failure := self.candidate.version_problem(model.opset_imports, model.ir_version):
             first = next(map(first_output, model.graph), model.graph.outputs[0])
             self._findings.fault(first, self._side, failure.cause, str(failure))
             return False
@@ -122,7 +116,9 @@ class _BackendCheck:
         try:
             results = self._run_whole(feeds, expect)
         except RuntimeFailure as failure:
-            replay = replay or self._replayed(feeds)
+            if replay is None and self._has_failed:
+                return
+            self._has_failed, replay = True, replay or self._replayed(feeds)
             for run, own in replay.failures:
                 output, example = first_output(run.node), partial(_solved_alone, prepared, run)
                 self._findings.fault(

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # pytest rewrites the first for every test, and threadpoolctl sets the second when it is imported.
 _IGNORED_VARIABLES = ("PYTEST_CURRENT_TEST", "KMP_DUPLICATE_LIB_OK")
+_QUIET = {"RUST_BACKTRACE": "0"}  # Writing one takes seconds at each crash, and nobody reads it.
 _SERVE = "import sys; from executor.runtimes.worker import serve; serve(sys.argv[1])"
 
 
@@ -41,7 +42,9 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=os.environ
+            | _QUIET
+            | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
 
     def is_alive(self) -> bool:

@@ -19,7 +19,12 @@ from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
 from executor.validation.kinds import Cause, NoteKind
 from executor.validation.numerics.deviation import Deviation, measure, near
 from executor.validation.numerics.reference import Feeds, Reference
-from executor.validation.numerics.tolerance import Tolerance, is_float, permitted_precision
+from executor.validation.numerics.tolerance import (
+    APPROXIMATION_SPACINGS,
+    Tolerance,
+    is_float,
+    permitted_precision,
+)
 from executor.validation.unspecified import is_rounding_tie, set_aside
 from interchange.errors import ExecutionError
 from interchange.files.conversion import collector_paused
@@ -32,17 +37,17 @@ from interchange.operators import traits
 # bound a batch, and with it the memory that a comparison takes.
 _BATCH_NODES = 200
 _BATCH_BYTES = 16 * 2**20
-# Polynomial approximations of Erf, Tanh and their like stay within this many spacings at 1.
-_APPROXIMATION_SPACINGS = 8
 
 
 class _Batch:
     """Runs of nodes as one model, which every backend is given."""
 
-    def __init__(self, prepared: PreparedModel, runs: Sequence[NodeRun]) -> None:
-        self.runs = runs
+    def __init__(
+        self, prepared: PreparedModel, runs: Sequence[NodeRun], fixes_sizes: bool = False
+    ) -> None:
+        self.runs, self.fixes_sizes = runs, fixes_sizes
         self.is_large = sum(x.nbytes for run in runs for x in run.arrays()) > 4 * _BATCH_BYTES
-        self.example, self.names = side_by_side(prepared, runs)
+        self.example, self.names = side_by_side(prepared, runs, fixes_sizes=fixes_sizes)
 
 
 def _exact(prepared: PreparedModel, runs: Sequence[NodeRun]) -> dict[NodeRun, Sequence[Any]]:
@@ -77,9 +82,14 @@ class Replay:
         try:
             given = self._candidate.run(model, feeds, optimize=False, meanwhile=self.screen_answers)
         except RuntimeFailure as failure:
-            if len(runs) == 1:
+            if len(runs) == 1 and not batch.fixes_sizes and failure.cause is Cause.REFUSAL:
+                # Some runtimes take a shape only if they can work it out, as they can in the model.
+                self.ask(_Batch(self._prepared, runs, fixes_sizes=True))
+            elif len(runs) == 1:
                 self.failures.append((runs[0], failure))
             else:
+                # Nodes of one operator tend to fail together, so they go into the same half.
+                runs = sorted(runs, key=lambda run: run.node.op_type)
                 for half in runs[: len(runs) // 2], runs[len(runs) // 2 :]:
                     self.ask(_Batch(self._prepared, half))
             return
@@ -229,4 +239,4 @@ def _can_run_alone(run: NodeRun) -> bool:
 
 
 def _floor(run: NodeRun) -> float:
-    return _APPROXIMATION_SPACINGS if traits(run.node).approximated else 0
+    return APPROXIMATION_SPACINGS if traits(run.node).approximated else 0

@@ -52,11 +52,12 @@ class NodeRun:
 
 
 def side_by_side(
-    prepared: PreparedModel, runs: Sequence[NodeRun]
+    prepared: PreparedModel, runs: Sequence[NodeRun], *, fixes_sizes: bool = False
 ) -> tuple[Example, list[list[str]]]:
     """One model in which each run is a node of its own, and the names of each one's outputs.
 
-    Nothing connects the nodes, so none inherits another's error and none can be fused.
+    Nothing connects the nodes, so none inherits another's error and none can be fused. With
+    `fixes_sizes`, integers that follow from shapes alone are constants.
     """
     model = prepared.model
     graph = ir.Graph([], [], nodes=[], opset_imports=dict(model.opset_imports), name="replay")
@@ -69,7 +70,8 @@ def side_by_side(
         for index, (value, array) in enumerate(zip(node.inputs, run.inputs, strict=False)):
             if value is not None and value not in copies:
                 copy = copies[value] = _value(f"{value.name}{suffix}", array, array.shape)
-                if value in prepared.constants:
+                is_size = fixes_sizes and array.dtype.kind == "i" and value not in prepared.varying
+                if value in prepared.constants or is_size:
                     copy.const_value = _stored(value, array, copy.name)
                     graph.register_initializer(copy)
                     continue

@@ -34,6 +34,8 @@ _ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8"}
 _EXACT = _Precision(0, 0, 0)
 # Another order of summation gives another rounding error: this is how much larger it may be.
 NOISE_MARGIN = 8
+# Polynomial approximations of Erf, Tanh and their like stay within this many spacings at 1.
+APPROXIMATION_SPACINGS = 8
 # Values beyond this stand for infinity, as in attention masks. They say nothing of the scale.
 SENTINEL = 1e30
 # Values this many times a tensor's lower quartile are outliers, and not part of its bulk.

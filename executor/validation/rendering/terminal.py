@@ -6,7 +6,7 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
-from executor.validation.kinds import EXPECTED, ORACLE, OTHER, NoteKind
+from executor.validation.kinds import EXPECTED, ORACLE, OTHER, Cause, NoteKind
 from executor.validation.results import Fault, Layer, Measurement, Results
 from interchange.plain_text import inert
 
@@ -55,6 +55,7 @@ def verdict(report: Results) -> list[Line]:
     """The lines to print. Names from the model hold no control characters."""
     lines = [Line(headline(report), "bold green" if report.ok else "bold red")]
     for section in (
+        _by_backend(report),
         _faults(report),
         _tree(report),
         _layers(report),
@@ -68,6 +69,22 @@ def verdict(report: Results) -> list[Line]:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 3]}..."
+
+
+def _by_backend(report: Results) -> Iterator[Line]:
+    """One line for each, where there are several."""
+    names = [name for name in report.backends if name != ORACLE]
+    for name in names if len(names) > 1 else ():
+        own = [fault for fault in report.faults if fault.backend == name]
+        failures = {Cause.REFUSAL: "refuses", Cause.CRASH: "crashes on"}
+        found = dict.fromkeys(
+            f"{failures[f.cause]} {f.op_type}"
+            if f.cause in failures
+            else f"wrong at {f.node} ({f.op_type})"
+            for f in own
+        )
+        text = ", ".join(list(found)[:_FAULTS]) + ", ..." * (len(found) > _FAULTS)
+        yield Line(f"{name:<{max(map(len, names))}}  {text or 'right'}", "red" if own else "green")
 
 
 def _faults(report: Results) -> Iterator[Line]:

@@ -15,12 +15,12 @@ from interchange.recurrent.activations import parse_activations
 from interchange.recurrent.layer import GRU, LSTM, REVERSALS, RNN, CellType, Layer
 from interchange.recurrent.unrolled import Unrolled, supersede
 
-_KINDS = {kind.op_type: kind for kind in (LSTM, GRU, RNN)}
+KINDS = {kind.op_type: kind for kind in (LSTM, GRU, RNN)}
 _RANKS = (3, 3, 3, 2, 1, 3, 3, 2)
 _SWAP = [1, 0, 2]
 
 
-@vjp(*_KINDS)
+@vjp(*KINDS)
 def recurrent(
     g: Sequence[Value | None],
     y: Sequence[Value],
@@ -29,9 +29,9 @@ def recurrent(
     needed: Sequence[bool],
     **_: Any,
 ) -> Gradients:
-    kind = _KINDS[call.op_type]
-    convert = _Conversion(y[0].dtype, call.attributes.get("layout", 0))
-    unrolled = Unrolled(_layer(kind, convert, inputs, **call.attributes))
+    kind = KINDS[call.op_type]
+    convert = Conversion(y[0].dtype, call.attributes.get("layout", 0))
+    unrolled = Unrolled(read_layer(kind, convert, inputs, **call.attributes))
     # R, B and the peepholes are the inputs 2, 3 and 7.
     outputs, tapes = unrolled.forward(factors=True, operands=any((*needed[2:4], *needed[7:])))
     supersede(y, [convert.out(outputs[0], [2, 0, 1, 3]), *map(convert.out, outputs[1:])], tapes)
@@ -48,7 +48,7 @@ def _with_rank(x: Value | None, rank: int) -> Value | None:
     return x if x is None or rank_of(x) is not None else op.reshape(x, [0] * rank)
 
 
-class _Conversion:
+class Conversion:
     """To and from the form in which the rule computes: time-major, and at least float32."""
 
     def __init__(self, dtype: np.dtype[Any], layout: int) -> None:
@@ -67,9 +67,9 @@ class _Conversion:
         return op.transpose(x, perm=perm) if perm and self._layout else x
 
 
-def _layer(
+def read_layer(
     kind: CellType,
-    convert: _Conversion,
+    convert: Conversion,
     inputs: Sequence[Value | None],
     *,
     activation_alpha: Sequence[float] = (),

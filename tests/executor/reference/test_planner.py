@@ -228,5 +228,3 @@ def test_profile_counts_the_nodes_of_a_branch_that_ran():
     rows = {(timing.name, timing.operator, timing.calls) for timing in result.by_node}
     assert rows == {("choose", "If", 1), ("double", "Add", 1)}
     assert result.seconds == pytest.approx(sum(timing.seconds for timing in result.by_operator))
-    with pytest.raises(ix.Error, match="Only the reference backend"):
-        profile(ex.Session(chain(1), "cpu"), {"t0": floats(1)})
