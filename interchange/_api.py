@@ -2,7 +2,7 @@
 
 from inspect import isfunction
 
-from interchange import op, ops
+from interchange import nn, op, ops
 from interchange.autodiff import grad, gradients, hessian, jacobian, jvp, register_gradient
 from interchange.builder.building import build
 from interchange.builder.expression import name_scope
@@ -89,6 +89,7 @@ __all__ = [
     "lstm_sequence",
     "make_streaming",
     "name_scope",
+    "nn",
     "op",
     "parameter",
     "register_gradient",

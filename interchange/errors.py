@@ -50,6 +50,10 @@ class InputError(Error):
     """A feed or an argument does not suit the model."""
 
 
+class UnknownNameError(Error, AttributeError):
+    """There is no function, layer or member of this name."""
+
+
 class BackendError(Error):
     """A backend is unknown, not installed, or unusable on this machine."""
 

@@ -7,6 +7,7 @@ function. Where outputs are optional, `outputs=N` asks for the first N as a tupl
 
 from typing import TYPE_CHECKING
 
+from interchange._lazy import unknown_names
 from interchange.builder import op as _generated
 from interchange.builder.op import *  # noqa: F403
 
@@ -16,3 +17,4 @@ if not TYPE_CHECKING:  # Type checkers follow the import above, but not a comput
         for name, member in vars(_generated).items()
         if getattr(member, "__module__", None) == _generated.__name__
     )
+    __getattr__ = unknown_names(globals())

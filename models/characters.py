@@ -1,4 +1,4 @@
-"""Trains the character model in characters.onnx: `python models/characters.py`.
+"""Trains a character model like `example:characters`: `python models/characters.py`.
 
 A GRU learns to write lines from a small grammar. Each line ends by naming the animal and the
 thing that it began with, which takes a memory of some thirty characters. Not every seed finds
@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 import executor as ex
 import interchange as ix
+from interchange import nn
 from interchange.tensors import Array
 
 ALPHABET = "\n ,.abcdefghijklmnopqrstuvwxyz"
@@ -23,14 +24,6 @@ THINGS = ("rug", "scarf", "net", "cloak", "quilt", "flag")
 COLOURS = ("red", "green", "blue", "gold")
 
 EMBEDDING, HIDDEN = 16, 64
-SHAPES = {
-    "embedding": (len(ALPHABET), EMBEDDING),
-    "W": (1, 3 * HIDDEN, EMBEDDING),
-    "R": (1, 3 * HIDDEN, HIDDEN),
-    "B": (1, 6 * HIDDEN),
-    "head_weight": (HIDDEN, len(ALPHABET)),
-    "head_bias": (len(ALPHABET),),
-}
 
 
 def make_line(rng: np.random.Generator) -> str:
@@ -49,21 +42,24 @@ def make_batch(rng: np.random.Generator, batch: int, time: int = 96) -> Array:
     return np.array([list(map(ALPHABET.index, text[: time + 1])) for text in texts])
 
 
-def initial_weights(rng: np.random.Generator) -> dict[str, Array]:
-    weights = {name: rng.normal(0, 0.1, shape).astype(np.float32) for name, shape in SHAPES.items()}
-    weights["embedding"] *= 10
-    weights["B"][0, :HIDDEN] += np.linspace(0, 4, HIDDEN)  # Some units start with a long memory.
-    return weights
+class Writer(nn.Module):
+    def __init__(self) -> None:
+        self.embedding = nn.Embedding(len(ALPHABET), EMBEDDING)
+        self.gru = nn.GRU(EMBEDDING, HIDDEN, batch_first=True)
+        self.head = nn.Linear(HIDDEN, len(ALPHABET))
+        memories = np.linspace(0, 4, HIDDEN)  # By their update gates, some start with a long one.
+        self.gru.bias_ih_l0.data = np.float32(np.pad(memories, HIDDEN))
+
+    def forward(self, tokens: ix.Value, h: ix.Value) -> tuple[ix.Value, ix.Value]:
+        y, h_next = self.gru(self.embedding(tokens), h)
+        return self.head(y), h_next
 
 
-def decoder(weights: dict[str, Array]) -> ir.Model:
-    """The model, whose outputs are the logits [batch, time, characters] and the last state."""
+def decoder(seed: int = 0) -> ir.Model:
+    """The untrained model, whose outputs are the logits [batch, time, characters] and the state."""
+    nn.manual_seed(seed)
     tokens = ix.input("tokens", "int64", ["batch", "time"])
-    h = ix.input("h", "float32", [1, "batch", HIDDEN])
-    embedding, W, R, B, head_weight, head_bias = (ix.parameter(weights[n], n) for n in SHAPES)
-    x = embedding[tokens].transpose(0, 1)
-    y, h_next = ix.op.gru(x, W, R, B, None, h, hidden_size=HIDDEN, linear_before_reset=1)
-    logits = y.squeeze(1).transpose(0, 1) @ head_weight + head_bias
+    logits, h_next = Writer()(tokens, ix.input("h", "float32", [1, "batch", HIDDEN]))
     metadata = ix.streaming_metadata(state={"h": "h_next"}, alphabet=ALPHABET)
     return ix.build({"logits": logits, "h_next": h_next}, metadata=metadata)
 
@@ -71,7 +67,7 @@ def decoder(weights: dict[str, Array]) -> ir.Model:
 def train(steps: int = 3500, batch: int = 32, seed: int = 0) -> ir.Model:
     """The model after some steps of Adam, whose rate warms up and then falls to zero."""
     rng = np.random.default_rng(seed)
-    model, h = decoder(initial_weights(rng)), np.zeros((1, batch, HIDDEN), np.float32)
+    model, h = decoder(seed), np.zeros((1, batch, HIDDEN), np.float32)
     step = ix.training_step(model, "cross_entropy", of="logits", betas=(0.9, 0.98), weight_decay=0)
     session, state = ex.Session(step, threads=1), ix.initial_state(step, model)
     for number in range(1, steps + 1):
@@ -89,6 +85,6 @@ def accuracy(model: ir.Model | Path, seed: int = 1) -> float:
 
 
 if __name__ == "__main__":
-    path = Path(__file__).with_suffix(".onnx")
+    path = Path(f"my_{Path(__file__).stem}.onnx")
     ix.save(train(), path)
     print(f"{path.name}: {accuracy(path):.1%} of the drawn lines follow the grammar")

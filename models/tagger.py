@@ -1,4 +1,4 @@
-"""Trains the bidirectional LSTM tagger in tagger.onnx: `python models/tagger.py`.
+"""Trains a bidirectional LSTM tagger like `example:tagger`: `python models/tagger.py`.
 
 A sequence holds symbols, each a noisy one-hot vector of 8. The tag of a step says whether its
 symbol occurs there only, first, in between or last, which takes both the past and the future.
@@ -11,18 +11,12 @@ import onnx_ir as ir
 
 import executor as ex
 import interchange as ix
+from interchange import nn
 from interchange.tensors import Array
 
 SYMBOLS, HIDDEN = 8, 24
 TAGS = ("only", "first", "last", "between")
 PADDING = -100  # The tag that cross_entropy ignores.
-SHAPES = {
-    "W": (2, 4 * HIDDEN, SYMBOLS),
-    "R": (2, 4 * HIDDEN, HIDDEN),
-    "B": (2, 4 * HIDDEN),
-    "head_weight": (2 * HIDDEN, len(TAGS)),
-    "head_bias": (len(TAGS),),
-}
 
 
 def make_batch(rng: np.random.Generator, batch: int, time: int = 16) -> tuple[Array, Array, Array]:
@@ -36,27 +30,30 @@ def make_batch(rng: np.random.Generator, batch: int, time: int = 16) -> tuple[Ar
     return (symbols + rng.normal(0, 0.05, symbols.shape)).astype(np.float32), lengths, tags
 
 
-def initial_weights(rng: np.random.Generator) -> dict[str, Array]:
-    weights = {name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in SHAPES.items()}
-    weights["B"][:, :HIDDEN] += 2  # The forget gates start open.
-    return weights
+class Tagger(nn.Module):
+    def __init__(self) -> None:
+        self.lstm = nn.LSTM(SYMBOLS, HIDDEN, batch_first=True, bidirectional=True)
+        self.head = nn.Linear(2 * HIDDEN, len(TAGS))
+        is_forget_gate = np.arange(4 * HIDDEN) // HIDDEN == 1
+        for bias in self.lstm.bias_ih_l0, self.lstm.bias_ih_l0_reverse:
+            bias.data = np.float32(2 * is_forget_gate)  # These start open.
+
+    def forward(self, x: ix.Value, lengths: ix.Value) -> ix.Value:
+        return self.head(self.lstm(x, lengths=lengths)[0])
 
 
-def tagger(weights: dict[str, Array]) -> ir.Model:
-    """The model, whose output is the logits [batch, time, tags]."""
+def tagger(seed: int = 0) -> ir.Model:
+    """The untrained model, whose output is the logits [batch, time, tags]."""
+    nn.manual_seed(seed)
     x = ix.input("x", "float32", ["batch", "time", SYMBOLS])
-    lengths = ix.input("lengths", "int32", ["batch"])
-    W, R, B, head_weight, head_bias = (ix.parameter(weights[name], name) for name in SHAPES)
-    y, _, _ = ix.lstm_sequence(x, 0, 0, lengths, W, R, B, HIDDEN, "bidirectional", name="lstm")
-    features = ix.op.reshape(ix.op.transpose(y, perm=[0, 2, 1, 3]), [0, 0, 2 * HIDDEN])
-    logits = features @ head_weight + head_bias
+    logits = Tagger()(x, ix.input("lengths", "int32", ["batch"]))
     return ix.build({"logits": logits}, metadata={"tags": ",".join(TAGS)})
 
 
 def train(samples: int = 32_000, time: int = 24, seed: int = 0) -> ir.Model:
     """The model after a round of fresh samples at each of three falling rates."""
     rng = np.random.default_rng(seed)
-    model = tagger(initial_weights(rng))
+    model = tagger(seed)
     for lr in (0.03, 0.015, 0.003):
         x, lengths, tags = make_batch(rng, samples, time)
         data = {"x": x, "lengths": lengths, "target": tags}
@@ -72,6 +69,6 @@ def accuracy(model: ir.Model | Path, seed: int = 1) -> float:
 
 
 if __name__ == "__main__":
-    path = Path(__file__).with_suffix(".onnx")
+    path = Path(f"my_{Path(__file__).stem}.onnx")
     ix.save(train(), path)
     print(f"{path.name}: {accuracy(path):.1%} of the tags are right")

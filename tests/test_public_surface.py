@@ -6,6 +6,7 @@ After adding to the surface, run `python -m tests.test_public_surface` to record
 
 import inspect
 from dataclasses import fields, is_dataclass
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -55,6 +56,16 @@ def surface():
     for prefix, module in modules.items():
         for name in sorted(module.__all__):
             yield from described(f"{prefix}.{name}", getattr(module, name))
+    for name in sorted(ix.nn.__all__):  # A layer's methods are Module's, and `forward`.
+        member = getattr(ix.nn, name)
+        if inspect.isclass(member) and name != "Module":
+            called = f" {arguments(member.forward)}" if hasattr(member, "forward") else ""
+            made = member if hasattr(member, "__signature__") else partial(member.__init__, None)
+            yield f"ix.nn.{name}({arguments(made)}){called.replace('self, ', '')}"
+        else:
+            yield from described(f"ix.nn.{name}", member)
+    for name in ix.nn.init.__all__:
+        yield from described(f"ix.nn.init.{name}", getattr(ix.nn.init, name))
     yield "ix.op: " + " ".join(ix.op.__all__)
     for name, command in typer.main.get_command(_application(False)).commands.items():
         flags = sorted(flag for option in command.params for flag in option.opts if flag[0] == "-")

@@ -60,6 +60,8 @@ class GradientSlot:
     requires_grad: bool = False
     owner: Any = None
     """The `Value` that stands for a leaf. To any other, an in-place form is plain arithmetic."""
+    may_be_numbered: bool = False
+    """True for a module's tensor, whose name the user did not choose."""
     grad: Any = None
     """The `Value` that `backward` has left here."""
 

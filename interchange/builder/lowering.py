@@ -236,7 +236,8 @@ class _Lowering:
 
 def _must_keep_name(term: Term) -> bool:
     is_current = term.slot.owner is not None and term.slot.owner.term is term
-    return term.origin is Origin.INPUT or (is_current and isinstance(term.stored, np.ndarray))
+    is_chosen = isinstance(term.stored, np.ndarray) and not term.slot.may_be_numbered
+    return term.origin is Origin.INPUT or (is_current and is_chosen)
 
 
 def _is_literal(term: Term) -> bool:

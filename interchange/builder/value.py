@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from interchange._lazy import unknown_name
 from interchange.builder.expression import Call, Term
 from interchange.builder.methods import TensorMethods
 from interchange.builder.types import Shape, Type
@@ -63,6 +64,11 @@ class Value(TensorMethods):
         )
 
     __bool__ = __int__ = __float__ = __array__ = item = numpy = tolist = _refuse
+
+    if not TYPE_CHECKING:  # Type checkers would take it that every name exists.
+
+        def __getattr__(self, name):
+            raise unknown_name("A value", name, lambda: dir(Value))
 
     def __repr__(self) -> str:
         source = self.term.call.op_type if self.term.call else self.term.origin.name.lower()

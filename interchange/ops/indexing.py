@@ -13,8 +13,8 @@ from interchange.builder.types import may_be_equal
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import as_size, axis_of, integer, integers
-from interchange.ops.creation import arange
-from interchange.ops.promotion import BOOL, promote
+from interchange.ops.creation import arange, zeros
+from interchange.ops.promotion import BOOL, INT64, promote
 from interchange.ops.shape import expand_as, flip, numel, permute, stack
 
 __all__ = ["embedding", "gather", "index_select"]
@@ -187,12 +187,31 @@ def index_select(input: Operand, dim: int, index: Operand) -> Value:
     return op.gather(x, in_range(x, axis, picks if picks.ndim else picks[None]), axis=axis)
 
 
-def embedding(input: Operand, weight: Operand, padding_idx: int | None = None) -> Value:
-    """The rows of `weight` at the indices `input`. The row `padding_idx` gets no gradient."""
+def embedding(
+    input: Operand,
+    weight: Operand,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+) -> Value:
+    """The rows of `weight` at the indices `input`. The row `padding_idx` gets no gradient.
+
+    A row that is read is shortened to `max_norm`, which its gradient ignores. `scale_grad_by_freq`
+    divides a row's gradient by the number of times that it is read.
+    """
     table, ids = as_value(weight), integers(input, "The input of embedding")
     if rank_of(table) not in (2, None):
         raise BuildError(f"embedding takes indices, then a matrix, but the second is {table.type}.")
     rows = op.gather(table, in_range(table, 0, ids, signed=False))
+    if scale_grad_by_freq:
+        blank = zeros(table.size(0), dtype=INT64)
+        counts = blank.scatter_add(0, ids.flatten(), 1)[ids][..., None]
+        rows = detach(rows) + (rows - detach(rows)) / counts
+    if max_norm is not None:
+        norms = rows.norm(norm_type, -1, keepdim=True)
+        shortened = op.where(norms > max_norm, rows * max_norm / (norms + 1e-7), rows)
+        rows = detach(shortened) + (rows - detach(rows))
     if padding_idx is None:
         return rows
     in_range(table, 0, as_value(padding_idx))

@@ -59,6 +59,15 @@ class ModelFunction:
         results = self._lifter.lift(graph, environment)
         return {v.name or "": _ranked(y, v) for v, y in zip(graph.outputs, results, strict=True)}
 
+    @property
+    def stored(self) -> dict[ir.Value, Value]:
+        """The handles through which calls read the model's stored tensors."""
+        return self._lifter.stored
+
+    def fresh(self) -> "ModelFunction":
+        """The same function with weights of its own, as the model stores them."""
+        return ModelFunction(self._model, needs_all_inputs=self._needed == self._required)
+
     @cached_property
     def parameters(self) -> Mapping[str, Value]:
         """The weights by name. From here on they require gradients, and later calls see what

@@ -13,6 +13,7 @@ from interchange.builder.leaves import as_value
 from interchange.builder.sizes import as_shape, rank_of, size_of
 from interchange.builder.value import Operand, Value
 from interchange.errors import listing
+from interchange.ops.dropouts import dropout as dropped
 from interchange.recurrent.activations import parse_activations
 from interchange.recurrent.arguments import Arguments, named_weights
 from interchange.recurrent.fused import run
@@ -39,6 +40,7 @@ def torch_rnn(
     batch_first: bool = False,
     nonlinearity: str = "tanh",
     prefix: str | None = None,
+    dropout: float = 0.0,
 ) -> tuple[Value, Any]:
     """What the module returns in evaluation mode: `(output, h_n)` or `(output, (h_n, c_n))`.
 
@@ -55,6 +57,7 @@ def torch_rnn(
         nonlinearity: `tanh` or `relu`, for nn.RNN.
         prefix: The module's place in a larger model, such as `encoder.lstm`. It is needed only if
             `state_dict` holds several recurrent modules.
+        dropout: The probability of dropout between layers, as in training mode.
     """
     weights = named_weights("torch_rnn", state_dict)
     # A batch of token ids has two axes too, and its error should quote the shape that it has.
@@ -71,6 +74,7 @@ def torch_rnn(
 
     y, finals = swapped(check.x) if batch_first else check.x, []
     for index, states in enumerate(initial):
+        y = dropped(y, dropout) if index else y
         directions, projection = module.weights_of(check, index)
         layer = layer_of(module.kind, y, directions, module.hidden_size, steps, states, activations)
         y, *final = run(layer) if projection is None else _projected(layer, projection)

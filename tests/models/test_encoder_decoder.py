@@ -8,13 +8,14 @@ import interchange as ix
 from models import encoder_decoder as example
 from tests.support.nodes import assert_same
 
-WEIGHTS = example.initial_weights()
+MODULE = example.Reverser()
+WEIGHTS = MODULE.state_dict()
 
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("example") / "model.onnx"
-    ix.save(ix.build(example.encoder_decoder(WEIGHTS)), path)
+    ix.save(ix.build(example.encoder_decoder(MODULE)), path)
     onnx.checker.check_model(path, full_check=True)
     return path
 
@@ -27,7 +28,8 @@ def feeds():
 
 def one_sentence(source, target, w, m):
     """The logits of an unpadded pair, with NumPy or PyTorch as `m`."""
-    state, memory = 0 * w["score"], []
+    w = {key.removeprefix("encoder.").removesuffix(".weight"): x for key, x in w.items()}
+    state, memory = 0 * w["score"][0], []
     for token in source:
         given = (w["weight_ih_l0"] @ w["embedding"][token]).reshape(3, -1)
         kept = (w["weight_hh_l0"] @ state).reshape(3, -1)
@@ -36,7 +38,7 @@ def one_sentence(source, target, w, m):
         memory.append(state)
     memory, logits = m.stack(memory), []
     for token in [example.START, *target[:-1]]:
-        weights = m.exp(m.tanh(memory @ w["key"].T + w["query"] @ state) @ w["score"])
+        weights = m.exp(m.tanh(memory @ w["key"].T + w["query"] @ state) @ w["score"][0])
         context = weights @ memory / weights.sum()
         state = m.tanh(w["cell"] @ m.concatenate([w["embedding"][token], context, state]))
         logits.append(w["head"] @ m.concatenate([state, context]))

@@ -34,5 +34,10 @@ def test_both_executors_agree_on_the_packaged_model():
 
 
 def test_the_script_learns():
-    assert tagger.accuracy(tagger.tagger(tagger.initial_weights(np.random.default_rng(0)))) < 0.5
+    assert tagger.accuracy(tagger.tagger()) < 0.5
     assert tagger.accuracy(tagger.train(samples=6400, time=16)) > 0.9
+
+
+def test_the_script_repeats_itself():
+    first, second = (ix.to_proto(tagger.train(samples=64, time=4)) for _ in range(2))
+    assert first == second

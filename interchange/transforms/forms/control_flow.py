@@ -86,6 +86,12 @@ def without_outer_values(*inputs: Value, call: Call, **_: Any) -> Results:
     return closed(list(map(Value, call.outputs))) if call.captures else None
 
 
+@equivalent("Scan")
+def with_results_of_its_own(*inputs: Value, body: Any, **settings: Any) -> Results:
+    """with results that nothing else in its body reads"""
+    return op.scan(*inputs, body=lambda *x: list(map(op.identity, replay(body, *x))), **settings)
+
+
 def _flipped(x: Value, axis: int) -> Value:
     size = size_of(x, axis)
     return op.gather(x, size - 1 - count_up(size), axis=axis)
