@@ -148,26 +148,26 @@ class Stateless(Module):
 class _Loss(Stateless):
     _inputs = 2
 
-    def forward(self, input: Operand, target: Operand) -> Any:  # type: ignore[override]
+    def forward(self, input: Operand, target: Operand) -> Any:
         return self._apply(input, target)
 
 
 class _Distance(Stateless):
     _inputs = 2
 
-    def forward(self, x1: Operand, x2: Operand) -> Any:  # type: ignore[override]
+    def forward(self, x1: Operand, x2: Operand) -> Any:
         return self._apply(x1, x2)
 
 
 class _Unpool(Stateless):
     _inputs = 2
 
-    def forward(self, input: Operand, indices: Operand, output_size: Any = None) -> Any:  # type: ignore[override]
+    def forward(self, input: Operand, indices: Operand, output_size: Any = None) -> Any:
         return self._apply(input, indices, output_size=output_size)
 
 
 class _OverClasses(Stateless):
-    def forward(self, input: Any) -> Any:  # type: ignore[override]
+    def forward(self, input: Any) -> Any:
         """Without `dim`, PyTorch goes by the rank."""
         return type(self).func(
             input, int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim
