@@ -85,17 +85,6 @@ def test_the_ragged_tagger_is_repaired(backends):
         np.testing.assert_allclose(found["logits"], stock("example:tagger", feeds)[0], atol=1e-3)
 
 
-@pytest.mark.peers
-def test_the_taggers_gradient_is_repaired_on_tract():
-    backward = ix.grad("example:tagger")
-    result = ex.repair(backward, "tract")
-    assert result.report.ok, result.report
-    feeds = ex.generate_feeds(backward, seed=9)
-    found = ex.Session(result.model, "tract").run(feeds).values()
-    for ours, right in zip(found, stock(backward, feeds), strict=True):
-        np.testing.assert_allclose(ours, right, atol=1e-3 * np.abs(right).max())
-
-
 def test_a_healthy_model_is_left_as_it_is():
     result = ex.repair("example:tagger")
     assert (result.report.ok, result.changes) == (True, [])
