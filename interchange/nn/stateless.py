@@ -148,21 +148,21 @@ class Stateless(Module):
 class _Loss(Stateless):
     _inputs = 2
 
-    def forward(self, input: Operand, target: Operand) -> Any:
+    def forward(self, input: Operand, target: Operand) -> Any:  # type: ignore[override]
         return self._apply(input, target)
 
 
 class _Distance(Stateless):
     _inputs = 2
 
-    def forward(self, x1: Operand, x2: Operand) -> Any:
+    def forward(self, x1: Operand, x2: Operand) -> Any:  # type: ignore[override]
         return self._apply(x1, x2)
 
 
 class _Unpool(Stateless):
     _inputs = 2
 
-    def forward(self, input: Operand, indices: Operand, output_size: Any = None) -> Any:
+    def forward(self, input: Operand, indices: Operand, output_size: Any = None) -> Any:  # type: ignore[override]
         return self._apply(input, indices, output_size=output_size)
 
 
