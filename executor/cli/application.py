@@ -6,7 +6,7 @@ import pkgutil
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import wraps
 from importlib import import_module
 from typing import Annotated, Any
@@ -126,6 +126,8 @@ def _status_of(work: Callable[[], int | None]) -> int:
             return Status.CLOSED_PIPE
         if os.environ.get("ONNXLOOM_DEBUG"):
             traceback.print_exc()
+        with suppress(OSError):  # Left in the buffer, it would fail again at exit.
+            process.flush_output()
         return _report(error)
     return status or Status.SUCCESS
 

@@ -30,7 +30,7 @@ class Constraints:
         self._least = settings.min_length - len(prompt)
         if settings.min_tokens is not None:
             self._least = settings.min_tokens
-        self._suppressed = np.array(settings.suppress_tokens, np.int64)
+        self._suppressed = np.fromiter(settings.suppress_tokens, np.int64)
         ends = [[token] for token in settings.end_tokens]
         self._sequences = [
             list(s) for s in settings.suppress_sequences if s and list(s) not in ends

@@ -1,6 +1,5 @@
 """Exposes the state that a model's recurrent layers keep to themselves."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -10,13 +9,12 @@ import onnx_ir as ir
 
 from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
-from interchange.graph import moves as walks
 from interchange.graph.constants import is_fed, stored_tensor
 from interchange.graph.flow import first_output
 from interchange.graph.inlining import inline_functions
-from interchange.graph.moves import moves, origins
+from interchange.graph.moves import moves, origins, sources
 from interchange.graph.naming import Names
-from interchange.graph.queries import all_nodes, dependencies, named_values, node_label
+from interchange.graph.queries import all_nodes, named_values, node_label
 from interchange.operators import traits
 from interchange.signatures.streaming import Declaration, read_declaration
 from interchange.tensors import to_tensor
@@ -27,12 +25,6 @@ STATE_SLOTS = {
     "GRU": (("h", 5, 1),),
     "LSTM": (("h", 5, 1), ("c", 6, 2)),
 }
-# The result of these holds nothing but elements of their first input.
-REARRANGING = frozenset(
-    {"Cast", "Expand", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
-    | {"Transpose", "Unsqueeze"}
-)
-MOVING = REARRANGING | {"Concat"}
 
 
 def is_cell(node: ir.Node) -> bool:
@@ -84,24 +76,6 @@ def _check_streamable(cell: ir.Node, graph: ir.Graph) -> None:
         raise _refusal(cell, "lies inside an If, Loop or Scan, whose state cannot be reached")
 
 
-def sources(value: ir.Value, *, through: frozenset[str] | None = None) -> Iterator[ir.Value]:
-    """Where a value's elements come from: inputs and constants, or results of other operators.
-
-    The walk passes the operators in `through`, or by default all. Reading a shape does not count.
-    """
-    pending, seen = [value], {value}
-    while pending:
-        value = pending.pop()
-        node = value.producer()
-        if node is None or not node.inputs or (through and node.op_type not in through):
-            yield value
-        elif node.op_type not in ("Shape", "Size"):
-            read = node.inputs[:1] if node.op_type in REARRANGING else dependencies(node)
-            fresh = [source for source in read if source is not None and source not in seen]
-            seen.update(fresh)
-            pending += fresh
-
-
 def _is_zero(value: ir.Value) -> bool:
     def holds_zeros(source: ir.Value) -> bool:
         node = source.producer()
@@ -126,7 +100,7 @@ class _Exposer:
         cell.resize_outputs(max(len(cell.outputs), target + 1))
         initial, final = cell.inputs[source], cell.outputs[target]
         final.name = final.name or self._names.unique(f"{stem}_final")
-        if initial is not None and any(map(is_fed, walks.sources(initial))):
+        if initial is not None and any(map(is_fed, sources(initial))):
             self._return_fed_state(cell, initial, final)
             return
         state = self._carried(cell, stem)

@@ -80,7 +80,7 @@ def stream_command(tmp_path):
     def start(line, slow_run=0, stdout=subprocess.PIPE):
         command = [sys.executable, "-c", SLOW, str(slow_run), "2", COMMAND, "stream", "m.onnx"]
         pipes = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": subprocess.PIPE}
-        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": ""}
         return subprocess.Popen([*command, *line.split()], cwd=tmp_path, env=environment, **pipes)
 
     return start

@@ -6,6 +6,7 @@ import numpy as np
 
 from interchange.autodiff.axes import swap_last_axes
 from interchange.builder import op
+from interchange.builder.calls import apply
 from interchange.builder.sizes import rank_of
 from interchange.builder.value import Value
 from interchange.transforms.rewriting import equivalent
@@ -18,11 +19,15 @@ def as_maximum_and_minimum(x: Value, low: Value | None, high: Value | None) -> V
     return op.identity(x) if high is None else op.min(x, high)
 
 
-@equivalent("Sum", "Mean", "Max", "Min")
+@equivalent("Max", "Min")
 def two_at_a_time(*inputs: Value, op_type: str) -> Value | None:
     """on two operands at a time"""
-    if op_type in ("Max", "Min"):
-        return reduce(op.max if op_type == "Max" else op.min, inputs) if len(inputs) > 2 else None
+    return reduce(lambda a, b: apply(op_type, [a, b], {})[0], inputs) if len(inputs) > 2 else None
+
+
+@equivalent("Sum", "Mean")
+def as_additions(*inputs: Value, op_type: str) -> Value:
+    """as a chain of Add"""
     total = reduce(op.add, inputs)
     return total / len(inputs) if op_type == "Mean" else total
 
@@ -108,15 +113,18 @@ def without_overflow(x: Value) -> Value:
     return op.relu(x) + op.where(small < 1e-3, small * (1 - small / 2), op.log(1 + small))
 
 
-@equivalent("Sigmoid", "Tanh")
-def from_an_exponential(x: Value, *, op_type: str) -> Value | None:
+@equivalent("Sigmoid")
+def sigmoid_from_an_exponential(x: Value) -> Value | None:
     """from Exp"""
-    if x.dtype.itemsize < 4:
-        return None
-    small = op.exp(-op.abs(x) * (1 if op_type == "Sigmoid" else 2))
-    if op_type == "Sigmoid":
-        return op.where(x < 0, small, 1) / (1 + small)
-    return op.where(x < 0, small - 1, 1 - small) / (1 + small)
+    small = op.exp(-op.abs(x))
+    return op.where(x < 0, small, 1) / (1 + small) if x.dtype.itemsize >= 4 else None
+
+
+@equivalent("Tanh")
+def tanh_from_an_exponential(x: Value) -> Value | None:
+    """from Exp"""
+    small = op.exp(op.abs(x) * -2)
+    return op.where(x < 0, small - 1, 1 - small) / (1 + small) if x.dtype.itemsize >= 4 else None
 
 
 @equivalent("Gemm")

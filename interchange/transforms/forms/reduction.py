@@ -15,6 +15,7 @@ from interchange.tensors import DType
 from interchange.transforms.rewriting import equivalent
 
 _SUMS = ("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
+_NEUTRAL_SIGNS = {"ReduceMax": -1, "ReduceMin": 1}  # Of the infinity that changes nothing.
 
 
 def extreme(dtype: DType, sign: int) -> Any:
@@ -65,8 +66,8 @@ def over_one_more_element(
     """with its neutral element appended, so that no axis is empty"""
     if (named := _folded(x, axes, noop_with_empty_axes)) is None:
         return None
-    signs = {"ReduceMax": -1, "ReduceMin": 1}
-    neutral = extreme(x.dtype, signs[op_type]) if op_type in signs else op_type == "ReduceProd"
+    sign = _NEUTRAL_SIGNS.get(op_type)
+    neutral = extreme(x.dtype, sign) if sign else op_type == "ReduceProd"
     return apply(op_type, [_extended(x, named, neutral), named], {"keepdims": keepdims})[0]
 
 
@@ -77,7 +78,7 @@ def with_infinity_apart(
     """with a count that tells where nothing is finite"""
     if (named := _folded(x, axes, noop_with_empty_axes)) is None or not x.type.is_float:
         return None
-    sign = -1 if op_type == "ReduceMax" else 1
+    sign = _NEUTRAL_SIGNS[op_type]
     limit = sign * float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     is_counted = ~op.equal(x, sign * np.inf)
     counts = op.reduce_sum(
