@@ -6,6 +6,8 @@ from executor.pipelines.generation import generate
 from executor.pipelines.pipeline import load_pipeline
 from executor.pipelines.transcription import transcribe
 from executor.pipelines.transcripts import Segment, Transcript
+from executor.quantization.quantizing import quantize
+from executor.quantization.results import QuantizationResult
 from executor.reference import register_kernel
 from executor.repairs.changes import RepairResult
 from executor.repairs.repairing import repair
@@ -27,6 +29,7 @@ __all__ = [
     "ExportError",
     "Fault",
     "GradientReport",
+    "QuantizationResult",
     "RepairResult",
     "Report",
     "Runtime",
@@ -44,6 +47,7 @@ __all__ = [
     "generate_feeds",
     "list_backends",
     "load_pipeline",
+    "quantize",
     "register_kernel",
     "repair",
     "run_batched",

@@ -27,6 +27,7 @@ _ORDER = (
     "run",
     "compare",
     "repair",
+    "quantize",
     "bench",
     "grad",
     "stream",

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from math import inf
 
@@ -40,43 +40,50 @@ def write_page(report: Results, path: PathLike) -> None:
 
 
 def render(report: Results) -> str:
-    assets = resources.files(__package__)
-    style, script = (assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     title = f"{report.model} against {report.other}" if report.other else report.model
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", http_equiv="Content-Security-Policy", content=policy),
-        tag("title", f"onnxloom compare: {title}"),
-        tag("style", Markup(style)),
-    )
-    header = tag(
-        "header",
-        tag("p", f"onnxloom compare · {title}", class_="muted"),
-        tag("h1", headline(report)),
-        class_="ok" if report.ok else "failed",
-    )
     sections = {
         "Error along the graph": plot(report) if report.nodes else None,
         "Faults": _faults(report.faults),
         "Layers of the module": _tree(report),
-        "Notes": _table(
+        "Notes": table(
             ["Kind", "Side", "Note"], ([n.kind, n.backend, n.message] for n in report.notes)
         ),
         "Outputs of the whole model": _measurements(report.outputs, "outputs"),
-        "What ran": _table(["Side", "Runtime"], ([k, str(v)] for k, v in report.backends.items())),
-        "Coverage": _table(
+        "What ran": table(["Side", "Runtime"], ([k, str(v)] for k, v in report.backends.items())),
+        "Coverage": table(
             ["Reached", "Not reached"], ([str(c), "; ".join(c.missed)] for c in report.coverage)
         ),
-        f"Inputs (seed {report.seed})": _table(
+        f"Inputs (seed {report.seed})": table(
             ["Sample", "Input", "Value"],
             ([sample.name, *feed] for sample in report.samples for feed in sample.inputs.items()),
         ),
         "Nodes": _nodes(report),
     }
+    return document("onnxloom compare", title, headline(report), report.ok, sections)
+
+
+def document(
+    command: str, title: str, verdict: str, ok: bool, sections: Mapping[str, Markup | None]
+) -> str:
+    """The frame that every page shares. An empty section is left out."""
+    assets = resources.files(__package__)
+    style, script = (assets.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("title", f"{command}: {title}"),
+        tag("style", Markup(style)),
+    )
+    header = tag(
+        "header",
+        tag("p", f"{command} · {title}", class_="muted"),
+        tag("h1", verdict),
+        class_="ok" if ok else "failed",
+    )
     parts = [tag("section", tag("h2", name), part) for name, part in sections.items() if part]
     body = tag("body", header, *parts, tag("script", Markup(script)))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
@@ -170,7 +177,7 @@ def _number(value: float, text: str) -> Markup:
     return tag("td", text, data_value=f"{max(-1e300, min(value, 1e300)):.9g}")
 
 
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Markup | None:
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Markup | None:
     lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in rows]
     head = tag("tr", *(tag("th", title, scope="col") for title in titles))
     return tag("table", tag("thead", head), tag("tbody", *lines)) if lines else None
