@@ -54,6 +54,8 @@ def _series_among(
 ) -> list[str]:
     """The inputs that run along time. An output of the same shape and a like name is no state."""
     guessed = [pair.input for pair in matcher.pairs if pair.reason == "by name"]
+    if any(session.signature[name].role is Role.CACHE for name in guessed):
+        return []  # Beside a cache, what is as long as the source is the cache of its attention.
     names = [*(name for name, output in given.items() if output is None), *matcher.inputs]
     names = [*names, *(name for name in guessed if session.signature[name].role is Role.STATE)]
     ports = {port.name: port for port in session.inputs if port.is_required and port.shape}
