@@ -59,6 +59,8 @@ def _formals(schema: OpSchema) -> list[_Formal]:
 def check_types(schema: OpSchema, inputs: Sequence[Any], *, float64: bool) -> None:
     """Refuses types that the operator does not take, which NumPy would quietly promote."""
     types: list[Any] = [v.dtype if isinstance(v, np.ndarray) else type(v) for v in inputs]
+    if float64:  # A large weight may still have its own type, until the kernel widens it.
+        types = [np.dtype(np.float64) if each in FLOAT_TYPES else each for each in types]
     _check_types(schema, float64, *types)
 
 

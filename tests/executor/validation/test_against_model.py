@@ -239,3 +239,13 @@ def test_a_node_that_keeps_its_name_is_blamed_however_its_exporter_spells_names(
     second = parse(text.replace("Mul(b, b)", "Identity(b)") % ("e = Neg(x)", "Sum(b, c)"))
     first.graph.node[0].name = second.graph.node[1].name = name
     assert ex.compare(first, second, backends=[]).faults[0].node == name
+
+
+def test_large_weights_are_widened_as_they_are_used():
+    def model(w):
+        x = ix.input("x", "float32", ["n", 256])
+        return ix.build({"y": ix.relu(x @ ix.parameter(w, "w"))})
+
+    w = np.random.default_rng(0).normal(size=(256, 256)).astype("f")
+    assert ex.compare(model(w), model(w)).ok
+    assert ex.compare(model(w), model(w.T.copy())).faults[0].op_type in ("MatMul", "Gemm")
