@@ -184,9 +184,7 @@ def test_a_layer_matches_pytorch(source, call, arrays, dynamic, opset):
     for key, array in ours.state_dict().items():
         start = state[key].numpy()
         assert (array.dtype, array.shape) == (start.dtype, start.shape)
-        assert (
-            ks_2samp(array.ravel(), start.ravel(), method="asymp").pvalue > 1e-4 or array.size == 1
-        )
+        assert ks_2samp(array.ravel(), start.ravel()).pvalue > 1e-4
         if array.dtype.kind == "f":
             state[key] += torch.rand(array.shape) * 0.2
     ours.load_state_dict(state)
@@ -215,5 +213,5 @@ def test_arguments_have_pytorchs_names_order_and_defaults():
         b = [(k, "relu" if v is torch.nn.functional.relu else v) for k, v in b]
         if a[: len(b)] != b and b[0][0] != "args":
             differing.add(name)
-    # Containers name their items otherwise, and `value` has a default.
-    assert differing == {"ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "Parameter", "Buffer"}
+    # Our `value` has a default.
+    assert differing == {"ConstantPad1d", "ConstantPad2d", "ConstantPad3d"}
