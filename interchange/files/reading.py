@@ -53,7 +53,7 @@ def _load_settled(path: PathLike, spill: Spill | None) -> ir.Model:
                 model = _load(source, folder, spill)
                 if not folder.files or identity(source) == before:
                     return model
-            except Error:
+            except (Error, OSError):
                 if identity(source) == before:
                     raise
     raise FileError(f"{source} keeps being replaced while it is read. Wait for what writes it.")

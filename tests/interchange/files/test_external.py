@@ -316,6 +316,19 @@ def before_the_first_call(monkeypatch, owner, name, action):
 
 
 @posix_only
+def test_data_that_a_save_removes_while_it_is_looked_at(tmp_path, monkeypatch):
+    path = tmp_path / "m.onnx"
+    ix.save(signed(0), path, external_data=True)
+
+    def vanish():
+        ix.save(signed(1), path, external_data=True)
+        raise FileNotFoundError
+
+    before_the_first_call(monkeypatch, DataFolder, "_locate", vanish)
+    assert ix.load(path).doc_string == "1"
+
+
+@posix_only
 def test_a_save_between_the_reading_of_graph_and_weights(tmp_path, monkeypatch):
     path = tmp_path / "m.onnx"
     ix.save(signed(0), path, external_data=True)
