@@ -7,6 +7,7 @@ import numpy as np
 
 from interchange.autodiff.axes import (
     count_up,
+    flat,
     larger,
     quotient,
     required_rank,
@@ -236,10 +237,13 @@ def group_query_attention(
     # A first prompt may be padded on the right; later tokens end at each row's length.
     time, total = size_of(x, 1), scalar(total_length)
     lengths = op.reshape(converted(last_positions, INDEX), [-1, 1]) + 1
-    starts = op.where(op.equal(total, scalar(time)), 0, lengths - time)
+    is_first = op.equal(total, scalar(time))
+    starts = op.where(is_first, 0, lengths - time)
     places = starts + count_up(time)
     if do_rotary and cos is not None and sin is not None:
-        turns, size = places if position_ids is None else position_ids, 2 * size_of(cos, 1)
+        turns, size = places, 2 * size_of(cos, 1)
+        if position_ids is not None:  # A first prompt reads only the first.
+            turns = op.where(is_first, places + op.gather(flat(position_ids), 0), position_ids)
         q, k = (_rotated(part, turns, cos, sin, rotary_interleaved, size) for part in (q, k))
     k, v = _cached(k, past_key, starts, total), _cached(v, past_value, starts, total)
 
@@ -254,7 +258,9 @@ def group_query_attention(
         room = as_shape([0, keys - size_of(attention_bias, 3)])
         scores = scores + widened(op.pad(attention_bias, room, axes=[3]))
     ages = op.unsqueeze(places, [1, 3]) - count_up(keys)
-    is_hidden = ages < 0 if local_window_size < 0 else (ages < 0) | (ages >= local_window_size)
+    is_hidden = (ages < 0) | (count_up(keys) >= op.unsqueeze(lengths, [1, 3]))
+    if local_window_size >= 0:  # A padded query has no window.
+        is_hidden |= (ages >= local_window_size) & op.unsqueeze(places < lengths, [1, 3])
     hidden = converted(is_hidden, scores.dtype) * float(np.finfo(SINGLE).min)
     scores = assume(scores + hidden, scores.type)
     if head_sink is None and smooth_softmax == 1:

@@ -99,6 +99,8 @@ CASES = [
     grouped(1, [6, 3], 6, *ANGLES, past=5, do_rotary=1, smooth_softmax=1),
     grouped(2, [5], 5, None, None, None, normal(1, 1, 2, 5), normal(4), past=3, scale=0.5),
     grouped(3, [3], 3, *ANGLES, do_rotary=1, rotary_interleaved=1),
+    grouped(3, [3, 3], 3, *ANGLES, np.int64([[1, 1, 2], [0, 4, 5]]), do_rotary=1),
+    grouped(4, [4, 1], 4, local_window_size=2),
     case("NhwcConv", normal(1, 4, 4, 2), normal(3, 2, 2, 2), ranked=[0, 1], onnxruntime=False),
     case("GroupNorm", normal(1, 2, 3, 4), V, normal(4, seed=1), groups=2, activation=1,
          ranked=[0, 1, 2], onnxruntime=False),
