@@ -31,7 +31,6 @@ class Smoothing(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Option:
     name: str
-    size: float
     cost: float
     error: float
     """Squared, and relative to the outputs."""
@@ -114,18 +113,16 @@ def options_for(
     can_round = activations != "none" and evidence.inputs is not None
     can_round = can_round and bool(layer.nodes(Kind.PRODUCT) or is_static)
     slow = _FLOAT_ARITHMETIC * count * can_round
-    found = [
-        Option(layer.tensor.dtype.numpy().name, layer.tensor.nbytes, layer.tensor.nbytes + slow, 0)
-    ]
+    found = [Option(layer.tensor.dtype.numpy().name, layer.tensor.nbytes + slow, 0)]
     if layer.tensor.dtype.itemsize > 2:
-        found.append(Option("float16", 2 * count, 2 * count + slow, evidence.half_error()))
+        found.append(Option("float16", 2 * count + slow, evidence.half_error()))
     grids = [Grid(8), Grid(8, 32)]
     grids += [Grid(4, block) for block in (128, 64, 32, 16)] if bits == 4 else []
     for grid in (g for g in grids if features % (g.block or 1) == 0):
         size = grid.byte_size(channels, features)
         name = f"int{grid.bits}" + (f" in blocks of {grid.block}" if grid.block else "")
         name += ", with float arithmetic" * can_round
-        found.append(Option(name, size, size + slow, evidence.weight_error(grid), grid))
+        found.append(Option(name, size + slow, evidence.weight_error(grid), grid))
     size = Grid(8).byte_size(channels, features)
     for own in [None, *[smoothing] * bool(smoothing)] if can_round else ():
         noise = evidence.input_error(own, is_static=is_static)
@@ -134,8 +131,6 @@ def options_for(
                 _UNSIGNED_ARITHMETIC * (not grid.paired) + _SMOOTHING * bool(own)
             )
             found.append(
-                Option(
-                    "int8", size, cost, noise + evidence.weight_error(grid, own), grid, True, own
-                )
+                Option("int8", cost, noise + evidence.weight_error(grid, own), grid, True, own)
             )
     return [option for option in found if np.isfinite(option.error)]

@@ -28,13 +28,24 @@ class _Filters(Module):
     def _steps(self, name: str, given: Any, least: int = 1) -> tuple[int, ...]:
         return tuple(per_axis(name, given, self._count, least))
 
-    def _draw(self, whole: int, grouped: int, size: Steps, groups: int, bias: bool) -> None:
+    def _draw(
+        self,
+        whole: int,
+        grouped: int,
+        size: Steps,
+        stride: Steps,
+        dilation: Steps,
+        groups: int,
+        bias: bool,
+    ) -> None:
         if whole % positive(groups, "groups") or grouped % groups:
             raise BuildError(f"{groups} groups do not divide {whole} and {grouped} channels.")
         self.kernel_size, self.groups = self._steps("kernel_size", size), groups
         inputs = grouped // groups * math.prod(self.kernel_size)
         self.weight = for_inputs(inputs, whole, grouped // groups, *self.kernel_size)
         self.bias = for_inputs(inputs, self.out_channels) if bias else None
+        self.stride = self._steps("stride", stride)
+        self.dilation = self._steps("dilation", dilation)
 
 
 class _Conv(_Filters):
@@ -53,11 +64,7 @@ class _Conv(_Filters):
         dtype: DTypeLike | None = None,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
-        self._draw(out_channels, in_channels, kernel_size, groups, bias)
-        self.stride, self.dilation = (
-            self._steps("stride", stride),
-            self._steps("dilation", dilation),
-        )
+        self._draw(out_channels, in_channels, kernel_size, stride, dilation, groups, bias)
         if padding == "same" and max(self.stride) > 1:
             raise BuildError(f"padding='same' needs a stride of 1, not {stride}.")
         self.padding: Any = (
@@ -95,11 +102,7 @@ class _ConvTranspose(_Filters):
         dtype: DTypeLike | None = None,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
-        self._draw(in_channels, out_channels, kernel_size, groups, bias)
-        self.stride, self.dilation = (
-            self._steps("stride", stride),
-            self._steps("dilation", dilation),
-        )
+        self._draw(in_channels, out_channels, kernel_size, stride, dilation, groups, bias)
         self.padding = self._steps("padding", padding, 0)
         self.output_padding = self._steps("output_padding", output_padding, 0)
         self.padding_mode = choice(padding_mode, "padding_mode", ["zeros"])

@@ -27,6 +27,7 @@ from executor.cli.options import (
     SignatureOption,
     ThreadsOption,
     VariantOption,
+    check_repro_folder,
     option,
     parse_numbers,
     parse_pairs,
@@ -96,8 +97,7 @@ def command(
     samples = find_samples(inputs, jobs, cluster)
     if samples is None:
         start_early(name for name in backends or ["cpu"] if name != "all")
-    if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
-        raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
+    check_repro_folder(repro)
     arguments: dict[str, Any] = {
         "backends": backends or ["cpu"],
         "expected": expected,

@@ -14,7 +14,7 @@ from executor.cli.options import (
     SeedOption,
     option,
 )
-from executor.cli.printing import echo, note, print_json
+from executor.cli.printing import echo, note, print_json, print_table
 from executor.cli.process import Status
 from executor.cli.samples import given_samples
 from interchange.plain_text import inert
@@ -68,8 +68,8 @@ def command(
     if as_json:
         print_json({"file": str(output), **result.to_dict()})
     else:
-        for row in (["", "Before", "After", "Ratio"], *result.figures()):
-            echo("{:<6}{:>12}{:>12}{:>8}".format(*row).rstrip())
+        titles = ["Before", "After", "Ratio"]
+        print_table(["", *titles], result.figures(), right=titles)
         echo()
         for name, reason in islice(result.kept.items(), _LISTED):
             echo(inert(f"{name} stays {reason}"))

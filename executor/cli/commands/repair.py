@@ -12,12 +12,12 @@ from executor.cli.options import (
     JsonOption,
     ModelOutputOption,
     SeedOption,
+    check_repro_folder,
     option,
 )
 from executor.cli.printing import echo, note, print_json
 from executor.cli.process import Status
 from executor.cli.samples import given_samples
-from interchange.errors import InputError
 from interchange.plain_text import inert
 
 
@@ -47,8 +47,7 @@ def command(
     from interchange.graph.naming import Names
 
     check_writable(output)
-    if repro is not None and repro.exists() and (not repro.is_dir() or any(repro.iterdir())):
-        raise InputError(f"{repro} already exists. Give --repro a folder that is new or empty.")
+    check_repro_folder(repro)
     feeds = given_samples(read_and_mend(model_file(model))[0], inputs) if inputs else None
     result = repair(model, backends or ["cpu"], feeds=feeds, seed=seed or 0)
     save(result.model, output)

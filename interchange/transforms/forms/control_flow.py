@@ -15,6 +15,7 @@ from interchange.builder.replay import replay
 from interchange.builder.sizes import rank_of, size_of, static_shape
 from interchange.builder.value import Value
 from interchange.transforms.forms.general import Results
+from interchange.transforms.forms.indexing import flipped
 from interchange.transforms.rewriting import equivalent
 
 _MOST_UNROLLED = 64
@@ -92,11 +93,6 @@ def with_results_of_its_own(*inputs: Value, body: Any, **settings: Any) -> Resul
     return op.scan(*inputs, body=lambda *x: list(map(op.identity, replay(body, *x))), **settings)
 
 
-def _flipped(x: Value, axis: int) -> Value:
-    size = size_of(x, axis)
-    return op.gather(x, size - 1 - count_up(size), axis=axis)
-
-
 def _moved(x: Value, source: int, target: int) -> Value:
     order = list(range(x.ndim))
     order.insert(target % x.ndim, order.pop(source))
@@ -116,7 +112,7 @@ def _plain_scan(inputs: Sequence[Value], call: Call, run: Any) -> Results:
     series = []
     for at, x in enumerate(inputs[count:]):
         axis, is_reversed = settings("input", at)
-        series.append(_moved(_flipped(x, axis) if is_reversed else x, axis, 0))
+        series.append(_moved(flipped(x, axis) if is_reversed else x, axis, 0))
     if (results := run(list(inputs[:count]), series)) is None or not all(
         map(rank_of, results[count:])
     ):
@@ -124,7 +120,7 @@ def _plain_scan(inputs: Sequence[Value], call: Call, run: Any) -> Results:
     results = list(results)
     for at, y in enumerate(results[count:]):
         axis, is_reversed = settings("output", at)
-        results[count + at] = _moved(_flipped(y, 0) if is_reversed else y, 0, axis)
+        results[count + at] = _moved(flipped(y, 0) if is_reversed else y, 0, axis)
     return results
 
 

@@ -179,6 +179,11 @@ def as_row_gather(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) 
     return op.transpose(y, perm=swap) if time_axis else y
 
 
+def flipped(x: Value, axis: int) -> Value:
+    size = size_of(x, axis)
+    return op.gather(x, size - 1 - count_up(size), axis=axis)
+
+
 def reversed_rows(x: Value, lengths: Value) -> Value:
     """[time, batch, ...] with the first `lengths` steps of each row in reverse."""
     steps = op.unsqueeze(count_up(size_of(x, 0)), [1])

@@ -12,6 +12,7 @@ from interchange.builder.calls import apply
 from interchange.builder.sizes import as_shape, filled, rank_of, size_of
 from interchange.builder.value import Value
 from interchange.tensors import DType
+from interchange.transforms.forms.indexing import flipped
 from interchange.transforms.rewriting import equivalent
 
 _SUMS = ("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
@@ -203,15 +204,10 @@ def forwards_and_inclusive(x: Value, axis: Value, *, exclusive: int, reverse: in
     if not (named := known_integers(axis)) or not rank_of(x) or not (exclusive or reverse):
         return None
     at = named[0] % x.ndim
-
-    def flipped(x: Value) -> Value:
-        size = size_of(x, at)
-        return op.gather(x, size - 1 - count_up(size), axis=at) if reverse else x
-
-    y = op.cum_sum(flipped(x), at)
+    y = op.cum_sum(flipped(x, at) if reverse else x, at)
     if exclusive:
         y = op.slice(op.concat(_slab(x, at, 0), y, axis=at), [0], [-1], [at])
-    return flipped(y)
+    return flipped(y, at) if reverse else y
 
 
 @equivalent("CumSum")

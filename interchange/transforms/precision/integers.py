@@ -14,7 +14,7 @@ from interchange.builder.calls import apply
 from interchange.builder.value import Value
 from interchange.graph.constants import constant
 from interchange.graph.editing import discard_unused, replace_node
-from interchange.graph.queries import dependencies, node_attributes, operator_name
+from interchange.graph.queries import dependencies, operator_name
 from interchange.tensors import Array, DType, to_array
 from interchange.transforms.precision import microsoft
 from interchange.transforms.precision.layers import Kind, Layer, find_layers
@@ -165,11 +165,6 @@ class _LayerWriter:
             self._write_product(node, self._own and is_alone and microsoft.packs(self._grid))
         for node in layer.nodes(Kind.LOOKUP):
             replace_node(node, editor.insert(node, self._lookup, node.inputs[1], *self._parts))
-        for node in layer.nodes(Kind.CONVOLUTION) if self._form.dynamic else ():
-            attributes = node_attributes(node, editor.model.opset_imports)
-            x, _, *bias = (value for value in node.inputs if value is not None)
-            function = partial(self._convolution, attributes)
-            replace_node(node, editor.insert(node, function, x, *self._parts, *bias))
         editor.redirect(layer.weight, self._weight, *self._parts)
 
     def _weight(self, *parts: Value) -> Value:
@@ -223,15 +218,6 @@ class _LayerWriter:
             self._decoded(*(op.gather(p, indices) for p in self._by_rows(*parts)))
         )
         return op.reshape(rows, op.concat(op.shape(indices), [self._layer.shape[1]], axis=0))
-
-    def _convolution(
-        self, attributes: dict[str, Any], x: Value, codes: Value, scale: Value, *bias: Value
-    ) -> Value:
-        levels, step, zero = op.dynamic_quantize_linear(_as(x, _SINGLE))
-        (sums,) = apply("ConvInteger", [levels, codes, zero, _UNSIGNED_ZERO], attributes)
-        column = [-1, *[1] * (len(self._layer.tensor.shape) - 2)]
-        y = _as(op.mul(_as(sums, _SINGLE), op.mul(step, op.reshape(scale, column))), self._dtype)
-        return op.add(y, op.reshape(bias[0], column)) if bias else y
 
     def _write_product(self, node: ir.Node, packed: bool) -> None:
         editor, form = self._editor, self._form

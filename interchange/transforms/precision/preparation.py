@@ -21,11 +21,11 @@ LEAST_WEIGHT = 256
 """Elements. Below this, the nodes that widen a tensor take as many bytes as narrowing it saves."""
 
 
-def prepare(model: ir.Model, opset: int, fed: Collection[str] = ()) -> list[str]:
+def prepare(model: ir.Model, opset: int, fed: Collection[str] = ()) -> None:
     """Works in place. Afterwards each weight is an initializer, and a name means one tensor.
 
     The opset is raised to `opset`. A weight that is also listed as an input stops being one, unless
-    it is among `fed`; the names of those are returned.
+    it is among `fed`.
     """
     hide_unfeedable_inputs(model)
     inline_functions(model)
@@ -40,7 +40,6 @@ def prepare(model: ir.Model, opset: int, fed: Collection[str] = ()) -> list[str]
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=LEAST_WEIGHT)(model)
     for graph in model.graphs():
         discard_unused(list(graph.initializers.values()))
-    return [value.name or "" for value in fixed]
 
 
 def is_weight(value: ir.Value) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from interchange.autodiff.axes import END
 from interchange.builder import op
 from interchange.builder.calls import assume
 from interchange.builder.expression import Call, Origin, Term
@@ -24,7 +25,6 @@ from interchange.transforms.streaming.signals import (
     unfollowed,
 )
 
-END = 2**63 - 1
 _COUNTER = Type(np.dtype(np.int64), (1,))
 
 T = TypeVar("T")

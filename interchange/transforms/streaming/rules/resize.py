@@ -4,13 +4,14 @@ from fractions import Fraction
 from math import ceil, floor
 from typing import Any
 
+from interchange.autodiff.axes import END
 from interchange.builder import op
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value
 from interchange.transforms.streaming.lengths import Length
 from interchange.transforms.streaming.signals import ObstacleError, Padding, Signal, unfollowed
 from interchange.transforms.streaming.site import Site, streams
-from interchange.transforms.streaming.step import END, cut
+from interchange.transforms.streaming.step import cut
 
 _HALF = Fraction(1, 2)
 _NEAREST = {

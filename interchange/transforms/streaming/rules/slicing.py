@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from interchange.autodiff.axes import END
 from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.sizes import as_shape
@@ -23,7 +24,7 @@ from interchange.transforms.streaming.signals import (
 )
 from interchange.transforms.streaming.site import Site, is_in_time, streams, value_of
 from interchange.transforms.streaming.sizes import Element, is_timed
-from interchange.transforms.streaming.step import END, along, cut, select
+from interchange.transforms.streaming.step import along, cut, select
 
 # Exporters write "to the end" as the largest number of some integer type.
 _FAR = 2**31 - 1
