@@ -124,7 +124,7 @@ describe("AffineGrid BlackmanWindow HammingWindow HannWindow MelWeightMatrix")
 describe("ImageDecoder NonMaxSuppression")
 
 # Quantisation
-describe("QuantizeLinear", quantizes=True, settings=[1])
+describe("QuantizeLinear", quantizes=True, settings=[1], domains={1: NONZERO})
 describe("DynamicQuantizeLinear", quantizes=True, dynamic_scale=True)
 describe("DequantizeLinear", quantized_inputs=[0], settings=[1])
 describe("DequantizePacked")

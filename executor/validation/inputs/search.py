@@ -101,18 +101,25 @@ class FeedSearch:
 
     def _lengthened(self, known: Attempt) -> Attempt:
         """Longer inputs for a network that strides, which makes one frame of the least it takes."""
-        steps = self._fewest_steps(known)
+        best, steps = known, self._fewest_steps(known)
         is_short = steps <= _FEW_STEPS
         while is_short and steps < _ENOUGH_STEPS:
-            sizes = self._dimensions.doubled(known.recipe.sizes)
-            if sizes == known.recipe.sizes or 2 * known.bytes_computed > HEAVY_BYTES:
+            recipe = replace(known.recipe, sizes=self._dimensions.doubled(known.recipe.sizes))
+            if recipe == known.recipe or 2 * known.bytes_computed > HEAVY_BYTES:
                 break
-            longer = self._attempt(replace(known.recipe, sizes=sizes))
+            if not self._is_affordable(recipe):  # A kernel of a free size grows along for ever.
+                break
+            longer = self._attempt(recipe)
             # The first doublings may still give one frame, but they must reach the strides.
             if not longer.is_meaningful or self._strided(longer) == self._strided(known):
                 break
-            known, steps = longer, self._fewest_steps(longer)
-        return known
+            known = longer
+            if (found := self._fewest_steps(longer)) > steps:
+                best, steps = longer, found
+        return best
+
+    def _is_affordable(self, recipe: Recipe) -> bool:
+        return all(prod(shape) <= _LARGEST_GUESS for shape in self.maker.shapes(recipe).values())
 
     def _strided(self, attempt: Attempt) -> list[tuple[int, int]]:
         """For each convolution or pool that shortens a signal, its steps before and after."""
@@ -228,8 +235,7 @@ class FeedSearch:
         for recipe in recipes:
             if len(self._tried) >= _MOST_ATTEMPTS:
                 return
-            shapes = self.maker.shapes(recipe).values()
-            if recipe not in self._tried and all(prod(shape) <= _LARGEST_GUESS for shape in shapes):
+            if recipe not in self._tried and self._is_affordable(recipe):
                 yield self._attempt(recipe)
 
     def _attempt(self, recipe: Recipe) -> Attempt:

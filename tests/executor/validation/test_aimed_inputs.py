@@ -132,3 +132,15 @@ def test_int8_arithmetic_that_a_node_permits_is_no_fault(level):
     report = ex.compare(product, feeds=feeds)
     assert report.ok, report.faults
     assert any("accuracy_level" in note.message for note in report.notes) == bool(level)
+
+
+def test_a_scale_that_is_an_input_is_never_zero():
+    signature = "(float[1,5] x, float[5] scale, int8[5] zero) => (int8[1,5] y)"
+    report = ex.compare(model(signature, "y = QuantizeLinear(x, scale, zero)"))
+    assert report.ok, report.faults
+
+
+def test_inputs_are_not_lengthened_along_with_a_kernel():
+    free = model("(float[1,3,?,?] x, float[1,3,?,?] w) => (float[1,1,?,?] y)", "y = Conv(x, w)")
+    report = ex.compare(free)
+    assert report.ok, report.faults

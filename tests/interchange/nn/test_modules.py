@@ -66,11 +66,12 @@ def test_a_saved_model_is_a_child_whose_weights_train(tmp_path):
 
 def test_dropout_and_batch_statistics_act_in_training_only():
     module = nn.Sequential(nn.BatchNorm1d(4, momentum=1.0), nn.Dropout(0.5))
-    data = {"x": X, "target": np.zeros_like(X)}
-    result = ex.train(built(module), data, "mse", optimizer="sgd", lr=1e-9, batch_size=64)
+    x = np.tile(X, (16, 1))  # Enough draws for chance to stay far inside the bounds.
+    data = {"x": x, "target": np.zeros_like(x)}
+    result = ex.train(built(module), data, "mse", optimizer="sgd", lr=1e-9, batch_size=len(x))
     # Standardised values have a mean square of 1, which dropout doubles.
     assert 1.4 < result.losses[0] < 2.6
-    assert_same(run(result.model), (X - X.mean(0)) / np.sqrt(X.var(0, ddof=1) + 1e-5), atol=1e-4)
+    assert_same(run(result.model), (X - X.mean(0)) / np.sqrt(x.var(0, ddof=1) + 1e-5), atol=1e-4)
 
 
 def test_an_unknown_name_suggests_the_nearest():
