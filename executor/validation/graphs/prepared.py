@@ -42,6 +42,8 @@ class PreparedModel:
         seed: int = 0,
         draws_like: Sequence[str] = (),
         signature: Overrides | None = None,
+        *,
+        pins_draws: bool = True,
     ) -> None:
         stack = ExitStack()
         original = stack.enter_context(for_runtime(source))
@@ -50,7 +52,9 @@ class PreparedModel:
         if original.functions:
             self.model = copy_model(original)
             inline_functions(self.model)
-        self.pinned, self.unpinned = pin_draws(self.model, seed, draws_like)
+        self.pinned, self.unpinned = (
+            pin_draws(self.model, seed, draws_like) if pins_draws else ([], [])
+        )
         self.name = original.graph.name or "model"
         self.untouched: ir.Model | str = self.model if self.pinned else original
         """What a runtime is given to run as a whole."""

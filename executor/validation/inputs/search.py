@@ -51,7 +51,8 @@ def generate_feeds(
         signature: What some inputs mean, as for `interchange.signature`.
     """
     check_integers(0, seed=seed)
-    prepared = PreparedModel(model, seed, signature=signature)
+    # What stands in for a random node may take values that the node itself refuses.
+    prepared = PreparedModel(model, seed, signature=signature, pins_draws=False)
     maker = FeedMaker(prepared, given or {}, sizes or {}, ranges or {}, seed)
     return FeedSearch(maker).one()
 

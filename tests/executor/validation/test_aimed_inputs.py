@@ -144,3 +144,8 @@ def test_inputs_are_not_lengthened_along_with_a_kernel():
     free = model("(float[1,3,?,?] x, float[1,3,?,?] w) => (float[1,1,?,?] y)", "y = Conv(x, w)")
     report = ex.compare(free)
     assert report.ok, report.faults
+
+
+def test_derived_feeds_suit_a_random_node():
+    feeds = ex.generate_feeds(model("(float[40] p) => (float[40] y)", "y = Bernoulli(p)"))
+    assert 0 <= feeds["p"].min() <= feeds["p"].max() <= 1
