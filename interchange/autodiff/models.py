@@ -17,6 +17,7 @@ from interchange.autodiff.values import (
 from interchange.builder.leaves import constant
 from interchange.builder.value import Value
 from interchange.files import ModelLike
+from interchange.files.conversion import collector_paused
 
 
 @typechecked
@@ -88,7 +89,7 @@ def hessian(
 def _prepared(
     model: ModelLike, of: Selection, wrt: Selection, straight_through: bool
 ) -> Iterator[tuple[DifferentiableModel, list[Value], list[Value]]]:
-    with registry.straight_through(straight_through):
+    with registry.straight_through(straight_through), collector_paused():
         lifted = DifferentiableModel(model)
         ys = lifted.select_of(of)
         xs = lifted.select_wrt(wrt, ys)

@@ -74,15 +74,13 @@ def record(
 ) -> tuple[Value, ...]:
     """Makes a call whose output types the caller vouches for."""
     check_visible(inputs)
-    bodies = tuple([value for value in attributes.values() if isinstance(value, Body)])
-    call = Call(op_type, tuple(inputs), attributes, domain, version, bodies=bodies)
-    known = [propagate(call, types[0]), *[None] * (len(types) - 1)]
-    call.outputs = tuple(
-        [
-            Term(of.with_symbols(), Origin.CALL, None, call, call.scope, None, elements)
-            for of, elements in zip(types, known, strict=True)
-        ]
-    )
+    call = Call(op_type, tuple(inputs), attributes, domain, version)
+    if attributes:
+        call.bodies = tuple([value for value in attributes.values() if isinstance(value, Body)])
+    known = propagate(call, types[0])
+    for of in types:
+        call.outputs += (Term(of.with_symbols(), Origin.CALL, None, call, call.scope, None, known),)
+        known = None
     return tuple(map(Value, call.outputs))
 
 

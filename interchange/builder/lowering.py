@@ -216,7 +216,8 @@ class _Lowering:
     def _value(self, term: Term, draft: _Draft) -> ir.Value:
         term = self._replaced.get(term, term)
         if not _is_literal(term):
-            return self._output(term, term.call.label if term.call else "value")
+            known = self._values.get(term)  # A label takes a while to make, and few need one.
+            return known or self._output(term, term.call.label if term.call else "value")
         # A literal stands in each graph that reads it, where shape inference can see its value.
         assert term.known is not None
         key = term if term.name else (term.type, term.known.tobytes())

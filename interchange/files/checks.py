@@ -15,7 +15,7 @@ from interchange.errors import ModelError, listing
 from interchange.files.calls import check_calls
 from interchange.files.ordering import sort_graph
 from interchange.graph.constants import is_constant_node
-from interchange.graph.queries import all_graphs, node_label, subgraphs
+from interchange.graph.queries import all_graphs, nested_graphs, node_label, subgraphs
 from interchange.operators.schemas import attribute_types, find_schema
 from interchange.operators.traits import DESCRIPTIONS
 
@@ -82,7 +82,7 @@ def _add_missing_imports(model: ir.Model) -> None:
     added: dict[str, int] = {}
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         missing = known.difference(model.opset_imports, root.opset_imports)
-        for node in root.all_nodes():
+        for node in (node for graph in nested_graphs(root) for node in graph):
             if node.domain in missing:
                 schema = find_schema(node.domain, node.op_type, _NEWEST_RUNNABLE)
                 since = schema.since_version if schema else 1

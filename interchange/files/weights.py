@@ -29,7 +29,7 @@ def replace_tensors(
             if value.const_value is not None:
                 value.const_value = replacement(value.const_value)
     for owner in owners:
-        for name, attribute in owner.attributes.items():
+        for name, attribute in owner.attributes.items() if owner.attributes else ():
             if tensors := _attribute_tensors(attribute):
                 new = tuple(map(replacement, tensors))
                 if any(a is not b for a, b in zip(new, tensors, strict=True)):

@@ -25,7 +25,12 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, each function's graph, and all their subgraphs."""
-    pending = [*(function.graph for function in model.functions.values()), model.graph]
+    return nested_graphs(*(function.graph for function in model.functions.values()), model.graph)
+
+
+def nested_graphs(*roots: ir.Graph) -> Iterator[ir.Graph]:
+    """Some graphs, from the last, and all their subgraphs. It outruns onnx-ir's own walk."""
+    pending = list(roots)
     while pending:
         graph = pending.pop()
         yield graph

@@ -53,21 +53,24 @@ def infer(
 ) -> Sequence[Type]:
     """The output types, or a BuildError. Without `use_shapes`, only element types are checked."""
     name = schema.name
-    if use_shapes and (shapes := ml_shapes(schema.domain, name, inputs, attributes)):
+    domain = schema.domain
+    if use_shapes and domain and (shapes := ml_shapes(domain, name, inputs, attributes)):
         elements = infer(schema, inputs, attributes, output_count, use_shapes=False)
         return [of.with_shape(shape) for of, shape in zip(elements, shapes, strict=False)]
-    shape = direct_shape(name, inputs, attributes) if use_shapes and not schema.domain else None
+    shape = direct_shape(name, inputs, attributes) if use_shapes and not domain else None
     use_shapes = use_shapes and shape is None
     symbols: dict[Dim, Dim] = {}
-    types = tuple(
-        [
-            t and _canonical(t.type if use_shapes else t.type.with_shape(None), symbols)
-            for t in inputs
-        ]
-    )
+    if use_shapes:
+        types = tuple([term and _canonical(term.type, symbols) for term in inputs])
+    else:
+        types = tuple(
+            [term and _shapeless(term.type.dtype, term.type.container) for term in inputs]
+        )
     reads_values = use_shapes and name not in _SHAPED_BY_SHAPES
     values = tuple([_read_value(name, term) for term in inputs]) if reads_values else ()
-    frozen = tuple([(key, _frozen(value)) for key, value in attributes.items()])
+    frozen = (
+        tuple([(key, _frozen(value)) for key, value in attributes.items()]) if attributes else ()
+    )
     try:
         results: Sequence[Type] = _infer(schema, types, values, frozen, output_count)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
@@ -80,6 +83,11 @@ def infer(
         results = [results[0].with_shape(shape)]
         return refined(name, inputs, attributes, results) if None in shape else results
     return refined(name, inputs, attributes, results) if use_shapes else results
+
+
+@lru_cache(maxsize=256)
+def _shapeless(dtype: DType, container: Any) -> Type:
+    return Type(dtype, None, container)
 
 
 def _canonical(of: Type, symbols: dict[Dim, Dim]) -> Type:
