@@ -62,9 +62,10 @@ class MiniLM(nn.Module):
         self.encoder = nn.ModuleDict({"layer": nn.ModuleList(Layer() for _ in range(LAYERS))})
 
     def forward(self, ids: ix.Value, mask: ix.Value) -> ix.Value:
-        x, is_real = self.embeddings(ids), mask.bool()[:, None, None]
+        # As a finite bias, the mask lets onnxruntime's transformer optimiser fuse attention.
+        x, bias = self.embeddings(ids), (1 - mask[:, None, None].float()) * -10000
         for layer in self.encoder["layer"]:
-            x = layer(x, is_real)
+            x = layer(x, bias)
         return x
 
 

@@ -14,8 +14,9 @@ from executor.decoding.settings import Settings, declared_settings
 from executor.decoding.trials import reads_ahead
 from executor.pipelines.folder import Folder, read_folder
 from executor.pipelines.front_end import FrontEnd
-from executor.pipelines.preparation import declared_signature, keep_last_logits
+from executor.pipelines.preparation import declared_signature, keep_last_logits, unmerged
 from executor.pipelines.text import Codec, find_codec, folder_codec
+from executor.runtimes.registry import converts_models
 from executor.session import Session
 from interchange.arguments import typechecked
 from interchange.errors import DecodingWarning, FileError, ModelError, listing
@@ -178,10 +179,12 @@ def open_folder(
         with for_runtime(path) as model:
             if is_alone and not (as_shipped or folder.is_one_file):
                 keep_last_logits(model)
-            said = None if folder.is_one_file else declared_signature(folder, model)
-            sessions[role] = Session(
-                model, backend, match_dimensions=False, signature=said, **settings
-            )
+            is_split = role == "model" and converts_models(backend) and not as_shipped
+            for part, graph in (unmerged(model) if is_split else {role: model}).items():
+                said = None if folder.is_one_file else declared_signature(folder, graph)
+                sessions[part] = Session(
+                    graph, backend, match_dimensions=False, signature=said, **settings
+                )
     return Pipeline(folder, sessions)
 
 

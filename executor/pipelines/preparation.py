@@ -4,16 +4,19 @@ from typing import Any
 
 import onnx_ir as ir
 
-from executor.decoding.stage import KEPT_LOGITS
+from executor.decoding.stage import KEPT_LOGITS, SWITCH
 from executor.pipelines.folder import GENAI, Folder
 from interchange.builder import op
 from interchange.builder.value import Value
+from interchange.files.copying import copy_model
 from interchange.graph.constants import is_stored
+from interchange.graph.editing import discard_unused
 from interchange.graph.moves import unmoved
 from interchange.graph.queries import declared_shape
 from interchange.operators import traits
 from interchange.signatures import Overrides, Polarity, Role
 from interchange.signatures.axes import BATCH, TIME, named_axes
+from interchange.transforms.branches import take_branch
 from interchange.transforms.rewriting import Rewriter
 
 _MARKERS: Overrides = {
@@ -43,6 +46,20 @@ def declared_signature(folder: Folder, model: ir.Model) -> Overrides:
             if name in ports and output in ports:
                 said[name]["source"] = output
     return said
+
+
+def unmerged(model: ir.Model) -> dict[str, ir.Model]:
+    """A merged decoder as the two that it was made of, which share their weights."""
+    first = copy_model(model)
+    if not take_branch(first, SWITCH, False):
+        return {"model": model}
+    take_branch(model, SWITCH, True)
+    # In the place of the encoder's keys, which the first step has given.
+    dummies = [value for value in model.graph.outputs if is_stored(unmoved(value))]
+    for value in dummies:
+        model.graph.outputs.remove(value)
+    discard_unused(dummies)
+    return {"model": first, "later": model}
 
 
 def keep_last_logits(model: ir.Model) -> None:

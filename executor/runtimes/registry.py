@@ -19,6 +19,7 @@ _UNLESS_PLUGGED = {
     "tract": "executor.runtimes.tract:TractRuntime",
     "wasm": "executor.runtimes.wasm:WasmRuntime",
 }
+_WITH_OWN_FORMAT = ("openvino", "opencv", "tract")
 _SUFFIX = "ExecutionProvider"
 
 
@@ -43,7 +44,13 @@ def is_plugin(name: str) -> bool:
 
 def is_onnxruntime(name: str) -> bool:
     """Whether a name can only mean one of onnxruntime's providers. This imports no runtime."""
-    return name not in ("reference", "openvino", "opencv", "tract") and not is_plugin(name)
+    return name not in ("reference", *_WITH_OWN_FORMAT) and not is_plugin(name)
+
+
+def converts_models(name: str) -> bool:
+    """Whether a backend translates a model into a format of its own, where all branches of an If
+    must have one type and shape."""
+    return name.partition(":")[0] in _WITH_OWN_FORMAT
 
 
 def backend_names() -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from interchange.builder import op
+from interchange.builder.bounds import is_finite
 from interchange.builder.calls import prefer
 from interchange.builder.leaves import as_dtype, as_value, constant
 from interchange.builder.sizes import as_shape, reshape_like
@@ -72,9 +73,10 @@ def attend(
         bias = _bias(arange(q.size(-2))[:, None] >= arange(k.size(-2)), scores)
     if mask is not None:
         bias = _bias(mask, scores) if bias is None else bias + _bias(mask, scores)
-        # Found on the mask, which is smaller than the scores. Softmax would give NaN in those rows.
-        alive = bias.amax(-1, keepdim=True) != -math.inf
-        bias = op.where(alive, bias, 0)
+        if not is_finite(bias.term):  # The guard keeps runtimes from fusing the pattern.
+            # Found on the mask, which is smaller than the scores. Softmax gives NaN in those rows.
+            alive = bias.amax(-1, keepdim=True) != -math.inf
+            bias = op.where(alive, bias, 0)
     weights = dropout(op.softmax(scores if bias is None else scores + bias), dropout_p)
     y = weights @ values
     is_fusable = q.dtype != FLOAT64 and q.ndim == k.ndim == v.ndim == 4 and not dropout_p

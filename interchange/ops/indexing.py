@@ -32,8 +32,9 @@ _Item: TypeAlias = Value | _Mask | slice | None
 def getitem(x: Value, key: Any) -> Value:
     """`x[key]`: ints, slices, None, `...`, integer arrays and masks, any of which may be values."""
     placed, has_gap = _placed(x, key if isinstance(key, tuple) else (key,))
-    if added := [axis for axis, item in placed if item is None or _is_scalar_mask(item)]:
-        x = op.unsqueeze(x, added)
+    for axis, item in placed:
+        if item is None or _is_scalar_mask(item):  # One at a time, as runtimes' fusions expect.
+            x = op.unsqueeze(x, [axis])
     x = _sliced(x, [(axis, item) for axis, item in placed if isinstance(item, slice)])
     indices: dict[int, Value] = {}
     for axis, item in placed:

@@ -47,7 +47,9 @@ def reads(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    "backend", ["cpu", "reference", pytest.param("openvino", marks=pytest.mark.peers)]
+)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_decodes_alone_and_in_a_batch(folders, layout, backend):
     pipeline = ex.load_pipeline(folders[layout], backend)

@@ -114,3 +114,13 @@ def test_a_repository_is_fetched_by_its_name():
     pipeline = ex.load_pipeline("Xenova/all-MiniLM-L6-v2", variant="quantized")
     assert pipeline.folder.models["model"].name == "model_quantized.onnx"
     assert pipeline.codec.encode("the") == [101, 1996, 102]
+
+
+@pytest.mark.parametrize("backend", ["openvino", "tract", "opencv"])
+def test_a_merged_decoder_runs_on_backends_that_refuse_its_branches(backend):
+    pipeline = ex.load_pipeline(folder_path("t5"), backend)
+    prompt = "Translate to German: The house is small."
+    assert "merged" in pipeline.folder.models["model"].name
+    assert ex.generate(pipeline, prompt, max_tokens=6) == ex.generate(
+        folder_path("t5"), prompt, max_tokens=6
+    )
