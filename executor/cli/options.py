@@ -41,6 +41,11 @@ OutputOption = Annotated[Path | None, option("--output -o", "PATH", "Write the r
 MODEL_FILE = "OUT.onnx"
 """The metavar of an option that writes a model. As `-o`, only such a one may replace MODEL."""
 ModelOutputOption = Annotated[Path, option("--output -o", MODEL_FILE, "The model to write.")]
+MODEL_OR_FOLDER = "OUT"
+ModelOrFolderOption = Annotated[
+    Path,
+    option("--output -o", MODEL_OR_FOLDER, "The model to write, or for a folder a new folder."),
+]
 TensorsOption = Annotated[
     list[str] | None,
     option("--tensor -t", "NAME", "An output or intermediate to give. Repeatable."),

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from executor.cli.options import MODEL_FILE
+from executor.cli.options import MODEL_FILE, MODEL_OR_FOLDER
 from executor.data.folders import is_same_place
 from interchange.errors import InputError
 
@@ -14,6 +14,7 @@ OUTPUT_FLAGS = ("--output", "--save-", "--html", "--plot", "--repro", "--checkpo
 """An option that takes a path is an output if it starts with one of these, and else an input."""
 
 _FILES = ("FILE", MODEL_FILE)  # Other outputs may be folders, which are filled only if empty.
+_MODELS = (MODEL_FILE, MODEL_OR_FOLDER)
 _READ = "which is an input of this command"
 
 
@@ -37,8 +38,8 @@ def sparing_inputs(
     from interchange.files.storage import check_writable, refusing_to_read
 
     refusals = {}
-    for parameter, path in sorted(outputs, key=lambda output: output[0].metavar != MODEL_FILE):
-        flag, is_model = parameter.opts[0], parameter.metavar == MODEL_FILE
+    for parameter, path in sorted(outputs, key=lambda output: output[0].metavar not in _MODELS):
+        flag, is_model = parameter.opts[0], parameter.metavar in _MODELS
         if parameter.metavar in _FILES:
             check_writable(path)
         same = {name: use for name, other, use in taken if is_same_place(path, other)}

@@ -38,6 +38,14 @@ class Folder:
     is_one_file: bool = False
     """A model was named rather than its folder, so the folder's way of decoding does not apply."""
 
+    @property
+    def root(self) -> Path:
+        """Where its configs lie on this machine."""
+        inner = self.models["model"].absolute().parent
+        return (
+            inner.parent if inner.name == "onnx" and not (inner / "config.json").exists() else inner
+        )
+
     def path(self, document: str) -> str:
         return str(Path(self.name, document))
 

@@ -1,5 +1,6 @@
 """`quantize`: plans from gradients, and confirms by running."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -10,7 +11,9 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from executor.pipelines.folder import is_folder, read_folder
 from executor.quantization import stock
+from executor.quantization.folders import quantize_folder
 from executor.quantization.halves import HalfPlanner
 from executor.quantization.integers import IntegerPlanner
 from executor.quantization.results import Plan, Point, QuantizationResult
@@ -52,6 +55,7 @@ def quantize(
     activations: str | None = None,
     own_operators: bool = False,
     backend: str = "cpu",
+    variant: str | None = None,
     seed: int = 0,
     progress: ProgressCallback | None = None,
 ) -> QuantizationResult:
@@ -61,9 +65,10 @@ def quantize(
     and why, and `ok`, which says whether the budget is met.
 
     Args:
-        model: A path, an `onnx.ModelProto` or an `onnx_ir.Model`.
+        model: A path, an `onnx.ModelProto`, an `onnx_ir.Model`, or an exported folder.
         to: `float16`, `bfloat16`, `int8` or `int4`.
         feeds: Real samples, as for `compare`. Without any they are derived, which is weaker.
+            For a folder, a list of texts or of recordings.
         max_error: For the worst float output, the root of the summed squared differences from the
             original over that of its summed squares. Padding does not count.
         metric: Takes the place of that error. It gets the original's outputs and the new model's
@@ -72,6 +77,7 @@ def quantize(
             as QDQ for accelerators, or `none`. The default is dynamic for int8, and none for int4.
         own_operators: Allows onnxruntime's MatMulNBits and DynamicQuantizeLSTM.
         backend: What the result must run on. Integers are judged there, halves on the reference.
+        variant: Which files of a folder to take, as for `load_pipeline`.
         seed: Fixes derived samples.
         progress: As for `compare`.
     """
@@ -82,10 +88,17 @@ def quantize(
         raise InputError(f"max_error must be above 0, not {max_error}.")
     if activations not in (None, *_ACTIVATIONS):
         raise InputError(f"`activations` is one of {listing(_ACTIVATIONS)}, not {activations!r}.")
+    if variant is not None and not is_folder(model):
+        raise InputError("A variant is chosen among the files of a folder, but this is none.")
     if to in _HALVES and (activations or own_operators):
         raise InputError(f"`activations` and `own_operators` are for integers, not for {to}.")
     with ExitStack() as stack:
         show = progress or stack.enter_context(terminal_progress()) or (lambda *_: None)
+        if is_folder(model):
+            settings = {"activations": activations, "own_operators": own_operators, "seed": seed}
+            one = partial(quantize, to=to, max_error=max_error, metric=metric, backend=backend)
+            folder = read_folder(os.fspath(model), variant)  # type: ignore[arg-type]
+            return quantize_folder(folder, feeds, partial(one, progress=show, **settings), show)
         working = as_model(model)
         if node := next(filter(is_random, all_nodes(working)), None):
             raise ModelError(
@@ -96,7 +109,13 @@ def quantize(
         candidate = stack.enter_context(Candidate(backend, Settings()))
         timed = partial(stock.seconds, candidate, feeds=samples.held_back[0].feeds)
         before = _size(working), timed(working)
+        inputs = [value.name or "" for value in working.graph.inputs if working.ir_version >= 4]
         prepare(working, _OPSETS.get(to, OLDEST_OPSET), samples.guiding[0].feeds)
+        if fixed := sorted(set(inputs) - {value.name for value in working.graph.inputs}):
+            samples.notes.append(
+                f"The weights {listing(fixed, 3)} were also inputs, and can no longer be fed. To "
+                "keep one as an input, give it in the samples."
+            )
         planner: HalfPlanner | IntegerPlanner
         if to in _HALVES:
             planner = HalfPlanner(

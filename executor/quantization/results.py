@@ -1,18 +1,21 @@
 """What a search arrives at."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from math import log10
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from executor.pipelines.folder import Folder
+from executor.pipelines.folder_writing import write_folder
 from executor.validation.rendering.markup import Markup, tag
 from executor.validation.rendering.page import document, table
-from interchange.files import atomic
+from interchange.files import atomic, save
 from interchange.files.storage import PathLike
 from interchange.limits import describe_bytes
 
 RESULT_VERSION = 1
+_NOT_PLAIN = ("model", "folder", "parts")
 
 
 class Plan(NamedTuple):
@@ -47,6 +50,17 @@ class QuantizationResult:
     """The time of one sample on the backend."""
     curve: list[Point]
     notes: list[str]
+    folder: Folder | None = None
+    """The exported folder that was given. `model` is then its decoder, or its only model."""
+    parts: dict[str, "QuantizationResult"] = field(default_factory=dict)
+    """For a folder, the result of each of its files. The other figures are of all together."""
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model or, for a folder, a copy of it with the new models."""
+        if self.folder is None:
+            save(self.model, path)
+        else:
+            write_folder(self.folder, {name: own.model for name, own in self.parts.items()}, path)
 
     @property
     def ok(self) -> bool:
@@ -54,12 +68,15 @@ class QuantizationResult:
         return self.error <= self.max_error
 
     def to_dict(self) -> dict[str, Any]:
-        plain = {name: x for name, x in vars(self).items() if name != "model"}
+        plain = {name: x for name, x in vars(self).items() if name not in _NOT_PLAIN}
         return {
             "version": RESULT_VERSION,
             "ok": self.ok,
             **plain,
             "curve": list(map(asdict, self.curve)),
+            **(
+                {"parts": {n: own.to_dict() for n, own in self.parts.items()}} if self.parts else {}
+            ),
         }
 
     @property

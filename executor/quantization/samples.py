@@ -1,6 +1,7 @@
 """The samples of a search, and the error of a model on them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from math import inf, sqrt
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,6 +21,7 @@ from interchange.tensors import Array
 Metric: TypeAlias = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 Run: TypeAlias = Callable[[Feeds], Mapping[str, Any]]
 _DERIVED = 16
+_PARTS = (slice(0, None, 2), slice(3, None, 4), slice(1, None, 4))
 _LEAST_SAMPLES = 4  # With fewer, their rows are shared out.
 
 
@@ -34,6 +36,14 @@ class Sample(NamedTuple):
         return np.asarray(only(self.positions.of_port(name, tensor), tensor))
 
 
+class Groups(NamedTuple):
+    """Feeds of which each list, such as the steps of one decode, must stay on one side."""
+
+    feeds: Sequence[Sequence[Feeds]]
+    outputs: Sequence[str] | None = None
+    """Those that count, if not all."""
+
+
 class Samples:
     """Half of them guide the search, a quarter confirms its steps, and a quarter is held back.
 
@@ -44,22 +54,30 @@ class Samples:
         self, original: PreparedModel, given: Any, seed: int, metric: Metric | None
     ) -> None:
         self._metric, self.notes = metric, list[str]()
-        feeds = list(_complete(original, given, seed))
+        is_grouped = isinstance(given, Groups)
+        lists = given.feeds if is_grouped else [given]
+        groups = [list(_complete(original, each, seed)) for each in lists]
         if given is None:
             self.notes.append(
                 "No samples were given, so they were derived from the graph. That is much weaker: "
                 "real inputs have other ranges. Give some with -i."
             )
-        if len(feeds) < _LEAST_SAMPLES:
-            feeds = [row for each in feeds for row in _rows(original, each)]
-        if not feeds:
+        if not is_grouped:
+            feeds = groups[0]
+            if len(feeds) < _LEAST_SAMPLES:
+                feeds = [row for each in feeds for row in _rows(original, each)]
+            groups = [[each] for each in feeds]
+        if not groups:
             raise InputError("The list of feeds is empty, so no error could be measured.")
-        every = [Sample(x, original.reference.native(x), RealPositions(original, x)) for x in feeds]
-        self.guiding, self.held_back = every[::2], every[1::4] or every
-        self.confirming = every[3::4] or self.guiding
+        native = partial(original.reference.native, outputs=given.outputs if is_grouped else None)
+        every = [[Sample(x, native(x), RealPositions(original, x)) for x in own] for own in groups]
+        self.guiding, confirming, held_back = (
+            [sample for own in every[part] for sample in own] for part in _PARTS
+        )
+        self.confirming, self.held_back = confirming or self.guiding, held_back or self.guiding
         if len(every) < 2:
             self.notes.append("With one sample none can be held back, so the error may be too low.")
-        self.outputs = [name for name, y in every[0].outputs.items() if is_float(y)]
+        self.outputs = [name for name, y in self.guiding[0].outputs.items() if is_float(y)]
         if not self.outputs and metric is None:
             raise InputError("The model has no float output to measure an error on. Give `metric`.")
 
@@ -98,11 +116,11 @@ def squares(x: Array) -> float:
 
 
 def _complete(original: PreparedModel, given: Any, seed: int) -> Iterator[Feeds]:
-    partial: Iterable[Feeds] = [{}] * _DERIVED
+    chosen: Iterable[Feeds] = [{}] * _DERIVED
     if given is not None:
-        partial = (s.feeds for s in read_samples(given, original.inputs, original.outputs))
+        chosen = (s.feeds for s in read_samples(given, original.inputs, original.outputs))
     required = {port.name for port in original.inputs if port.is_required}
-    for number, feeds in enumerate(partial, seed):
+    for number, feeds in enumerate(chosen, seed):
         if not required <= feeds.keys():
             feeds = FeedSearch(FeedMaker(original, feeds, {}, {}, number)).one()
         yield original.checked(feeds)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from executor.repairs.changes import Change
 from executor.validation.numerics.reference import Feeds, Reference
 from interchange.errors import ExecutionError, listing
-from interchange.graph.queries import declared_shape
+from interchange.graph.queries import declared_shape, dependencies
 from interchange.tensors import onnx_type
 from interchange.transforms.inference import infer_terms
 
@@ -36,6 +36,21 @@ def correct_declarations(model: ir.Model, samples: Iterable[Feeds]) -> list[Chan
         value.type, value.shape = ir.TensorType(onnx_type(array.dtype)), ir.Shape(inferred)
     names = listing([value.name or "" for value in wrong], 4)
     return [Change(f"Corrected the declared type or shape of {names}")] if wrong else []
+
+
+def declare_operands(model: ir.Model, nodes: Sequence[ir.Node]) -> list[Change]:
+    """Writes down the inferred shapes of the computed tensors that some nodes read, in place."""
+    terms, names = infer_terms(model), []
+    for value in dict.fromkeys(value for node in nodes for value in dependencies(node)):
+        if value.producer() and value.shape is None and value in terms:
+            of = terms[value].type
+            if of.public_shape is not None and not of.container:
+                value.type, value.shape = (
+                    ir.TensorType(onnx_type(of.dtype)),
+                    ir.Shape(of.public_shape),
+                )
+                names.append(value.name or "")
+    return [Change(f"Declared the shapes of {listing(names, 4)}")] if names else []
 
 
 def _fits(value: ir.Value, array: Any) -> bool:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from executor.ports import Port
 from executor.repairs.batches import free_batch
 from executor.repairs.changes import Change, RepairResult
-from executor.repairs.declared import correct_declarations
+from executor.repairs.declared import correct_declarations, declare_operands
 from executor.repairs.pieces import Piece, label
 from executor.repairs.search import Recipe, Search, describe, follow
 from executor.repairs.versions import lower_versions
@@ -39,6 +39,7 @@ from interchange.files.copying import copy_model
 from interchange.files.mending import read_and_mend
 from interchange.graph.inlining import inline_functions
 from interchange.graph.queries import all_nodes, is_random
+from interchange.operators import traits
 from interchange.transforms.inference import infer_terms
 from interchange.transforms.opsets import set_opset
 
@@ -204,6 +205,8 @@ class _Repair:
         failed = [own for own in alike.values() if not self._mend_alike(own)]
         if failed and len(self._changes) == count:
             self._try_newer_opset(failed[0])
+        if failed and len(self._changes) == count:
+            self._try_declared_operands(failed[0][0])
         return len(self._changes) > count
 
     def _nodes_of(self, fault: Fault) -> list[ir.Node]:
@@ -232,6 +235,25 @@ class _Repair:
         times = (piece.seconds(model, wanted) for model in (piece.model, trial.model))
         self._changes.append(Change(describe(trial.recipe), labels, wanted.name, *times))
         return True
+
+    def _try_declared_operands(self, fault: Fault) -> None:
+        """A runtime may need the shapes of what a body reads, and fail to infer them. A piece has
+        them as inputs, so this shows in the whole model alone, and for all its bodies at once."""
+        operators = {node.op_type for node in self._nodes_of(fault) if traits(node).control_flow}
+        if not operators or fault.feeds is None:
+            return
+        model, wanted = copy_model(self._model), self._candidates[fault.backend]
+        nodes = [node for node in model.graph if node.op_type in operators]
+        changes, piece = declare_operands(model, nodes), Piece(model, fault.feeds)
+        if not piece.is_right(model, wanted):
+            others = [each for each in self._candidates.values() if each is not wanted]
+            labels = tuple(map(label, nodes))
+            if (trial := Search(piece, labels, wanted, others, ()).run()) is None:
+                return
+            model = trial.model
+            changes.append(Change(describe(trial.recipe), labels, wanted.name))
+        self._model = model
+        self._changes += changes
 
     def _try_newer_opset(self, faults: Sequence[Fault]) -> None:
         """An old opset cannot hold every form. The newer one stays only if it leads to a repair."""

@@ -34,17 +34,29 @@ class _Plans:
         self._model = model
         self.inputs = [value.name or "" for value in model.graph.inputs if is_fed(value)]
         self.outputs = [value.name or "" for value in model.graph.outputs]
-        self._for_sizes = lru_cache(maxsize=8)(self._plan)
+        self._for_sizes = lru_cache(maxsize=8)(self._sized_plan)
         self.general = None
         with suppress(ExecutionError):
-            self.general = self._plan(())
+            self.general = self._plan(model, ())
 
     def for_feeds(self, arrays: Sequence[Array]) -> Any:
         return self.general or self._for_sizes(tuple(map(_fact, arrays)))
 
-    def _plan(self, facts: _Facts) -> Any:
+    def _sized_plan(self, facts: _Facts) -> Any:
+        """Declared sizes may be wrong, so they are filled in only where tract cannot infer them."""
+        with suppress(ExecutionError):
+            return self._plan(_without_size_names(self._model, {}), facts)
+        fed = filter(is_fed, self._model.graph.inputs)
+        sizes = {
+            name: int(size)
+            for value, fact in zip(fed, facts, strict=True)
+            for name, size in zip(declared_shape(value) or (), fact.split(",")[:-1], strict=False)
+            if isinstance(name, str)
+        }
+        return self._plan(_without_size_names(self._model, sizes), facts)
+
+    def _plan(self, model: ir.Model, facts: _Facts) -> Any:
         with scratch_folder() as folder, _explained(self._model):
-            model = _without_size_names(self._model) if facts else self._model
             save(model, folder / "model.onnx")  # It reads nothing but files.
             parsed = tract.onnx().load(str(folder / "model.onnx"))
             for index, fact in enumerate(facts):
@@ -55,14 +67,14 @@ class _Plans:
             return parsed.into_model().into_runnable()
 
 
-def _without_size_names(model: ir.Model) -> ir.Model:
+def _without_size_names(model: ir.Model, sizes: Mapping[Any, int]) -> ir.Model:
     """Those of inner tensors would clash with the numbers that the inputs are given."""
     copy = copy_model(model)
     for graph in all_graphs(copy):
         ends = {*copy.graph.inputs, *copy.graph.outputs}
         for value in {*named_values(graph).values(), *graph.outputs} - ends:
             if (shape := declared_shape(value)) is not None:
-                value.shape = ir.Shape([size if isinstance(size, int) else None for size in shape])
+                value.shape = ir.Shape([s if isinstance(s, int) else sizes.get(s) for s in shape])
     return copy
 
 

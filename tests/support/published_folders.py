@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zlib
 
 from tests.support.published import cached_file, model_path
 
@@ -57,8 +58,8 @@ def folder_path(name):
     return cached_file(name, export)
 
 
-def speech_path():
-    """`SENTENCE`, read by the Piper voice without its random draws."""
+def speech_path(sentence=SENTENCE):
+    """A sentence, read by the Piper voice without its random draws."""
     from huggingface_hub import hf_hub_download
 
     def speak(path):
@@ -68,6 +69,7 @@ def speech_path():
         command = ["-m", "piper", "-m", model_path("piper"), "-f", path]
         quiet = ["--noise-scale", "0", "--noise-w-scale", "0"]
         piper = _installed("piper", "piper-tts", "pathvalidate")
-        _python(*command, *quiet, path=piper, input=SENTENCE, text=True)
+        _python(*command, *quiet, path=piper, input=sentence, text=True)
 
-    return cached_file("speech.wav", speak)
+    stem = "speech" if sentence == SENTENCE else f"speech-{zlib.crc32(sentence.encode()):x}"
+    return cached_file(f"{stem}.wav", speak)

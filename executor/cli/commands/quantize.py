@@ -2,7 +2,7 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,8 +10,9 @@ from executor.cli.options import (
     InputsOption,
     JsonOption,
     ModelArgument,
-    ModelOutputOption,
+    ModelOrFolderOption,
     SeedOption,
+    VariantOption,
     option,
 )
 from executor.cli.printing import echo, note, print_json, print_table
@@ -24,7 +25,7 @@ _LISTED = 8
 
 def command(
     model: ModelArgument,
-    output: ModelOutputOption,
+    output: ModelOrFolderOption,
     to: Annotated[str, option("--to", "TYPE", "float16, bfloat16, int8 or int4.")] = "int8",
     max_error: Annotated[
         float, option("--max-error", "E", "The relative error that the worst output may have.")
@@ -39,30 +40,43 @@ def command(
     html: Annotated[
         Path | None, option("--html", "FILE", "Also write the report as a page.")
     ] = None,
+    variant: VariantOption = None,
     seed: SeedOption = None,
     as_json: JsonOption = False,
 ) -> int:
     """Write the smallest model in a narrower type that stays within an error budget.
 
-    If none does, the most exact one is written, and the exit status is 1.
+    If none does, the most exact one is written, and the exit status is 1. For an
+    exported folder, -i gives recordings, or a text file with a passage on each line.
     """
+    from executor.pipelines.folder import is_folder
+    from executor.pipelines.folder_writing import check_target
+    from executor.quantization.folders import read_passages
     from executor.quantization.quantizing import quantize
-    from interchange.files import load, save
+    from interchange.files import load
     from interchange.files.storage import check_writable
 
-    for path in filter(None, (output, html)):
-        check_writable(path)
-    original = load(model)
+    if html:
+        check_writable(html)
+    source: Any = model
+    if is_folder(model):
+        check_target(output)
+        feeds = read_passages(inputs) if inputs else None
+    else:
+        check_writable(output)
+        source = load(model)
+        feeds = given_samples(source, inputs) if inputs else None
     result = quantize(
-        original,
+        source,
         to,
-        feeds=given_samples(original, inputs) if inputs else None,
+        feeds=feeds,
+        variant=variant,
         max_error=max_error,
         activations=activations,
         own_operators=own_operators,
         seed=seed or 0,
     )
-    save(result.model, output)
+    result.save(output)
     if html:
         result.write_html(html)
     if as_json:

@@ -9,7 +9,7 @@ from executor.cli.options import (
     BackendOption,
     JsonOption,
     ModelArgument,
-    ModelOutputOption,
+    ModelOrFolderOption,
     SeedOption,
     SignatureOption,
     StraightThroughOption,
@@ -26,7 +26,7 @@ _MOST_ROWS = 10
 def command(
     model: ModelArgument,
     data: Annotated[Path, option("--data -i", "FILE", "An .npz of the inputs and `target`.")],
-    output: ModelOutputOption,
+    output: ModelOrFolderOption,
     loss: Annotated[
         str | None,
         typer.Option(

@@ -11,6 +11,7 @@ import executor as ex
 import interchange as ix
 from executor.cli import main
 from interchange import op
+from tests.support.folders import WORDS, text_folder
 
 
 def weight(name, *shape):
@@ -26,6 +27,21 @@ def draws(*shape, count=12, seed=0, scale=1):
 def perceptron():
     x = ix.input("x", "float32", ["n", 64])
     return ix.build({"y": ix.tanh(x @ weight("w1", 64, 128)) @ weight("w2", 128, 64)})
+
+
+def loop():
+    x, w = ix.input("x", "float32", ["n", 64]), weight("w", 64, 64)
+    return ix.build({"y": op.loop(2, True, x, body=lambda _, go, h: [go, ix.tanh(h @ w)])[0]})
+
+
+def scan():
+    x, w = ix.input("x", "float32", ["n", 64]), weight("w", 64, 64)
+
+    def step(state, row):
+        state = ix.tanh(state / 4 + row @ w)
+        return [state, state]
+
+    return ix.build({"y": op.scan(ix.zeros(1, 64), x[:, None], body=step, num_scan_inputs=1)[1]})
 
 
 def convolutions():
@@ -56,7 +72,11 @@ def operators(model):
 
 @pytest.mark.parametrize(
     ("make", "shape"),
-    [(perceptron, (16, 64)), (convolutions, (2, 8, 12, 12)), (branches, (16, 64))],
+    [
+        (perceptron, (16, 64)),
+        (convolutions, (2, 8, 12, 12)),
+        *((f, (16, 64)) for f in (branches, loop, scan)),
+    ],
 )
 @pytest.mark.parametrize(
     ("to", "settings", "budget", "size"),
@@ -124,6 +144,48 @@ def test_onnxruntimes_own_operators_when_asked_for():
     )
     assert "MatMulNBits" in operators(result.model)
     assert error(result.model, perceptron(), draws(16, 64, seed=1)) <= 0.2
+
+
+def test_onnxruntimes_own_lstm_when_asked_for():
+    w, r = (weight(name, 1, 128, 32).detach() / 6 for name in "wr")
+    w, r = (ix.parameter(ex.evaluate(x), name) for x, name in ((w, "w"), (r, "r")))
+    y = op.lstm(ix.input("x", "float32", ["t", "n", 32]), w, r, hidden_size=32)[0]
+    model, settings = ix.build({"y": y}), {"max_error": 0.1, "own_operators": True}
+    result = ex.quantize(model, feeds=draws(9, 2, 32), **settings)
+    assert "DynamicQuantizeLSTM" in operators(result.model)
+    assert error(result.model, model, draws(9, 2, 32, seed=1)) <= 0.1
+
+
+def test_a_weight_that_can_no_longer_be_fed_is_named():
+    model = perceptron()
+    model.graph.inputs.append(model.graph.initializers["w1"])
+    result = ex.quantize(model, feeds=draws(16, 64), max_error=0.05)
+    assert "w1" in result.notes[0]
+    assert [value.name for value in result.model.graph.inputs] == ["x"]
+
+
+@pytest.mark.parametrize("layout", ["cache", "onnx folder", "two decoders", "merged"])
+def test_a_folder_is_judged_on_real_decodes_and_still_generates(layout, tmp_path, capsys):
+    source, copy = text_folder(tmp_path / "source", layout), tmp_path / "copy"
+    (source / "LICENSE").write_text("MIT")
+    prompts = [" ".join(WORDS[at : at + 5]) for at in range(6, 18)]
+    (tmp_path / "prompts.txt").write_text("\n".join(prompts[:8]))
+    command = ["quantize", source, "--to", "float16", "-i", tmp_path / "prompts.txt", "-o", copy]
+    assert main([*map(str, command), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert 0 < found["error"] == max(part["error"] for part in found["parts"].values())
+    assert found["size"] < 0.7 * found["size_before"]
+    assert {p.name for p in source.rglob("*.*")} | {"LICENSE"} <= {p.name for p in copy.rglob("*")}
+    assert ex.generate(copy, prompts[8:], max_tokens=3) == ex.generate(
+        source, prompts[8:], max_tokens=3
+    )
+    assert main(list(map(str, command))) == 2
+    assert "exists already" in capsys.readouterr().err
+
+
+def test_a_folder_takes_texts_and_no_tensors(tmp_path):
+    with pytest.raises(ix.InputError, match="are texts"):
+        ex.quantize(text_folder(tmp_path), feeds=draws(2))
 
 
 def test_a_metric_takes_the_place_of_the_error():

@@ -85,6 +85,17 @@ def test_the_ragged_tagger_is_repaired(backends):
         np.testing.assert_allclose(found["logits"], stock("example:tagger", feeds)[0], atol=1e-3)
 
 
+@pytest.mark.peers
+def test_the_taggers_gradient_is_repaired_for_tract():
+    model = ix.grad("example:tagger")
+    result = ex.repair(model, "tract")
+    assert result.report.ok, result.report
+    feeds = ex.generate_feeds(model, sizes={"batch": 6, "time": 30}, seed=9)
+    found = ex.Session(result.model, "tract").run(feeds).values()
+    for ours, right in zip(found, stock(model, feeds), strict=True):
+        np.testing.assert_allclose(ours, right, rtol=1e-3, atol=1e-3)
+
+
 def test_a_healthy_model_is_left_as_it_is():
     result = ex.repair("example:tagger")
     assert (result.report.ok, result.changes) == (True, [])
