@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx.version_converter import convert_version
 from scipy.special import log_softmax
 
 import executor as ex
@@ -83,10 +84,12 @@ def by_peers(original: Path, given: Sequence[Batch]) -> Iterator[tuple[str, onnx
         path = Path(folder, "copy.onnx")
         quantize_dynamic(onnx.load(original), path, per_channel=True, reduce_range=True)
         yield "onnxruntime's quantiser", onnx.load(path)
-    newer = onnx.version_converter.convert_version(onnx.load(original), 13)  # NNCF's least.
+    # Neither quantises at opset 11, and onnxsim needs declared types.
+    newer = onnx.shape_inference.infer_shapes(convert_version(onnx.load(original), 13))
+    nncf.disable_logging()
     kind = nncf.ModelType.TRANSFORMER
     yield "NNCF", nncf.quantize(newer, nncf.Dataset(given), model_type=kind)
-    yield "onnxsim", onnxsim.quantize_dynamic(onnx.load(original))
+    yield "onnxsim", onnxsim.quantize_dynamic(newer)
 
 
 def memory_of_search(path: Path, feeds: Sequence[Batch]) -> int:
@@ -142,10 +145,10 @@ def decoder(copy: Path, threads: int) -> Iterator[Figure]:
     words = " ".join(topics.values()).split()
     texts = [" ".join(words[at : at + 90]) for at in range(0, 2 * _GIVEN * 1000, 1000)]
     original, plain = folder_path("smol-fp32"), folder_path("smol-int4")
-    ex.quantize(original, "int4", feeds=texts[:_GIVEN], max_error=0.14).save(copy)
+    ex.quantize(original, "int4", feeds=texts[:_GIVEN], max_error=0.2).save(copy)
     ours, theirs, exact = (perplexity(f, texts[_GIVEN:]) for f in (copy, plain, original))
     sizes = [(f / "model.onnx.data").stat().st_size / 2**20 for f in (copy, plain)]
-    name = "SmolLM2-135M, int4 within 0.14"
+    name = "SmolLM2-135M, int4 within 0.2"
     yield Figure(f"{name}: perplexity", ours, "plain rounding", theirs, None, "")
     yield Figure(f"{name}: perplexity", ours, "float32", exact, None, "")
     yield Figure(f"{name}: size", sizes[0], "plain rounding", sizes[1], None, "MiB")

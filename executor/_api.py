@@ -16,7 +16,7 @@ from executor.sequences.batching import run_batched
 from executor.sequences.series.api import run_series
 from executor.sequences.stream import Stream
 from executor.session import Session
-from executor.training import TrainingResult, train
+from executor.training import TrainingResult, save_adapter, to_torch, train
 from executor.validation.comparison import compare
 from executor.validation.exporting import ExportError, export
 from executor.validation.gradients import GradientReport, check_gradients
@@ -52,6 +52,8 @@ __all__ = [
     "repair",
     "run_batched",
     "run_series",
+    "save_adapter",
+    "to_torch",
     "train",
     "transcribe",
 ]

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from executor.feeds import FeedChecker
 from executor.preflight import Preflight
@@ -15,6 +16,14 @@ from interchange.limits import seconds_left
 
 State: TypeAlias = dict[str, Any]
 """By input, an array, a list of arrays, or a handle on the device. No step writes to one."""
+
+
+def keeps_state_on_device(backend: str) -> bool:
+    """Whether a backend is one on whose device a `Stepper` leaves state, before any is opened."""
+    x, y = (ir.val(name, ir.DataType.FLOAT, [1]) for name in "xy")
+    graph = ir.Graph([x], [y], nodes=[ir.node("Neg", [x], outputs=[y])], opset_imports={"": 18})
+    model = ir.Model(graph, ir_version=8)
+    return on_device(Session(model, backend).runtime) is not None
 
 
 class Stepper:

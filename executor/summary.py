@@ -15,6 +15,7 @@ from interchange.files.external import MappedTensor
 from interchange.files.weights import byte_size, stored_tensors
 from interchange.graph.constants import stored_tensor, stored_values
 from interchange.graph.queries import all_graphs, all_nodes, node_label, operator_name
+from interchange.graph.scopes import readable_names
 from interchange.operators import traits
 from interchange.signatures import Overrides, Signature
 from interchange.signatures.facts import FIELDS
@@ -41,6 +42,8 @@ class Weight:
     dtype: str
     elements: int
     bytes: int
+    readable: str | None = None
+    """From the path of its layer, where its own name is made up."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ def summarize(model: ir.Model, signature: Overrides | None = None) -> Summary:
     graphs, meanings = list(all_graphs(model)), Signature(model, signature)
     operators = Counter(operator_name(node) for graph in graphs for node in graph)
     files = {str(t.file.path) for t in stored_tensors(model) if isinstance(t, MappedTensor)}
-    weights = (weight for graph in graphs for weight in _weights(graph))
+    readable = readable_names(model)
+    weights = (weight for graph in graphs for weight in _weights(graph, readable))
     return Summary(
         name=str(model.graph.name or ""),
         producer=f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
@@ -115,13 +119,14 @@ def _port(value: ir.Value, signature: Signature) -> PortSummary:
     return PortSummary(port.name, port.describe(), dtype, port.shape, port.is_required, meaning)
 
 
-def _weights(graph: ir.Graph) -> Iterator[Weight]:
+def _weights(graph: ir.Graph, readable: Mapping[str, str]) -> Iterator[Weight]:
     for value in stored_values(graph):
         if (tensor := stored_tensor(value)) is not None:
             name = value.name or ""
             shape = tensor.shape.numpy()
             described = describe_tensor(tensor.dtype.numpy(), shape)
-            yield Weight(name, described, described.split("[")[0], prod(shape), byte_size(tensor))
+            sizes = prod(shape), byte_size(tensor)
+            yield Weight(name, described, described.split("[")[0], *sizes, readable.get(name))
 
 
 def _notes(model: ir.Model, operators: Mapping[str, int]) -> Iterator[str]:

@@ -40,7 +40,9 @@ from interchange.recurrent import (
 )
 from interchange.signatures import signature, signature_metadata
 from interchange.signatures.streaming import streaming_metadata
+from interchange.transforms.adapters import lora, merge_lora
 from interchange.transforms.extraction import extract
+from interchange.transforms.heads import with_head
 from interchange.transforms.state import expose_state
 from interchange.transforms.streaming import make_streaming
 from interchange.transforms.training import (
@@ -86,8 +88,10 @@ __all__ = [
     "keras_rnn",
     "leaky_relu_grad",
     "load",
+    "lora",
     "lstm_sequence",
     "make_streaming",
+    "merge_lora",
     "name_scope",
     "nn",
     "op",
@@ -104,6 +108,7 @@ __all__ = [
     "torch_rnn",
     "trained_weights",
     "training_step",
+    "with_head",
     "with_weights",
 ]
 __all__ += [name for name, member in vars(ops).items() if isfunction(member)]

@@ -111,6 +111,12 @@ def read_folder(source: PathLike, variant: str | None = None) -> Folder:
     return folder
 
 
+def read_configs(source: PathLike) -> dict[str, str]:
+    """The configs and the tokenizer of a folder or a repository, which need not hold a model."""
+    is_remote = _is_repository(source)
+    return read_documents(_download(str(source), None, models=False) if is_remote else Path(source))
+
+
 def _around(model: Path, variant: str | None) -> Folder:
     if variant is not None:
         raise InputError(f"A variant is chosen among the files of a folder, but {model} is none.")
@@ -196,7 +202,7 @@ def _is_repository(source: PathLike) -> bool:
     return not is_file and not os.path.exists(source.partition("/")[0])  # noqa: PTH110
 
 
-def _download(source: str, variant: str | None) -> Path:
+def _download(source: str, variant: str | None, *, models: bool = True) -> Path:
     """Fetches the configs and one variant's models into Hugging Face's cache."""
     hub = require("huggingface_hub", "hub")
     match = _REPOSITORY.fullmatch(source)
@@ -218,8 +224,11 @@ def _download(source: str, variant: str | None) -> Path:
             if hasattr(error, "response"):  # The Hub has answered, with a refusal.
                 raise
             return fetch(_DOCUMENTS, local_files_only=True)
-        models = _choose(Folder(source, {}, read_documents(fetch(_DOCUMENTS))), listed, variant)
-        return fetch([f"{name}*" for name in models.values()])
+        root = fetch(_DOCUMENTS)
+        chosen = (
+            _choose(Folder(source, {}, read_documents(root)), listed, variant) if models else {}
+        )
+        return fetch([f"{name}*" for name in chosen.values()]) if chosen else root
     except (FileError, InputError):
         raise
     except Exception as error:  # The library passes on those of its HTTP client.

@@ -2,35 +2,33 @@
 
 import shutil
 from collections.abc import Mapping
-from pathlib import Path
 
 import onnx_ir as ir
 
 from executor.pipelines.folder import Folder
 from interchange.errors import FileError
 from interchange.files import atomic, save
-from interchange.files.storage import PathLike, as_path, opened
+from interchange.files.storage import PathLike, as_path, atomic_folder, opened
 
 # Other variants, and the weights that were exported, would not match the new models.
 _WEIGHTS = frozenset({".onnx", ".onnx_data", ".data", ".safetensors", ".bin", ".pt", ".h5"})
 
 
-def check_target(path: PathLike) -> Path:
-    """Models that are there already could be taken for a part of the new folder."""
+def check_target(path: PathLike) -> None:
+    """Fails before long work whose result could not be written."""
     target = as_path(path)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileError(f"{target} exists already. Name a new or an empty folder.")
-    return target
 
 
 def write_folder(folder: Folder, models: Mapping[str, ir.Model], path: PathLike) -> None:
     """`models` are by the names of their files. Those that it lacks are copied."""
-    target, root = check_target(path), folder.root
-    for source in folder.models.values():
-        place = target / source.absolute().relative_to(root)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        save(models.get(source.name, source), place)
-    for source in root.iterdir():
-        if source.is_file() and _WEIGHTS.isdisjoint(source.suffixes):
-            with opened(source) as old, atomic(target / source.name) as new:
-                shutil.copyfileobj(old, new)
+    with atomic_folder(path) as target:
+        for source in folder.models.values():
+            place = target / source.absolute().relative_to(folder.root)
+            place.parent.mkdir(exist_ok=True)
+            save(models.get(source.name, source), place)
+        for source in folder.root.iterdir():
+            if source.is_file() and _WEIGHTS.isdisjoint(source.suffixes):
+                with opened(source) as old, atomic(target / source.name) as new:
+                    shutil.copyfileobj(old, new)

@@ -62,7 +62,11 @@ class IntegerPlanner:
         }
         self._options = {
             name: options_for(
-                evidence, bits, activations, smoothings.get(_only_input(evidence.layer))
+                evidence,
+                bits,
+                activations,
+                smoothings.get(_only_input(evidence.layer)),
+                own_operators,
             )
             for name, evidence in self._evidence.items()
         }

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from executor.quantization.statistics import Inputs
+from interchange.operators import traits
 from interchange.tensors import Array
 from interchange.transforms.precision.layers import Kind, Layer
 from interchange.transforms.precision.rounding import Compensation, Grid, scales
@@ -104,7 +105,7 @@ def best_smoothing(group: Sequence[Evidence], grid: Grid, *, is_static: bool) ->
 
 
 def options_for(
-    evidence: Evidence, bits: int, activations: str, smoothing: Smoothing | None
+    evidence: Evidence, bits: int, activations: str, smoothing: Smoothing | None, own: bool
 ) -> list[Option]:
     layer = evidence.layer
     (channels, features), count = layer.shape, layer.tensor.size
@@ -116,7 +117,9 @@ def options_for(
     found = [Option(layer.tensor.dtype.numpy().name, layer.tensor.nbytes + slow, 0)]
     if layer.tensor.dtype.itemsize > 2:
         found.append(Option("float16", 2 * count + slow, evidence.half_error()))
-    grids = [Grid(8), Grid(8, 32)]
+    # onnxruntime's own LSTM takes a scale for each channel, and no blocks.
+    is_own_lstm = own and bits == 8 and len(traits(layer.readers[0].node).states) == 2
+    grids = [Grid(8)] if is_own_lstm else [Grid(8), Grid(8, 32)]
     grids += [Grid(4, block) for block in (128, 64, 32, 16)] if bits == 4 else []
     for grid in (g for g in grids if features % (g.block or 1) == 0):
         size = grid.byte_size(channels, features)
@@ -124,13 +127,13 @@ def options_for(
         name += ", with float arithmetic" * can_round
         found.append(Option(name, size + slow, evidence.weight_error(grid), grid))
     size = Grid(8).byte_size(channels, features)
-    for own in [None, *[smoothing] * bool(smoothing)] if can_round else ():
-        noise = evidence.input_error(own, is_static=is_static)
+    for way in [None, *[smoothing] * bool(smoothing)] if can_round else ():
+        noise = evidence.input_error(way, is_static=is_static)
         for grid in [Grid(8, paired=True), *[Grid(8)] * (not is_static)]:
             cost = size + count * (
-                _UNSIGNED_ARITHMETIC * (not grid.paired) + _SMOOTHING * bool(own)
+                _UNSIGNED_ARITHMETIC * (not grid.paired) + _SMOOTHING * bool(way)
             )
             found.append(
-                Option("int8", cost, noise + evidence.weight_error(grid, own), grid, True, own)
+                Option("int8", cost, noise + evidence.weight_error(grid, way), grid, True, way)
             )
     return [option for option in found if np.isfinite(option.error)]

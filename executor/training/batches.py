@@ -1,13 +1,14 @@
-"""Cuts a data set into shuffled batches, any of which can be found again from its number."""
+"""Cuts arrays into shuffled batches, in an order that follows from the seed and the epoch."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from executor.conversion import as_array
 from executor.ports import Port
+from executor.training.checkpoints import digest
 from interchange.errors import Error, InputError, listing, suggestion
 from interchange.signatures import Evidence, Meaning
 from interchange.signatures.axes import free_axes
@@ -53,14 +54,24 @@ class Batches:
         self._count = next(iter(counts.values()), 1)
         if self._count == 0:
             raise InputError("The data holds no samples.")
-        self._size = size
-        self._seed = seed
-        self._order = lru_cache(maxsize=1)(self._shuffled)
-        self.per_epoch = -(-self._count // size)
+        self._size, self._seed, self._own = size, seed, np.arange(self._count)
 
-    def __getitem__(self, step: int) -> dict[str, Array]:
-        epoch, batch = divmod(step, self.per_epoch)
-        return self._rows(self._order(epoch)[batch * self._size : (batch + 1) * self._size])
+    @property
+    def per_epoch(self) -> int:
+        return -(-len(self._own) // self._size)
+
+    def epoch(self, number: int) -> Iterator[dict[str, Array]]:
+        order = self._order(number)
+        return (self._rows(order[at : at + self._size]) for at in range(0, len(order), self._size))
+
+    def split(self, fraction: float) -> "Batches":
+        """Gives a share of the samples away."""
+        other = copy(self)
+        other._own, self._own = held_out(self._count, fraction, self._seed)
+        return other
+
+    def identity(self) -> str:
+        return digest(self.arrays.items())
 
     def check_axes(self, loss: Callable[[dict[str, Array]], Array]) -> None:
         """Raises if the loss depends on the order along a guessed axis, as it would along time."""
@@ -87,8 +98,19 @@ class Batches:
     def _rows(self, rows: Array) -> dict[str, Array]:
         return self.arrays | {n: self.arrays[n].take(rows, axis) for n, axis in self._axes.items()}
 
-    def _shuffled(self, epoch: int) -> Array:
-        return np.random.default_rng([self._seed, epoch]).permutation(self._count)
+    def _order(self, epoch: int) -> Array:
+        return self._own[np.random.default_rng([self._seed, epoch]).permutation(len(self._own))]
+
+
+def held_out(count: int, fraction: float, seed: int) -> list[Array]:
+    """The numbers of the samples to validate on, and of the others."""
+    size = max(round(count * fraction), 1)
+    if not 0 < fraction < 1 or size >= count:
+        raise InputError(
+            f"A validation share of {fraction:g} must leave some of the {count} samples on each "
+            "side. Give a share between 0 and 1."
+        )
+    return list(map(np.sort, np.split(np.random.default_rng(seed).permutation(count), [size])))
 
 
 def _sample_axis(port: Port, meaning: Meaning, array: Array) -> Fact:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from interchange.files.storage import PathLike
 from interchange.tensors import Array
 
 _FORMAT = ArchiveFormat(
-    "onnxloom checkpoint", 1, "is not a whole onnxloom checkpoint. Choose another path."
+    "onnxloom checkpoint", 2, "is not a whole onnxloom checkpoint. Choose another path."
 )
 
 
@@ -25,14 +25,20 @@ class Checkpoint:
     state: dict[str, Array]
     losses: list[float]
     """One for each of the steps that led to `state`."""
+    validation: list[dict[str, float]] = field(default_factory=list)
+    """The metrics after each epoch."""
+    best: dict[str, Array] = field(default_factory=dict)
+    """The weights that had the least validation loss."""
 
     def save(self, path: PathLike) -> None:
         # As bytes, since .npz cannot name every element type.
         arrays = {
-            f"state_{index}": np.frombuffer(array.tobytes(), np.uint8)
-            for index, array in enumerate(self.state.values())
+            f"{kind}_{index}": array.reshape(-1).view(np.uint8)
+            for kind, own in (("state", self.state), ("best", self.best))
+            for index, array in enumerate(own.values())
         }
-        header = {"run": _as_stored(self.run), "state": list(self.state)}
+        header = {"run": _as_stored(self.run), "state": list(self.state), "best": list(self.best)}
+        header["validation"] = self.validation
         _FORMAT.write(path, header, {"losses": np.array(self.losses), **arrays})
 
     def restored(self, path: PathLike) -> "Checkpoint":
@@ -45,12 +51,16 @@ class Checkpoint:
                     f"{path} belongs to a run with other {', '.join(changed)}. Use the same, or "
                     "choose another checkpoint file."
                 )
-            stored = {name: arrays[f"state_{index}"] for index, name in enumerate(header["state"])}
-            state = {
-                name: stored[name].view(like.dtype).reshape(like.shape)
-                for name, like in self.state.items()
-            }
-            return Checkpoint(header["run"], state, list(map(float, arrays["losses"])))
+
+            def tensors(kind: str) -> dict[str, Array]:
+                stored = {n: arrays[f"{kind}_{at}"] for at, n in enumerate(header.get(kind, ()))}
+                likes = {n: self.state[n] for n in (self.state if kind == "state" else stored)}
+                return {
+                    n: stored[n].view(x.dtype).reshape(x.shape).copy() for n, x in likes.items()
+                }
+
+            losses, history = list(map(float, arrays["losses"])), header.get("validation", [])
+            return Checkpoint(header["run"], tensors("state"), losses, history, tensors("best"))
 
 
 def _as_stored(run: Mapping[str, Any]) -> Any:

@@ -31,13 +31,13 @@ def grad(
         of: The float tensors to differentiate; by default the only float output. One of rank 0
             is seeded with 1, and any other adds an input `<of>_grad`.
         wrt: Any float tensors, each of which gets an output `<name>_grad`; by default all the
-            weights that `of` depends on.
+            weights that `of` depends on. A weight also goes by its layer's path, or a glob.
         straight_through: Lets gradients pass through rounding and quantisation, which otherwise
             stop them, with a `GradientWarning`.
     """
     with _prepared(model, of, wrt, straight_through) as (lifted, ys, xs):
         for x, gradient in zip(xs, _seeded_gradients(lifted, ys, xs), strict=True):
-            lifted.add_output(f"{x.name}_grad", gradient)
+            lifted.add_output(f"{lifted.name_of(x)}_grad", gradient)
     return lifted.to_model()
 
 

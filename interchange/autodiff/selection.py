@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
@@ -12,11 +13,14 @@ from interchange.autodiff.gradient_operator import (
     link_gradient_operators,
 )
 from interchange.autodiff.registry import is_straight_through
+from interchange.builder.adapted import Adapters
+from interchange.builder.expression import Term
 from interchange.builder.models import LiftedModel
 from interchange.builder.value import Value
 from interchange.builder.weights import weights_of
 from interchange.errors import GradientError, GradientWarning, listing, suggestion
 from interchange.files import ModelLike, as_model
+from interchange.graph.scopes import readable_names
 
 Selection = str | Sequence[str] | None
 
@@ -26,6 +30,29 @@ class DifferentiableModel(LiftedModel):
         source = as_model(model)
         link_gradient_operators(source)
         super().__init__(source, GradientLifter)
+        self._called: dict[Term, str] = {}
+
+    def name_of(self, x: Value) -> str:
+        """The name under which a tensor was selected."""
+        return self._called.get(x.term, x.name or "")
+
+    def _expanded(self, name: str, ys: Sequence[Value]) -> list[str]:
+        """The weights that a name stands for: a tensor's, a readable one, or a glob of either."""
+        if name in self.tensors or name in self.inner_names:
+            return [name]
+        readable, found = readable_names(self.source), []
+        for weight in weights_of(ys, through_quantized=True):
+            names = filter(None, (readable.get(weight.name or ""), weight.name))
+            if called := next((n for n in names if n == name or fnmatchcase(n, name)), None):
+                self._called[weight.term] = called
+                found.append(weight.name or "")
+        return found or [name]
+
+    def default_weights(self, ys: Sequence[Value], *, through_quantized: bool) -> list[Value]:
+        """Those that `ys` depend on. In a model with adapters, all the others are frozen."""
+        weights = weights_of(ys, through_quantized=through_quantized)
+        trained = set(adapters.weights) if (adapters := Adapters.of(self.source)) else None
+        return [x for x in weights if trained is None or x.name in trained]
 
     def select(self, names: str | Sequence[str]) -> list[Value]:
         """The tensors with these names, each once."""
@@ -57,9 +84,13 @@ class DifferentiableModel(LiftedModel):
     def select_wrt(self, wrt: Selection, ys: Sequence[Value]) -> list[Value]:
         """The tensors to differentiate by: by default, the weights that `ys` depend on."""
         through = is_straight_through()
-        xs = weights_of(ys, through_quantized=through) if wrt is None else self.select(wrt)
+        if wrt is None:
+            xs = self.default_weights(ys, through_quantized=through)
+        else:
+            names = [wrt] if isinstance(wrt, str) else wrt
+            xs = self.select([own for name in names for own in self._expanded(name, ys)])
         if not through:
-            meant = weights_of(ys, through_quantized=True) if wrt is None else xs
+            meant = self.default_weights(ys, through_quantized=True) if wrt is None else xs
             _report_rounding(ys, meant, is_fatal=not xs)
         if xs:
             for x in xs:

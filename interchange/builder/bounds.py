@@ -3,6 +3,7 @@
 import math
 import operator
 from itertools import product
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +13,7 @@ from interchange.builder.known_values import exact_value
 from interchange.operators import traits
 
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
+_finfo: Any = ml_dtypes.finfo
 _ANY = (-math.inf, math.inf)
 _DEEPEST = 8  # A bias is a few steps from its mask.
 
@@ -34,5 +36,5 @@ def _bounds(term: Term | None, depth: int) -> tuple[float, float]:
         ends = [combine(*pair) for pair in product(*(_bounds(x, depth - 1) for x in call.inputs))]
     else:
         return _ANY
-    largest = float(ml_dtypes.finfo(dtype).max) if term.type.is_float else math.inf
+    largest = float(_finfo(dtype).max) if term.type.is_float else math.inf
     return (min(ends), max(ends)) if all(abs(end) <= largest for end in ends) else _ANY

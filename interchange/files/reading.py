@@ -93,6 +93,16 @@ def as_model(model: ModelLike) -> ir.Model:
     return copy
 
 
+def model_in(source: ModelLike) -> ModelLike:
+    """The one model of a folder. Anything but a folder is given back."""
+    if not isinstance(source, str | os.PathLike) or not as_path(source).is_dir():
+        return source
+    found = [*Path(source).glob("*.onnx"), *Path(source).glob("onnx/*.onnx")]
+    if len(chosen := [path for path in found if path.stem == "model"] or found) != 1:
+        raise FileError(f"{source} holds {len(found)} ONNX files. Name the one that is meant.")
+    return chosen[0]
+
+
 @contextmanager
 def for_runtime(model: ModelLike) -> Iterator[ir.Model]:
     """As `as_model`. Within the block, a runtime can map the weights of a large single file."""

@@ -48,7 +48,10 @@ def command(
     _section(columns, meant, None if everything else _MOST_PORTS)
     echo("\nOperators", "bold")
     print_wrapped([f"{name} {count:,}" for name, count in summary.operators.items()])
-    weights = [(w.name, w.type, describe_bytes(w.bytes)) for w in summary.weights]
+    weights = [
+        (f"{w.readable} ({w.name})" if w.readable else w.name, w.type, describe_bytes(w.bytes))
+        for w in summary.weights
+    ]
     _section(["Weight", "Type", "Size"], weights, None if everything else _MOST_WEIGHTS)
     properties = [(key, _clipped(text, everything)) for key, text in summary.metadata.items()]
     _section(["Property", "Value"], properties, None if everything else _MOST_METADATA)

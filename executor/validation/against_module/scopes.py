@@ -1,23 +1,19 @@
 """The layer that a node comes from, where one of PyTorch's exporters has written that down."""
 
-import ast
 import re
 from collections.abc import Collection
-from contextlib import suppress
 
 import onnx_ir as ir
 
 from executor.validation.graphs.draws import STANDS_FOR
-
-_SCOPES = "pkg.torch.onnx.name_scopes"
+from interchange.graph.scopes import declared_scopes
 
 
 def declared_layer(node: ir.Node | None, layers: Collection[str]) -> str | None:
     """The innermost of `layers` that a node's metadata or its name mentions."""
     if node is None:
         return None
-    with suppress(KeyError, ValueError, SyntaxError, TypeError):
-        scopes = ast.literal_eval(node.metadata_props[_SCOPES])[:-1]  # The last is the operation.
+    if (scopes := declared_scopes(node)) is not None:
         return next((scope for scope in reversed(scopes) if scope in layers), None)
     # The tracing exporter writes /layer1/layer1.0/relu_1/Relu for the second call of layer1.0.relu.
     name = node.meta[STANDS_FOR][0] if STANDS_FOR in node.meta else node.name or ""

@@ -3,15 +3,23 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
 
 from interchange import ops
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import InputError
 from interchange.ops.promotion import INT64
+from interchange.tensors import Array
 
-MakeTarget: TypeAlias = Callable[[Type], Value]
+
+class MakeTarget(Protocol):
+    def __call__(self, of: Type, name: str = "target", default: Array | None = None) -> Value:
+        """A new input of the step."""
+
+
 Loss: TypeAlias = Callable[[Value, MakeTarget], Value]
 
 IGNORED_CLASS = -100
@@ -23,9 +31,20 @@ def _of_classes(function: Callable[..., Value], scores: Value, make_target: Make
         raise InputError(
             f"{function.__name__} needs logits with a last axis of classes, not {scores.type}."
         )
-    target = make_target(Type(INT64, scores.type.shape[:-1]))
+    return _mean(function, scores, make_target(Type(INT64, scores.type.shape[:-1])))
+
+
+def _mean(function: Callable[..., Value], scores: Value, target: Value) -> Value:
     total = function(scores[None].flatten(0, -2), target.flatten(), reduction="sum")
     return total / target.ne(IGNORED_CLASS).sum().clamp(min=1)
+
+
+def _next_token(logits: Value, make_target: MakeTarget) -> Value:
+    """The target is the tokens themselves, as `labels` are in transformers."""
+    if logits.type.shape is None or logits.ndim != 3:
+        raise InputError(f"next_token needs logits [batch, time, tokens], not {logits.type}.")
+    tokens = make_target(Type(INT64, logits.type.shape[:2]))
+    return _mean(ops.cross_entropy, logits, ops.pad(tokens[:, 1:], [0, 1], value=IGNORED_CLASS))
 
 
 def _of_values(function: Callable[..., Value], prediction: Value, make_target: MakeTarget) -> Value:
@@ -33,11 +52,13 @@ def _of_values(function: Callable[..., Value], prediction: Value, make_target: M
 
 
 def _ctc(logits: Value, make_target: MakeTarget) -> Value:
-    """Every frame counts, the blank is class 0, and targets are padded with -100."""
+    """The blank is class 0, and targets are padded with -100. By default every frame counts."""
     if logits.type.shape is None or logits.ndim != 3:
         raise InputError(f"ctc needs logits [batch, time, classes], not {logits.type}.")
     target = make_target(Type(INT64, (logits.type.shape[0], "labels")))
-    frames, lengths = ops.full([logits.size(0)], logits.size(1)), target.ne(IGNORED_CLASS).sum(1)
+    given = make_target(Type(INT64, logits.type.shape[:1]), "frames", np.array([-1]))
+    frames = ops.where(given < 0, ops.full([logits.size(0)], logits.size(1)), given)
+    lengths = target.ne(IGNORED_CLASS).sum(1)
     return ops.ctc_loss(logits.log_softmax(-1).transpose(0, 1), target, frames, lengths)
 
 
@@ -50,6 +71,7 @@ LOSSES: dict[str, Loss] = {
     "nll": partial(_of_classes, ops.nll_loss),
     "kl_div": partial(_of_values, partial(ops.kl_div, reduction="batchmean")),
     "ctc": _ctc,
+    "next_token": _next_token,
 }
 
 

@@ -110,11 +110,11 @@ def _on_copies(
     return batch_norm_node(x, *vectors, epsilon=epsilon, momentum=momentum)
 
 
-def statistics_updates(cost: Value, weights: Sequence[Value]) -> list[tuple[Value, Value]]:
-    """Each running statistic behind `cost`, and its value after this batch, as in PyTorch."""
+def statistics_updates(ys: Sequence[Value], weights: Sequence[Value]) -> list[tuple[Value, Value]]:
+    """Each running statistic behind `ys`, and its value after this batch, as in PyTorch."""
     moved: dict[Term, Value] = {}
     trained = {weight.term for weight in weights}
-    for call in ancestors([cost.term])[1]:
+    for call in ancestors(y.term for y in ys)[1]:
         if not (traits(call).running_statistics and call.attributes.get("training_mode")):
             continue
         rate = 1 - call.attributes.get("momentum", _DEFAULT_MOMENTUM)

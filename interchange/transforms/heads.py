@@ -1,0 +1,91 @@
+"""A new output layer on a saved encoder."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from interchange import ops
+from interchange.arguments import check_integers, typechecked
+from interchange.builder.adapted import Adapters
+from interchange.builder.expression import name_scope
+from interchange.builder.leaves import parameter
+from interchange.builder.models import LiftedModel
+from interchange.builder.value import Value
+from interchange.errors import InputError, ModelError, listing, suggestion
+from interchange.files import ModelLike, as_model
+from interchange.signatures import Polarity, Role, Signature
+
+_POOLINGS = ("mean", "first", "none")
+_NAME = "classifier"
+
+
+@typechecked
+def with_head(
+    model: ModelLike, size: int, *, of: str | None = None, pooling: str = "mean", seed: int = 0
+) -> ir.Model:
+    """The model with a new linear layer, whose `logits` are then its only output.
+
+    Args:
+        model: An encoder.
+        size: The number of classes, or of values to predict.
+        of: The tensor that the layer reads; by default the first float output.
+        pooling: For [batch, time, features]: the `mean` of the real positions, the `first`
+            position, or `none` for a result at each. An image's [batch, features, height, width]
+            takes the mean.
+        seed: Fixes the first weights, which are drawn as in PyTorch.
+    """
+    check_integers(1, size=size)
+    check_integers(0, seed=seed)
+    if pooling not in _POOLINGS:
+        raise InputError(f"`pooling` is one of {listing(_POOLINGS)}, not {pooling!r}.")
+    lifted = LiftedModel(as_model(model))
+    name = of or next((name for name, y in lifted.outputs.items() if y.type.is_float), "")
+    if name not in lifted.tensors:
+        raise InputError(f"The model has no tensor {name!r}. {suggestion(name, lifted.tensors)}")
+    stem = next(s for s in (_NAME, f"new_{_NAME}") if f"{s}.weight" not in lifted.tensors)
+    with name_scope(stem):
+        features = _pooled(lifted, lifted.tensors[name], pooling)
+    if not isinstance(width := features.shape[-1], int):
+        raise ModelError(f"A head needs a fixed number of features, but {name} is {features.type}.")
+    rng, bound = np.random.default_rng(seed), 1 / math.sqrt(width)
+    weights = [
+        parameter(rng.uniform(-bound, bound, shape).astype(features.dtype), f"{stem}.{key}")
+        for key, shape in (("weight", (size, width)), ("bias", (size,)))
+    ]
+    with name_scope(stem):
+        lifted.outputs = {"logits": ops.linear(features, *weights)}
+    lifted.source.graph.outputs.clear()  # What they declare is not for the new one.
+    result = lifted.to_model()
+    if adapters := Adapters.of(result):
+        adapters.also_trained += [weight.name or "" for weight in weights]
+        adapters.store(result)
+    return result
+
+
+def _pooled(lifted: LiftedModel, x: Value, pooling: str) -> Value:
+    if x.type.shape is None or x.ndim not in (2, 3, 4) or not x.type.is_float:
+        raise ModelError(f"A head reads floats of 2 to 4 dimensions, not {x.type}. Choose `of`.")
+    if x.ndim == 2 or pooling == "none":
+        return x
+    if x.ndim == 4:
+        return x.mean([2, 3])
+    signature = Signature(lifted.source)
+    if x.name in signature and signature[x.name or ""].known("time_axis") in (0, 2):
+        x = x.movedim(signature[x.name or ""].known("time_axis"), 1)
+    if pooling == "first":
+        return x[:, 0]
+    if (is_real := _real_positions(lifted, signature, x)) is None:
+        return x.mean(1)
+    return ops.where(is_real[..., None], x, 0).sum(1) / is_real.sum(1, keepdim=True).clamp(min=1)
+
+
+def _real_positions(lifted: LiftedModel, signature: Signature, x: Value) -> Value | None:
+    for given in lifted.inputs:
+        meaning = signature[given.name or ""]
+        if meaning.polarity and len(given.type.shape or ()) == 2:
+            is_real = given.ne(0) if meaning.polarity is Polarity.KEEP else given.eq(0)
+            return is_real.transpose(0, 1) if meaning.time_axis == 0 else is_real
+        if meaning.role is Role.LENGTHS:
+            return ops.arange(x.size(1)) < given.reshape(-1, 1)
+    return None
