@@ -81,7 +81,7 @@ def plain_session(
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def in_fresh_process(function: Callable[..., int], *arguments: Any) -> int:
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls a function in a child of the fork server, which has no record of an earlier peak."""
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         return pool.apply(function, arguments)

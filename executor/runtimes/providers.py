@@ -29,6 +29,7 @@ class Provider:
         options = dict(settings.options)
         self._level, self._config = take_session_options(options)
         self._library = options.pop("custom_ops_library", None)
+        self._has_memory_pattern = take_flag(options, "memory_pattern", True)
         self._threads = settings.threads or 0
         if take_flag(options, "workarounds", True) and quirks.needs_one_thread(model):
             self._threads = 1
@@ -36,7 +37,7 @@ class Provider:
             raise BackendError(
                 f"The cpu backend does not take {listing(options or [settings.device or ''])}. It "
                 "has no devices, and its options are 'optimization', 'workarounds', "
-                "'custom_ops_library' and onnxruntime's session.* entries."
+                "'memory_pattern', 'custom_ops_library' and onnxruntime's session.* entries."
             )
         self._options = options
         if settings.device is not None:
@@ -72,6 +73,7 @@ class Provider:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Errors arrive as exceptions.
         options.intra_op_num_threads = self._threads
+        options.enable_mem_pattern = self._has_memory_pattern
         levels = onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = getattr(levels, LEVELS[self._level])
         if self.name != CPU:

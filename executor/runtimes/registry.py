@@ -47,6 +47,13 @@ def is_onnxruntime(name: str) -> bool:
     return name not in ("reference", *_WITH_OWN_FORMAT) and not is_plugin(name)
 
 
+def lean_options(name: str) -> dict[str, Any]:
+    """For a model whose activations are large. onnxruntime's memory pattern would hold them twice:
+    where the first run put them, and in one block for the later runs."""
+    is_native = is_onnxruntime(name.partition(":")[0]) and name != "wasm"
+    return {"memory_pattern": False} if is_native else {}
+
+
 def converts_models(name: str) -> bool:
     """Whether a backend translates a model into a format of its own, where all branches of an If
     must have one type and shape."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from executor.decoding.stage import logits_of
+from executor.runtimes.registry import lean_options
 from executor.session import Session
 from executor.stepping import keeps_state_on_device
 from executor.training.batches import Batches
@@ -116,7 +117,7 @@ def train(
     if validation is None and (patience or metrics):
         raise InputError("`patience` and `metrics` need `validation` (--validation).")
     rule, rates = make_optimizer(optimizer, settings), Schedule(lr, schedule, warmup)
-    opened = partial(Session, backend=backend, threads=threads)
+    opened = partial(Session, backend=backend, threads=threads, options=lean_options(backend))
 
     subject, records = Subject(model, variant), read_records(data)
     subject.add_adapters(
@@ -137,13 +138,13 @@ def train(
         raise InputError("`tokenizer` and `max_tokens` are for texts, such as a .jsonl file.")
 
     objective = Objective(loss, of, wrt, straight_through, recompute)
-    found, training = objective.differentiated(subject.model), partial(opened, signature=signature)
+    training = partial(opened, signature=signature)
     steps: Steps
     if accumulate == 1 and keeps_state_on_device(backend):
-        steps = WholeSteps(training(with_updates(found, rule, optimizer, lr, clip)), subject.model)
+        whole = with_updates(objective.differentiated(subject.model), rule, optimizer, lr, clip)
+        steps = WholeSteps(training(whole), subject.model)
     else:
-        steps = InPlaceSteps(found, subject.model, rule, clip, training)
-    del found
+        steps = InPlaceSteps(objective, subject.model, rule, clip, training)
 
     def source_of(given: Any, *, is_read_once: bool = False) -> Source:
         if texts := records if given is data else read_records(given):

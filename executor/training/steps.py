@@ -1,5 +1,6 @@
 """One step of the optimiser: first computed, which a signal may break off, and then applied."""
 
+import gc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
@@ -15,7 +16,7 @@ from interchange.graph.naming import Names
 from interchange.tensors import Array
 from interchange.transforms.training import initial_state
 from interchange.transforms.training.layout import StepLayout
-from interchange.transforms.training.objective import Differentiated
+from interchange.transforms.training.objective import Differentiated, Objective
 from interchange.transforms.training.optimizers import Optimizer
 from interchange.transforms.training.step import CLIP_EPSILON, update_model
 from interchange.transforms.weights import read_weights
@@ -72,22 +73,20 @@ class InPlaceSteps:
 
     def __init__(
         self,
-        found: Differentiated,
+        objective: Objective,
         model: ir.Model,
         rule: Optimizer,
         clip: float | None,
         open_session: Callable[[ir.Model], Session],
     ) -> None:
-        def outputs(pairs: Sequence[tuple[Any, Any]], suffix: str) -> dict[str, str]:
-            return {x.name: found.lifted.add_output(f"{x.name}_{suffix}", y) for x, y in pairs}
-
-        self._loss, self._clip, self.weights = found.loss, clip, found.names
-        self._gradients = outputs(found.gradients, "grad")
-        self._statistics = outputs(found.statistics, "next")
-        self.session = open_session(found.lifted.to_model())
+        self._clip = clip
+        step, names = self._gradient_model(objective.differentiated(model))
+        gc.collect()  # The expressions are a large cycle, and the runtime can use their memory.
+        self.session = open_session(step)
+        del step
+        gc.collect()  # So are the copies that opening has made.
         self.state: dict[str, Any] = read_weights(model, self.weights)
         self.ports = [port for port in self.session.inputs if port.name not in self.state]
-        names = Names([*found.lifted.tensors, *found.lifted.inner_names])  # As in a whole step.
         self._counter = names.unique("step")
         self._slots = {w: [names.unique(f"{w}_{s}") for s in rule.slots] for w in self._gradients}
         self.state[self._counter] = np.zeros((), np.int64)
@@ -95,6 +94,15 @@ class InPlaceSteps:
             like = self.state[weight]
             self.state |= {slot: np.zeros(like.shape, like.dtype) for slot in slots}
         self._update = cache(lambda dtype: Session(update_model(rule, dtype), "reference"))
+
+    def _gradient_model(self, found: Differentiated) -> tuple[ir.Model, Names]:
+        """It also gives the names that are taken, so that state is called as in a whole step."""
+        lifted, self._loss, self.weights = found.lifted, found.loss, found.names
+        self._gradients, self._statistics = (
+            {x.name or "": lifted.add_output(f"{x.name}_{suffix}", y) for x, y in pairs}
+            for suffix, pairs in (("grad", found.gradients), ("next", found.statistics))
+        )
+        return lifted.to_model(), Names([*lifted.tensors, *lifted.inner_names])
 
     def loss(self, batch: Batch) -> Array:
         return np.asarray(self.session.run({**self.on_host(self.weights), **batch})[self._loss])

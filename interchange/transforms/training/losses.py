@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from interchange import ops
+from interchange.builder import op
 from interchange.builder.types import Type
 from interchange.builder.value import Value
 from interchange.errors import InputError
@@ -44,7 +45,20 @@ def _next_token(logits: Value, make_target: MakeTarget) -> Value:
     if logits.type.shape is None or logits.ndim != 3:
         raise InputError(f"next_token needs logits [batch, time, tokens], not {logits.type}.")
     tokens = make_target(Type(INT64, logits.type.shape[:2]))
-    return _mean(ops.cross_entropy, logits, ops.pad(tokens[:, 1:], [0, 1], value=IGNORED_CLASS))
+    return _mean(_lean_cross_entropy, logits, ops.pad(tokens[:, 1:], [0, 1], value=IGNORED_CLASS))
+
+
+@ops.custom_gradient
+def _lean_cross_entropy(logits: Value, target: Value, *, reduction: str) -> Any:
+    """Over a vocabulary, each tensor of the usual backward pass is larger than all of a layer's."""
+    counts = target.ne(IGNORED_CLASS)[:, None]
+
+    def backward(g: Value) -> tuple[Value, None]:
+        shares, chosen = op.softmax(logits), ops.where(counts, target[:, None], 0)
+        less = op.gather_elements(shares, chosen, axis=1) - 1
+        return op.scatter_elements(shares, chosen, less, axis=1) * (g * counts), None
+
+    return ops.cross_entropy(logits, target, reduction=reduction), backward
 
 
 def _of_values(function: Callable[..., Value], prediction: Value, make_target: MakeTarget) -> Value:

@@ -26,6 +26,8 @@ def test_values_and_gradients_equal_the_exported_modules(kind, backend, tmp_path
 
     torch.manual_seed(0)
     original = getattr(torch.nn, kind)(8, 4).eval()
+    for weight in original.parameters():  # The exporter would merge equal ones.
+        torch.nn.init.normal_(weight, 0, 0.5)
     x = torch.randn(5, 1, 8, requires_grad=True)
     module = ex.to_torch(exported(original, x, tmp_path / "m.onnx"), backend)
     results = []
