@@ -6,12 +6,14 @@ A block marked `no-run` is left out, and one marked `peers` runs only in the pee
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from executor.cli import main
+from tests.support.published_folders import folder_path
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -47,6 +49,8 @@ def run_shell(code):
 @pytest.mark.parametrize(("page", "marks"), list(cases()))
 def test_examples_run(page, marks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.stem == "teach-an-answer":  # In place of its export, which other tests have cached.
+        shutil.copytree(folder_path("smol-int4"), "smol")
     variables = {}
     for number, (language, code) in enumerate(blocks(page, *marks)):
         if language == "bash":

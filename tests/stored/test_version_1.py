@@ -67,6 +67,15 @@ def test_checkpoint(tmp_path):
     assert result.model.graph.initializers["w"].const_value.numpy().tolist() == [0.875, 3]
 
 
+def test_adapters():
+    """y = (w + 2 b a) x with w = 0, a = 3 and b = 5."""
+    path = FOLDER / "adapted.onnx"
+    assert [v.name for v in ix.grad(path).graph.outputs[1:]] == [
+        f"w.lora_{letter}.weight_grad" for letter in "AB"
+    ]
+    assert ix.merge_lora(path).graph.initializers["w"].const_value.numpy().tolist() == [[30]]
+
+
 def test_results():
     total = ex.Session(MODEL).outputs[1]
     assert read_file(FOLDER / "results.json", total) == [8]
