@@ -1,5 +1,6 @@
 """Chooses each layer's width and form: the cheapest whose errors together fit an allowance."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -42,6 +43,7 @@ class IntegerPlanner:
         effects = sensitivities(
             model, samples, list(probes.values()), partial(show, "Ranking layers")
         )
+        gc.collect()  # The gradient's graph is a cycle, and holds transposed weights.
         self._inputs = self._observed(samples, partial(show, "Reading ranges"))
         compensations = {
             value: own.compensation() for value, own in self._inputs.items() if own.rows

@@ -1,5 +1,6 @@
 """`quantize`: plans from gradients, and confirms by running."""
 
+import gc
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -172,6 +173,7 @@ class _Search:
         """The error on the samples that confirm, and on those that are held back."""
         if plan not in self._errors:
             self._advance(len(self._errors), _MOST_RUNS)
+            gc.collect()  # A graph is a cycle, and the last one holds its codes.
             model, samples = self._planner.write(plan), self._samples
             error = partial(samples.error, self._opened(model))
             self._errors[plan] = error(samples.confirming), error(samples.held_back)

@@ -2,11 +2,12 @@
 
 Parsing the whole file with protobuf would hold every weight three times: as the file's bytes, in
 the message, and as an array. So this follows the wire format down to the `raw_data` of the main
-graph's initializers, and leaves all the rest to protobuf.
+graph's initializers, and leaves all the rest to protobuf. Writing takes the same way.
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import count
 from typing import Any, BinaryIO, TypeAlias, cast
 
 import numpy as np
@@ -34,8 +35,8 @@ class Truncated(ValueError):
 
 def read_bytes(file: BinaryIO, length: int) -> Array:
     data = np.empty(length, np.uint8)
-    if (count := cast(io.BufferedIOBase, file).readinto(data.data)) != length:
-        raise Truncated(file.tell(), file.tell() - count + length)
+    if (read := cast(io.BufferedIOBase, file).readinto(data.data)) != length:
+        raise Truncated(file.tell(), file.tell() - read + length)
     return data
 
 
@@ -44,6 +45,30 @@ def read_binary(file: BinaryIO, take: Take = read_bytes) -> tuple[onnx.ModelProt
     reader = _Reader(file, take)
     skeleton = reader.message(reader.size, _GRAPH, reader.graph)
     return onnx.ModelProto.FromString(skeleton), reader.weights
+
+
+def with_weights_put_in(skeleton: bytes, weights: Mapping[int, Any]) -> list[Any]:
+    """The pieces of a model's file: the reverse of `read_binary`, which copies no weight."""
+    positions = count()
+
+    def initializer(tensor: bytes) -> list[Any]:
+        data = weights.get(next(positions))
+        return [tensor] if data is None else _replaced(tensor, _RAW_DATA, lambda _: [data])
+
+    return _replaced(skeleton, _GRAPH, lambda graph: _replaced(graph, _INITIALIZER, initializer))
+
+
+def _replaced(message: bytes, wanted: int, pieces: Callable[[bytes], list[Any]]) -> list[Any]:
+    file = io.BytesIO(message)
+    reader, found, kept = _Reader(file, read_bytes), [], 0
+    while (position := file.tell()) < len(message):
+        tag = reader.varint()
+        content = file.read(reader.length(tag))
+        if tag == wanted:
+            new = pieces(content)
+            found += [message[kept:position], _encode(tag) + _encode(sum(map(len, new))), *new]
+            kept = file.tell()
+    return [*found, message[kept:]]
 
 
 class _Reader:
@@ -59,8 +84,8 @@ class _Reader:
         file, parts = self._file, []
         kept = position = file.tell()
         while position < end:
-            tag = self._varint()
-            length = self._length(tag)
+            tag = self.varint()
+            length = self.length(tag)
             start = file.tell()
             if start + length > end:
                 if end == self.size and wanted == _GRAPH:
@@ -92,18 +117,18 @@ class _Reader:
         check_tensor_size([length], np.uint8)
         self.weights[self._initializers] = self._take(self._file, length)
 
-    def _length(self, tag: int) -> int:
+    def length(self, tag: int) -> int:
         kind = tag & 7 if tag >> 3 else None  # No field has number 0, which runs of zeros spell.
         if kind == _DELIMITED:
-            return self._varint()
+            return self.varint()
         if kind == _VARINT:
-            self._varint()
+            self.varint()
             return 0
         if kind in (_FIXED32, _FIXED64):
             return 4 if kind == _FIXED32 else 8
         raise ValueError(f"there is no valid field at byte {self._file.tell() - 1:,}")
 
-    def _varint(self) -> int:
+    def varint(self) -> int:
         value = 0
         for shift in range(0, 70, 7):
             if not (byte := self._file.read(1)):

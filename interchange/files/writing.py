@@ -7,6 +7,7 @@ import shutil
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -28,28 +29,35 @@ from interchange.files.storage import (
     refusing_to_read,
 )
 from interchange.files.text import print_text, text_format_of
-from interchange.files.weights import byte_size, replace_tensors, stored_tensors
+from interchange.files.weights import byte_size, raw_bytes, replace_tensors, stored_tensors
+from interchange.files.wire import with_weights_put_in
 from interchange.limits import describe_bytes
 
 # Protobuf stops at 2 GiB. The margin is for nodes and names.
 MOST_EMBEDDED_BYTES = 2**31 - 2**27
+_LEAST_STREAMED = 2**16  # Elements.
 
 
 def to_proto(model: ModelLike) -> onnx.ModelProto:
     """The model as an `onnx.ModelProto` that holds all its weights, external ones too."""
     source = model if isinstance(model, ir.Model) else as_model(model)
     with collector_paused():
-        tensors = stored_tensors(source)
-        if (size := sum(map(byte_size, tensors))) >= 2**31:
-            raise LimitError(
-                f"The model has {describe_bytes(size)} of weights, and a ModelProto can store only "
-                "2 GiB. Pass the model itself on, or write it with interchange.save."
-            )
+        tensors = _fitting_tensors(source)
         if any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors):
             source = copy_model(source)
             map_external_data(source)
             replace_tensors(source, _embedded)
         return serialize(source)
+
+
+def _fitting_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
+    tensors = stored_tensors(model)
+    if (size := sum(map(byte_size, tensors))) >= 2**31:
+        raise LimitError(
+            f"The model has {describe_bytes(size)} of weights, and a ModelProto can store only "
+            "2 GiB. Pass the model itself on, or write it with interchange.save."
+        )
+    return tensors
 
 
 def _embedded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -76,8 +84,10 @@ def save(model: ModelLike, path: PathLike, *, external_data: bool | None = None)
         )
     if external_data is None:
         external_data = _needs_data_file(copy)
-    if not external_data:
+    if not external_data and (text_format_of(target) or target.suffix.lower() == ".gz"):
         _write(to_proto(copy), target)
+    elif not external_data:
+        _write_whole(copy, target)
     elif file.exists() and not file.is_file():
         raise FileError(f"A model with external data cannot be written to {path}. Name a file.")
     else:
@@ -104,6 +114,38 @@ def _write(proto: onnx.ModelProto, path: Path) -> None:
         data = gzip.compress(data, compresslevel=6, mtime=0)
     with atomic(path) as file:
         file.write(data)
+
+
+class _Hollow(ir.Tensor[Any]):
+    """Is serialised without its data."""
+
+    def tobytes(self) -> bytes:
+        return b""
+
+
+def _is_streamed(tensor: ir.TensorProtocol) -> bool:
+    is_plain = tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth >= 8
+    return is_plain and tensor.size >= _LEAST_STREAMED
+
+
+def _write_whole(model: ir.Model, path: Path) -> None:
+    """Large weights go straight to the file. A message and its bytes would each hold a copy."""
+    weights = {}
+    for position, value in enumerate(model.graph.initializers.values()):
+        tensor = value.const_value
+        if tensor is not None and _is_streamed(tensor):
+            weights[position] = raw_bytes(tensor)
+            described: dict[str, Any] = {
+                "doc_string": tensor.doc_string,
+                "metadata_props": tensor.metadata_props,
+            }
+            value.const_value = _Hollow(tensor.numpy(), tensor.dtype, name=value.name, **described)
+    skeleton = to_bytes(to_proto(model))
+    pieces = with_weights_put_in(skeleton, weights) if weights else [skeleton]
+    if sum(map(len, pieces)) >= 2**31:
+        raise LimitError("The model is over 2 GiB, which no file holds. Use external_data=True.")
+    with atomic(path) as file:
+        file.writelines(pieces)
 
 
 def to_bytes(proto: onnx.ModelProto) -> bytes:

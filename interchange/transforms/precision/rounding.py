@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cholesky
 
 from interchange.tensors import Array
 
@@ -69,11 +70,13 @@ class Compensation:
             order = np.argsort(block.diagonal(), kind="stable")
             hessian = block[np.ix_(order, order)].astype(np.float64)
             hessian[np.diag_indices(len(order))] += hessian.diagonal() * damping + floor
-            factor = np.linalg.cholesky(hessian)[::-1, ::-1]
-            block[:] = np.triu(factor / factor.diagonal(), 1)
+            factor = cholesky(hessian.T, overwrite_a=True, check_finite=False).T[::-1, ::-1]
+            np.divide(factor, factor.diagonal(), out=block)
+            np.fill_diagonal(block, 0)
             spans.append(Span(start + order[::-1], block))
             residuals.append(factor.diagonal()[::-1][np.argsort(order)] ** 2)
             start += len(order)
+            del hessian, factor  # Or they would stand beside the next ones.
         return cls(spans, np.concatenate(residuals))
 
 

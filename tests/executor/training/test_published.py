@@ -8,7 +8,7 @@ import interchange as ix
 from tests.support.published import model_feeds, model_path
 from tests.support.published_folders import folder_path
 
-# The quantised files differ from the float model by 0.2 before any adapter, and so set their bounds.
+# The quantised files are off by 0.2 before any adapter, which sets their bounds.
 pytestmark = pytest.mark.peers
 MINILM, SMOL = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -126,3 +126,11 @@ def test_a_folder_appears_whole_or_not_at_all(tmp_path):
     assert names_in(tmp_path / "out") == ["first", "second"]
     with pytest.raises(ix.FileError, match="already exists"):
         fill("third")
+
+
+def test_large_weights_are_written_as_protobuf_would_write_them(tmp_path):
+    x = ix.input("x", "float32", [300])
+    large, small = (ix.parameter(np.arange(300.0 * n, dtype="f").reshape(300, n)) for n in (300, 2))
+    model = ix.build({"y": x @ small, "z": x @ large, "half": x.half() @ large.half()})
+    ix.save(model, tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx").read_bytes() == ix.to_proto(model).SerializeToString()
