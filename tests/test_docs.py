@@ -1,6 +1,7 @@
 """Runs the examples of the README and the manual, page by page and in order, in an empty folder.
 
-A block marked `no-run` is left out, and one marked `peers` runs only in the peers suite.
+A block marked `no-run` is left out, and one marked `peers` runs only in the peers suite. A block
+`text output` shows some of what the one before it prints, and only its numbers may differ.
 """
 
 import re
@@ -16,13 +17,16 @@ from executor.cli import main
 from tests.support.published_folders import folder_path
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|bash)(?: ([\w-]+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(
+    r"^```(python|bash)(?: ([\w-]+))?\n(.*?)^```(?:\s*^```text output\n(.*?)^```)?",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def blocks(page, *marks):
     found = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [(language, code) for language, mark, code in found if mark in marks]
+    return [(language, code, output) for language, mark, code, output in found if mark in marks]
 
 
 def cases():
@@ -40,25 +44,32 @@ def run_shell(code):
     lines = [line for line in code.replace("\\\n", " ").splitlines() if shlex.split(line, True)]
     if all(line.startswith("onnxloom ") and not re.search(r"[|<>$*;&]", line) for line in lines):
         for line in lines:
-            expected = 1 if "# exits with 1" in line else 0
+            expected = int(match[1]) if (match := re.search(r"# exits with (\d)", line)) else 0
             assert main(shlex.split(line, comments=True)[1:]) == expected, line
     else:
         subprocess.run(["bash", "-euo", "pipefail", "-c", code], check=True)
 
 
+def without_numbers(text):
+    return " ".join(re.sub(r"-?\d[\d.,]*(e[-+]\d+)?( ?[mµ]?s\b)?", " # ", text).split())
+
+
 @pytest.mark.parametrize(("page", "marks"), list(cases()))
-def test_examples_run(page, marks, tmp_path, monkeypatch):
+def test_examples_run(page, marks, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     if page.stem == "teach-an-answer":  # In place of its export, which other tests have cached.
         shutil.copytree(folder_path("smol-int4"), "smol")
     variables = {}
-    for number, (language, code) in enumerate(blocks(page, *marks)):
+    for number, (language, code, output) in enumerate(blocks(page, *marks)):
         if language == "bash":
             run_shell(code)
         else:
             script = tmp_path / f"block_{number}.py"
             script.write_text(code, encoding="utf-8")
             variables = runpy.run_path(str(script), variables)
+        printed = without_numbers("".join(capfd.readouterr()))
+        for part in output.split("...\n"):
+            assert without_numbers(part) in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -117,7 +117,7 @@ class _GraphPlanner:
         steps = self._steps
         if self._optimize:
             constants = {slot: self._slots[slot] for slot in self._constant_slots}
-            steps = optimized(steps, constants, output_slots)
+            steps = optimized(steps, constants, output_slots, self._planner.float64)
         return Program(steps, self._slots, input_slots, output_slots, float64=self._planner.float64)
 
     def _new_slot(self, value: ir.Value) -> int:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from time import perf_counter
@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from executor.reference.checks import check_types
 from executor.reference.failures import failure
-from executor.reference.steps import ABSENT, STATE, Step
+from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.graph.queries import node_label
 from interchange.limits import check_deadline
 
@@ -150,6 +150,29 @@ class Subgraph:
     def probe(self, *inputs: Any) -> tuple[Any, ...]:
         """A trial run, which no hook sees and which uses up no random draws."""
         return replace(self, _state=replace(self._state, hook=None, _generators={}))(*inputs)
+
+
+def subprogram(
+    parts: Sequence[Step],
+    constants: Mapping[int, Any],
+    sources: Sequence[int],
+    *,
+    float64: bool = False,
+) -> Program:
+    """The steps as a program of their own, with slots numbered afresh so that it stays small."""
+    used = [*range(DISCARD + 1), *(slot for p in parts for slot in (*p.sources, *p.targets))]
+    number = {slot: index for index, slot in enumerate(dict.fromkeys(used))}
+    steps = [
+        part._replace(
+            sources=tuple(map(number.__getitem__, part.sources)),
+            targets=tuple(map(number.__getitem__, part.targets)),
+        )
+        for part in parts
+    ]
+    slots = [constants.get(slot) for slot in number]
+    return Program(
+        steps, slots, [number[slot] for slot in sources], steps[-1].targets, float64=float64
+    )
 
 
 def _report(hook: Hook, step: Step, slots: list[Any]) -> None:

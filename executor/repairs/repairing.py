@@ -239,11 +239,11 @@ class _Repair:
     def _try_declared_operands(self, fault: Fault) -> None:
         """A runtime may need the shapes of what a body reads, and fail to infer them. A piece has
         them as inputs, so this shows in the whole model alone, and for all its bodies at once."""
-        operators = {node.op_type for node in self._nodes_of(fault) if traits(node).control_flow}
-        if not operators or fault.feeds is None:
+        has_body = any(traits(node).control_flow for node in self._nodes_of(fault))
+        if not has_body or fault.feeds is None:
             return
         model, wanted = copy_model(self._model), self._candidates[fault.backend]
-        nodes = [node for node in model.graph if node.op_type in operators]
+        nodes = [node for node in model.graph if traits(node).control_flow]
         changes, piece = declare_operands(model, nodes), Piece(model, fault.feeds)
         if not piece.is_right(model, wanted):
             others = [each for each in self._candidates.values() if each is not wanted]

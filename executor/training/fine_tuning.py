@@ -61,7 +61,7 @@ def train(
     checkpoint_every: int = 100,
     progress: Callable[[int, int, float], object] | None = None,
     signature: Mapping[str, Any] | None = None,
-    validation: Any = None,
+    validation: float | Mapping[str, Any] | PathLike | Iterable[Any] | None = None,
     metrics: Metrics | None = None,
     patience: int | None = None,
     schedule: str = "constant",
@@ -160,7 +160,11 @@ def train(
         source.check_axes(steps.loss)
     is_share = isinstance(validation, int | float)
     if validation is not None:
-        held_back = source.split(validation) if is_share else source_of(validation)
+        held_back = (
+            source.split(validation)
+            if isinstance(validation, int | float)
+            else source_of(validation)
+        )
         session = opened(objective.for_validation(subject.model, steps.weights))
         validator = Validator(session, held_back, loss, metrics or {})
 

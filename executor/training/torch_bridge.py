@@ -1,10 +1,8 @@
 """`to_torch`. PyTorch is imported only when it is called."""
 
-from importlib import import_module
 from typing import Any
 
 from interchange.arguments import typechecked
-from interchange.extras import require
 from interchange.files import ModelLike
 
 
@@ -26,6 +24,6 @@ def to_torch(
         backend: As for `Session`, and so is `threads`.
         straight_through: As for `grad`.
     """
-    require("torch", "torch")
-    module = import_module("executor.training.torch_module")
-    return module.OnnxModule(model, backend, threads, straight_through)
+    from executor.training.torch_module import OnnxModule
+
+    return OnnxModule(model, backend, threads, straight_through)

@@ -6,12 +6,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
-import torch
 
 from executor.session import Session
 from interchange.autodiff.selection import DifferentiableModel
 from interchange.builder.weights import weights_of
 from interchange.errors import GradientError, InputError, listing
+from interchange.extras import require
 from interchange.files import ModelLike, as_model, to_proto
 from interchange.graph.constants import is_fed
 from interchange.graph.scopes import readable_names
@@ -20,10 +20,12 @@ from interchange.transforms.training.modes import statistics_updates
 from interchange.transforms.training.passes import Passes, split_passes
 from interchange.transforms.weights import read_weights
 
+torch = require("torch", "torch")
+
 _Opened = tuple[Passes, Session, Session | None]
 
 
-class OnnxModule(torch.nn.Module):
+class OnnxModule(torch.nn.Module):  # type: ignore[misc,name-defined]
     """A parameter has the path of its layer as its name, and the layout that the file gives it."""
 
     def __init__(
@@ -49,9 +51,9 @@ class OnnxModule(torch.nn.Module):
             else:
                 owner.register_parameter(key, torch.nn.Parameter(_tensor(array), name in trained))
 
-    def _place(self, name: str) -> tuple[torch.nn.Module, str, str]:
+    def _place(self, name: str) -> tuple[Any, str, str]:
         """The module that holds a tensor, its key there, and its whole path."""
-        owner: torch.nn.Module = self
+        owner: Any = self
         *parts, key = path = [part or "_" for part in name.split(".")]
         for at, part in enumerate(parts):
             while hasattr(owner, part) and part not in dict(owner.named_children()):
@@ -74,8 +76,7 @@ class OnnxModule(torch.nn.Module):
         feeds = self._stored() | given | named
         wrt = tuple(name for name, x in feeds.items() if getattr(x, "requires_grad", False))
         opened = self._open(wrt if torch.is_grad_enabled() else ())
-        run: Any = _Run.apply
-        outputs = run(opened, feeds, *(feeds[name] for name in opened[0].gradients))
+        outputs = _Run.apply(opened, feeds, *(feeds[name] for name in opened[0].gradients))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _open(self, wrt: tuple[str, ...]) -> _Opened:
@@ -98,7 +99,7 @@ class OnnxModule(torch.nn.Module):
         return vars(self) | {"_opened": {}, "_model": to_proto(self._model)}
 
 
-class _Run(torch.autograd.Function):
+class _Run(torch.autograd.Function):  # type: ignore[misc,name-defined]
     @staticmethod
     def forward(context: Any, opened: _Opened, feeds: Mapping[str, Any], *wrt: Any) -> Any:
         passes, forward, backward = opened

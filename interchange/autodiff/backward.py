@@ -7,10 +7,9 @@ from functools import reduce
 
 from interchange.autodiff.activity import active_terms, as_float, gradient_type, needed_operands
 from interchange.autodiff.cotangents import add_gradients, summed_to, unexpanded, zeros_like
-from interchange.autodiff.idioms import as_gelu
+from interchange.autodiff.idioms import as_whole
 from interchange.autodiff.masking import Hazards, guarded
 from interchange.autodiff.registry import Rule, find_rule, straight_through
-from interchange.autodiff.singularities import as_angle
 from interchange.builder import op
 from interchange.builder.calls import assume, schema_of
 from interchange.builder.expression import (
@@ -72,7 +71,7 @@ def backpropagate(
             accumulate(y.term, seed, Hazards(masked))
     missing: list[str] = []
     kept = boundary.union(targets)
-    for call in (as_gelu(as_angle(call, kept), kept) for call in reversed(calls)):
+    for call in (as_whole(call, kept) for call in reversed(calls)):
         given = tuple(None if t in boundary else gradients.get(t) for t in call.outputs)
         if all(g is None for g in given) or not any(needed := needed_operands(call, active)):
             continue

@@ -1,4 +1,4 @@
-"""Operators that exporters spell in several nodes, and whose own rule keeps fewer activations."""
+"""Operators that exporters spell in several nodes, and that are better differentiated whole."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -12,11 +12,25 @@ _PARTS = ("Add", "Div", "Erf", "Gelu", "Mul")
 _CLOSE = 1e-7  # A float32 rounding of the constant. The gradient is then as near as the function.
 
 
-def as_gelu(call: Call, kept: Container[Term]) -> Call:
-    """`x * (erf(x / sqrt(2)) + 1) / 2` as one call, in any order. Any other call as it is.
+def as_whole(call: Call, kept: Container[Term]) -> Call:
+    """The last call of an idiom as the one that they all stand for, unless a part is to be `kept`.
+    Any other as it is."""
+    return _as_angle(call, kept) if _is(call, "Atan") else _as_gelu(call, kept)
 
-    Nothing reads its parts then, so a runtime can fuse them too. No part may be one that is `kept`.
-    """
+
+def _as_angle(call: Call, kept: Container[Term]) -> Call:
+    """An angle is smooth where the quotient under its Atan is infinite."""
+    quotient = call.inputs[0]
+    if quotient is None or quotient in kept or quotient.call is None:
+        return call
+    if not _is(quotient.call, "Div") or any(map(_is_overridden, ("Atan", "Div"))):
+        return call
+    return replace(call, op_type="Atan2", inputs=quotient.call.inputs)
+
+
+def _as_gelu(call: Call, kept: Container[Term]) -> Call:
+    """`x * (erf(x / sqrt(2)) + 1) / 2`, in any order. Its rule keeps none of the parts, so a
+    runtime can fuse them too."""
     if not _is(call, "Mul") or call.outputs[0].type.dtype.itemsize != 4:
         return call
     factors, half = _factors(call.outputs[0], kept, depth=2, is_root=True)

@@ -2,29 +2,16 @@
 
 A root has a pole at zero. But a radicand that is made of powers, or was clamped at zero, only
 touches zero. Its root is a norm, a distance or a standard deviation: it has a kink there, and takes
-the slope 0, as Abs does. Likewise an angle is smooth where the quotient under its Atan is infinite.
+the slope 0, as Abs does.
 """
 
-from collections.abc import Callable, Container, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from interchange.autodiff.registry import find_rule
 from interchange.builder.expression import Call, Term, ancestors
 from interchange.builder.known_values import exact_value
 from interchange.operators import traits
 from interchange.tensors import Array
-
-
-def as_angle(call: Call, kept: Container[Term]) -> Call:
-    """The Atan of a Div as one call, unless the quotient is to be `kept`. Any other as it is."""
-    quotient = call.inputs[0] if (call.domain, call.op_type) == ("", "Atan") else None
-    if quotient is None or quotient in kept or (division := quotient.call) is None:
-        return call
-    rules = [find_rule(part.domain, part.op_type) for part in (call, division)]
-    if division.op_type != "Div" or any(rule is None or rule.is_users for rule in rules):
-        return call
-    return replace(call, op_type="Atan2", inputs=division.inputs)
 
 
 def is_magnitude(term: Term) -> bool:

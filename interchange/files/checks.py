@@ -124,7 +124,7 @@ def _describe(definer: str | ir.Node) -> str:
 def defined_twice(name: str, first: str, second: str) -> ModelError:
     return ModelError(
         f"The name {name!r} is defined twice: by {first} and by {second}. Give each tensor a "
-        "name of its own."
+        "name of its own, as `onnxloom repair` does."
     )
 
 

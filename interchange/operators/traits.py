@@ -105,6 +105,8 @@ class Traits:
     # What the inputs are for
     unread: Collection[int] = ()
     """Only their shape or type matters."""
+    measures: bool = False
+    """Its result is sizes of its input."""
     settings: Collection[int] = ()
     """Floats that set it up or hold statistics, and are no weights."""
     running_statistics: Collection[int] = ()

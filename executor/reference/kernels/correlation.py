@@ -20,6 +20,8 @@ Correlation: TypeAlias = Callable[[Array, Array, Array | None], Array]
 _BLOCK = 2**18
 # But BLAS repacks the weights for each product, which takes this many columns to pay off.
 _LEAST_COLUMNS = 1024
+# OpenBLAS has kernels that do not pack for up to so many multiplications.
+_SMALL_PRODUCT, _FEW_FILTERS = 10**6, 34
 # From this many places on, moving the channels innermost costs more than it gains.
 _LARGE_IMAGE = 2000
 # The elements that `_by_taps` may hold at once, since it does not work in blocks.
@@ -87,12 +89,12 @@ def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
     products = y.reshape(len(x), group, count, window.places)
     padded = window.pad(x)
     if window.is_pointwise:
-        np.matmul(filters, padded.reshape(len(x), group, depth, -1), out=products)
+        _multiply(filters, padded.reshape(len(x), group, depth, -1), products)
         return y
     patches = window.patches(np.ascontiguousarray(padded))
     if patches.size <= _BLOCK:
         columns = copy_into(np.empty(patches.shape, x.dtype), patches)
-        np.matmul(filters, columns.reshape(len(x), group, depth, -1), out=products)
+        _multiply(filters, columns.reshape(len(x), group, depth, -1), products)
         return y
     patches = patches.reshape(len(x), group, -1, *patches.shape[2:])
     width = prod(window.counts[1:])
@@ -102,8 +104,23 @@ def _by_blocks(x: Array, filters: Array, window: Window) -> Array:
         source = patches[(images, groups, *whole, rows)]
         columns = copy_into(allocate(source.shape, x.dtype), source)
         out = products[images, groups, :, rows.start * width : rows.stop * width]
-        np.matmul(filters[groups], columns.reshape(*source.shape[:2], depth, -1), out=out)
+        _multiply(filters[groups], columns.reshape(*source.shape[:2], depth, -1), out)
     return y
+
+
+def _multiply(filters: Array, columns: Array, out: Array) -> None:
+    """With few filters, packing the columns would take BLAS longer than multiplying them. It does
+    not pack small products, so this cuts the columns into strips."""
+    count, depth = filters.shape[1:]
+    strip = _SMALL_PRODUCT // (count * depth) // 64 * 64
+    done = 0
+    if min(count, depth) <= _FEW_FILTERS and 0 < strip < columns.shape[-1]:
+        done = columns.shape[-1] // strip * strip
+        strips = (a[..., :done].reshape(*a.shape[:-1], -1, strip) for a in (columns, out))
+        source, target = (a.swapaxes(-2, -3) for a in strips)
+        np.matmul(filters[:, None], source, out=target)
+    if done < columns.shape[-1]:
+        np.matmul(filters, columns[..., done:], out=out[..., done:])
 
 
 def _blocks(sizes: Ints, depth: int, width: int) -> Iterator[tuple[slice, ...]]:

@@ -173,7 +173,7 @@ def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
     """Bounds the values. Where the bounds cross, the upper one wins."""
     low, high = (None if b is None else np.asarray(b, x.dtype).reshape(()) for b in (min, max))
     if low is None and high is None:
-        return x
+        return x.copy()
     return np.asarray(np.clip(x, low, high), x.dtype)
 
 

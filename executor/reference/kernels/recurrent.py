@@ -22,6 +22,7 @@ Activation: TypeAlias = Callable[[Array], Array]
 # From one step's projected input and the states to the next states, the hidden one first.
 Cell: TypeAlias = Callable[..., Sequence[Array]]
 
+_QUICK_STEPS = 8  # From here on, a quick walk repays its copy of the weights.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # Each with the parameters that it takes. Their defaults are those of the operator of that name.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
@@ -61,6 +62,8 @@ class _Layer:
             raise ValueError(f"clip must be positive, not {clip}; leave it out for no clipping")
         self.reversals = chosen("direction", direction, _DIRECTIONS)
         self.gates, self.clip, self.hidden_size, self.layout = gates, clip, hidden_size, layout
+        self.quick_walks: list[Callable[..., Sequence[Array]]] = []
+        """For each direction, a walk in the place of its cell, for rows of one length."""
         count = len(defaults) * len(self.reversals)
         activations = tuple(activations or defaults * len(self.reversals))
         # RNN's schema has two activations as its default, whatever the direction.
@@ -68,6 +71,7 @@ class _Layer:
             activations = activations[:count]
         if len(activations) != count:
             raise ValueError(f"{direction} needs {count} activations, not {len(activations)}")
+        self.is_usual = clip is None and activations == defaults * len(self.reversals)
         parameters = {"alpha": iter(activation_alpha or ()), "beta": iter(activation_beta or ())}
         functions = [_activation(name, parameters) for name in activations]
         self.activations = [
@@ -106,7 +110,11 @@ class _Layer:
             if bias is not None:
                 projected += bias
             times = range(steps)[:: -1 if self.reversals[index] else 1]
-            finals = _walk(cell, projected, [s[index] for s in states], y[:, index], times, lengths)
+            own = [state[index] for state in states]
+            if self.quick_walks and lengths is None and steps >= _QUICK_STEPS:
+                finals = self.quick_walks[index](projected, own, y[:, index], times)
+            else:
+                finals = _walk(cell, projected, own, y[:, index], times, lengths)
             for state, final in zip(states, finals, strict=True):
                 state[index] = final
         if self.layout:
@@ -262,7 +270,31 @@ def lstm(
         p = None if peepholes is None else peepholes[d].reshape(3, -1)
         cell = _lstm_cell(r[d].T, p, input_forget, layer.clipped(f), layer.clipped(g), squash)
         directions.append((w[d].T, _summed_bias(b, d), cell))
+    if layer.is_usual and peepholes is None and not input_forget:
+        layer.quick_walks = [partial(_walk_usual_lstm, own) for own in r]
     return layer.run(directions, x, lengths, [h, c])
+
+
+def _walk_usual_lstm(
+    r: Array, projected: Array, states: Sequence[Array], y: Array, times: range
+) -> Sequence[Array]:
+    """With few rows, the time goes to calling NumPy. So a step makes no array and no view, and
+    divides by `1 + exp(-gate)` where a cell would multiply by the sigmoid."""
+    (h, c), size = states, r.shape[1]
+    signs = np.repeat(np.array([-1, 1], r.dtype), [3 * size, size])
+    weights, one = np.multiply(r.T, signs, order="C"), np.ones((), r.dtype)
+    projected *= signs
+    sums, squashed = np.empty(projected.shape[1:], r.dtype), np.empty(c.shape, r.dtype)
+    gates, (i, o, forget, candidate) = sums[:, : 3 * size], np.split(sums, 4, 1)
+    for time in times:
+        check_deadline()
+        np.dot(h, weights, sums)
+        np.add(sums, projected[time], sums)
+        np.add(np.exp(gates, gates), one, gates)
+        np.divide(np.tanh(candidate, candidate), i, candidate)
+        np.add(np.divide(c, forget, c), candidate, c)
+        h = np.divide(np.tanh(c, squashed), o, y[time])
+    return h, c
 
 
 def _lstm_cell(

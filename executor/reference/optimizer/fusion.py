@@ -18,7 +18,7 @@ from executor.reference.kernels.activation import gelu, log_softmax
 from executor.reference.kernels.convolution import conv
 from executor.reference.kernels.normalization import standardize
 from executor.reference.optimizer.in_place import FULL_FLOATS
-from executor.reference.program import Program, RunState
+from executor.reference.program import RunState, subprogram
 from executor.reference.steps import DISCARD, Step
 from interchange.graph.patterns import Match, Pattern, matches
 from interchange.operators import traits
@@ -168,7 +168,7 @@ def _fused_step(
     accepted = dtypes or FLOAT_TYPES
     # A constant of higher rank would broadcast the result to another shape.
     rank = max([1, *(value.ndim for value in operands)])
-    original = _as_program(parts, constants, source)
+    original = subprogram(parts, constants, [source])
 
     def compute(x: Any) -> Any:
         try:
@@ -180,18 +180,3 @@ def _fused_step(
 
     operator = "+".join(dict.fromkeys(part.kind for part in parts))
     return Step(parts[0].node, operator, compute, (source,), parts[-1].targets, is_fused=True)
-
-
-def _as_program(parts: list[Step], constants: Mapping[int, Any], source: int) -> Program:
-    """The steps as a program of their own, with slots numbered afresh so that it stays small."""
-    used = [*range(DISCARD + 1), *(slot for p in parts for slot in (*p.sources, *p.targets))]
-    number = {slot: index for index, slot in enumerate(dict.fromkeys(used))}
-    steps = [
-        part._replace(
-            sources=tuple(map(number.__getitem__, part.sources)),
-            targets=tuple(map(number.__getitem__, part.targets)),
-        )
-        for part in parts
-    ]
-    slots = [constants.get(slot) for slot in number]
-    return Program(steps, slots, [number[source]], steps[-1].targets)

@@ -54,6 +54,8 @@ def write_in_place(steps: Sequence[Step], outputs: Collection[int]) -> list[Step
         spare = [index for index, slot in enumerate(step.sources) if last_use.get(slot) == at]
         if spare and step.kind in _UNARY:
             step = step._replace(compute=partial(_unary, _UNARY[step.kind], step.compute))
+        elif spare[:1] == [0] and step.kind == "Clip" and len(step.sources) == 3:
+            step = step._replace(compute=partial(_clip, step.compute))
         elif spare and step.kind in _BINARY and len(step.sources) == 2:
             step = step._replace(compute=_binary(_BINARY[step.kind], step.compute, spare))
         changed.append(step)
@@ -68,6 +70,12 @@ def returns_new_arrays(op_type: str, inputs: int) -> bool:
 
 def _unary(into: Callable[[Array, Array], Any], anew: Callable[[Array], Any], x: Array) -> Any:
     return into(x, x) if x.size >= _WORTHWHILE and x.dtype in FULL_FLOATS else anew(x)
+
+
+def _clip(anew: Callable[..., Any], x: Array, low: Array | None, high: Array | None) -> Any:
+    bounds = [bound for bound in (low, high) if bound is not None and bound.ndim == 0]
+    is_plain = len(bounds) == 2 and x.size >= _WORTHWHILE and x.dtype in FULL_FLOATS
+    return x.clip(*bounds, x) if is_plain and bounds[0] <= bounds[1] else anew(x, low, high)
 
 
 def _binary(into: np.ufunc, anew: Callable[..., Any], spare: list[int]) -> Callable[..., Any]:

@@ -170,7 +170,7 @@ def atan(g: Value, y: Value, x: Value) -> Gradients:
 
 @vjp("Atan2", broadcasts=True, pointwise=True)
 def atan2(g: Value, y: Value, rise: Value, run: Value) -> Gradients:
-    """For the Atan of a Div, which has a slope where the quotient is infinite; see `as_angle`."""
+    """For the Atan of a Div, which has a slope where the quotient is infinite; see `idioms`."""
     # Scaled, so that the squares neither overflow nor vanish. At the origin the slopes are 0.
     scale = nonzero(op.max(op.abs(rise), op.abs(run)))
     u, v = run / scale, rise / scale
