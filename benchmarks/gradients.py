@@ -24,7 +24,7 @@ class TrainingPass:
         self, name: str, module: Any, output: str, output_shape: tuple[int, ...], **sizes: int
     ) -> None:
         self.model = ix.to_proto(ix.grad(model_path(name))).SerializeToString()
-        self.module, self.output = module, output
+        self.module, self.output, self.path = module, output, model_path(name)
         self.inputs = model_feeds(name, **sizes)
         self.seed = np.random.default_rng(0).standard_normal(output_shape, np.float32)
         self.feeds = self.inputs | {f"{output}_grad": self.seed}
@@ -39,6 +39,13 @@ class TrainingPass:
         run = partial(plain_session(self.model, threads).run, None, self.feeds)
         ours, theirs = race(run, self.in_pytorch, rounds=rounds)
         return Figure(f"{title}: forward and backward", ours, "PyTorch", theirs, target)
+
+    def beside_forward_passes(self, title: str, threads: int) -> Figure:
+        """A backward pass has two products for each of the forward pass, on any processor."""
+        whole, forward = (plain_session(model, threads) for model in (self.model, self.path))
+        runs = partial(whole.run, None, self.feeds), partial(forward.run, None, self.inputs)
+        ours, one = race(*runs, rounds=15)
+        return Figure(f"{title}: forward and backward", ours, "3 forward passes", 3 * one, 1.1)
 
     def time_in_products(self, title: str, threads: int) -> Figure:
         """From onnxruntime's profile of the last of three runs."""
@@ -58,6 +65,7 @@ def measure(threads: int) -> Iterator[Figure]:
     title, output = "MiniLM, 4 x 128 tokens", "last_hidden_state"
     minilm = TrainingPass("minilm", minilm_twin()[0], output, (4, 128, 384), batch=4, tokens=128)
     yield minilm.beside_pytorch(title, threads, target=0.75, rounds=15)
+    yield minilm.beside_forward_passes(title, threads)
     yield minilm.time_in_products(title, threads)
 
     name = "microsoft_resnet50"

@@ -84,7 +84,10 @@ def plain_session(
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls a function in a child of the fork server, which has no record of an earlier peak."""
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
-        return pool.apply(function, arguments)
+        result = pool.apply(function, arguments)
+        pool.close()
+        pool.join()  # Or what it has made, such as semaphores, would be left behind.
+        return result
 
 
 def peak_bytes() -> int:

@@ -56,9 +56,15 @@ def measure(threads: int) -> Iterator[Figure]:
         ours, theirs = race(*contenders(name, threads, ragged=ragged))
         label = f"{name} forward and backward, T 100, N 32, I 128, H 256"
         if ragged:
-            yield Figure(f"{label}, lengths 50 to 100", ours, "PyTorch, packed", theirs, 0.4)
+            yield Figure(
+                f"{label}, lengths 50 to 100",
+                ours,
+                "PyTorch, packed",
+                theirs,
+                0.25 if name == "LSTM" else 0.4,
+            )
         else:
-            yield Figure(label, ours, "PyTorch", theirs, 1)
+            yield Figure(label, ours, "PyTorch", theirs, 0.9)
     long, short = race(*(contenders("LSTM", threads, steps=n)[0] for n in (4 * STEPS, STEPS)))
     yield Figure("LSTM forward and backward, T 400", long, "4 times T 100", 4 * short, 1.25)
     if threads == 1 and sys.platform != "win32":

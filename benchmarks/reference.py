@@ -14,11 +14,13 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import executor as ex
+import interchange as ix
+from benchmarks._networks import mobilenet, text_recogniser
 from benchmarks.harness import Figure, in_fresh_process, peak_bytes, plain_session, race
 from tests.support.nodes import assert_same
 from tests.support.published import model_feeds, model_path
 
-MIB = 2**20
+MIB, WORST = 2**20, 1.7
 MODELS = {
     "MiniLM, 4 x 128 tokens": ("minilm", {"batch": 4, "tokens": 128}),
     "Silero sequence, 256 frames": ("silero_vad_16k_sequence", {"frames": 256}),
@@ -33,8 +35,7 @@ def measure(threads: int) -> Iterator[Figure]:
     for title, (name, sizes) in MODELS.items():
         ours, theirs = contenders(name, sizes, threads)
         times = race(ours, theirs, rounds=21)
-        target = 2.5 if name == "minilm" else 3.5
-        figures.append(Figure(title, times[0], "onnxruntime", times[1], target))
+        figures.append(Figure(title, times[0], "onnxruntime", times[1], WORST))
         yield figures[-1]
         if threads == 1:
             yield Figure(title, times[0], "onnx.reference", evaluator_seconds(name, sizes))
@@ -42,10 +43,14 @@ def measure(threads: int) -> Iterator[Figure]:
     means = [
         geometric_mean(side) for side in zip(*((f.ours, f.theirs) for f in figures), strict=True)
     ]
-    yield Figure("Geometric mean of the five", means[0], "onnxruntime", means[1], target=1.3)
+    yield Figure("Geometric mean of the five", means[0], "onnxruntime", means[1], target=1.2)
+    for title, network in {"MobileNetV2": mobilenet, "A line of text": text_recogniser}.items():
+        model, feeds = network()
+        times = race(*_contenders(ix.to_proto(model), feeds, threads), rounds=21)
+        yield Figure(f"{title}, built here", times[0], "onnxruntime", times[1], WORST)
 
     times = race(*contenders("silero_vad", {"batch": 1}, threads), rounds=31, calls=100)
-    yield Figure("Silero, one streaming step", times[0], "onnxruntime", times[1], target=3.0)
+    yield Figure("Silero, one streaming step", times[0], "onnxruntime", times[1], target=1.8)
     if threads == 1:
         yield from long_chain()
         if sys.platform != "win32":
@@ -53,10 +58,14 @@ def measure(threads: int) -> Iterator[Figure]:
 
 
 def contenders(name: str, sizes: dict[str, int], threads: int) -> list[Callable[[], Any]]:
+    return _contenders(model_path(name), model_feeds(name, **sizes), threads)
+
+
+def _contenders(model: Any, feeds: dict[str, Any], threads: int) -> list[Callable[[], Any]]:
     """A run on the reference and one on onnxruntime, which must agree."""
-    path, feeds = model_path(name), model_feeds(name, **sizes)
-    peer = plain_session(path, threads)
-    session = ex.Session(path, "reference", threads=threads)
+    is_message = isinstance(model, onnx.ModelProto)
+    peer = plain_session(model.SerializeToString() if is_message else model, threads)
+    session = ex.Session(model, "reference", threads=threads)
     for pair in zip(session.run(feeds).values(), peer.run(None, feeds), strict=True):
         assert_same(*pair, rtol=1e-3, atol=1e-3)
     return [partial(session.run, feeds), partial(peer.run, None, feeds)]

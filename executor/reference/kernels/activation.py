@@ -13,6 +13,7 @@ from interchange.tensors import Array
 
 # A function of many passes is applied to this many elements at a time, so they stay in the cache.
 _BLOCK = 32768
+_ONE = np.ones((), np.float32)  # NumPy takes longer to convert a number than to add a few hundred.
 
 # erf(x) = tanh(x P(x²)) within 1e-7, relatively. These are P's coefficients, from a weighted
 # minimax fit, highest degree first. P grows without bound, so large inputs need no clamp.
@@ -54,7 +55,7 @@ def _odd_polynomial(x: Array, coefficients: Sequence[float], out: Array) -> Arra
 def _over_one_plus_exp(numerator: Array | float, exponent: Array) -> Array:
     """numerator / (1 + exp(exponent)), written over the exponent."""
     np.exp(exponent, exponent)
-    exponent += 1.0
+    np.add(exponent, _ONE, exponent)
     np.divide(numerator, exponent, exponent)
     return exponent
 
@@ -85,7 +86,7 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
 @computes_wide
 def sigmoid(x: Array) -> Array:
     if x.ndim and x.size <= _BLOCK:
-        return _over_one_plus_exp(1.0, -x)
+        return _over_one_plus_exp(_ONE, -x)
     return _in_blocks(lambda x, out: _over_one_plus_exp(1.0, np.negative(x, out)), x)
 
 
