@@ -1,5 +1,6 @@
 """Finds the files of an exported folder, here or on the Hugging Face Hub, and reads its configs."""
 
+import io
 import os
 import re
 from collections.abc import Collection
@@ -134,7 +135,7 @@ def read_documents(root: Path) -> dict[str, str]:
 def read_text(path: Path) -> str:
     with opened(path) as file:
         try:
-            return file.read().decode("utf-8-sig").replace("\r\n", "\n")
+            return io.TextIOWrapper(io.BytesIO(file.read()), "utf-8-sig").read()
         except UnicodeDecodeError:
             raise FileError(f"{path} is not UTF-8 text. Save it as that.") from None
 
