@@ -32,20 +32,21 @@ def load(tensors: Mapping[str, Value], source: Source, strict: bool, path: str) 
     absent = (key for key, tensor in tensors.items() if id(tensor) not in filled)
     missing = [key for key in absent if not key.endswith("num_batches_tracked")]
     extra = [key for key in given if key not in tensors]
-    problems = [
-        f"{kind} keys: {listing(keys, _MOST_LISTED)}."
-        for kind, keys in (("Missing", missing), ("Extra", extra))
-        if keys and (strict or any(x.shape != tensors[key].shape for key, x in new.items()))
-    ]
-    problems += [
+    misshapen = [
         f"Misshapen key {key!r}: {list(x.shape)}, but the module has {list(tensors[key].shape)}."
         for key, x in new.items()
         if x.shape != tensors[key].shape
     ]
-    if problems:
+    unmatched = [
+        f"{kind} keys: {listing(keys, _MOST_LISTED)}."
+        for kind, keys in (("Missing", missing), ("Extra", extra))
+        if keys
+    ]
+    if misshapen or (strict and unmatched):
         raise InputError(
             "The weights do not fit the module, so none was loaded.",
-            *problems,
+            *unmatched,
+            *misshapen,
             "Rename the keys or change the layers. strict=False skips missing and extra keys.",
         )
     for key, value in new.items():

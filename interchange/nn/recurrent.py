@@ -53,9 +53,8 @@ class _Stack(_Gated):
             for suffix in (f"_l{layer}{direction}" for direction in directions):
                 self._draw(suffix, outputs * len(directions) if layer else input_size, outputs)
                 if proj_size:
-                    setattr(
-                        self, f"weight_hr{suffix}", for_inputs(hidden_size, outputs, hidden_size)
-                    )
+                    projection = for_inputs(hidden_size, outputs, hidden_size)
+                    self.register_parameter(f"weight_hr{suffix}", projection)
         self.to(device, dtype)
 
     def forward(

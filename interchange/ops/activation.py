@@ -23,7 +23,7 @@ from interchange.ops.dropouts import is_training
 from interchange.ops.elementwise.arithmetic import clamp
 from interchange.ops.elementwise.exponential import expm1, logaddexp
 from interchange.ops.elementwise.special import erf
-from interchange.ops.promotion import FLOAT64, carried, floats, to, widened
+from interchange.ops.promotion import FLOAT64, carried, floats, operator_or_formula, to, widened
 from interchange.ops.random import rand_like
 from interchange.ops.shape import chunk
 
@@ -70,18 +70,8 @@ def relu(input: Operand, inplace: bool = False) -> Value:
 def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Value:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     operator = partial(op.leaky_relu, alpha=negative_slope)
-    return _either(operator, lambda x: op.where(x > 0, x, x * negative_slope), input, inplace)
-
-
-def _either(
-    operator: Callable[[Value], Value],
-    formula: Callable[[Value], Value],
-    input: Operand,
-    inplace: bool = False,
-) -> Value:
-    """float64 gets the formula: attributes are float32, and onnxruntime lacks most kernels."""
-    (x,) = floats(input)
-    return returned(formula(x) if x.dtype == FLOAT64 else carried(operator, x), input, inplace)
+    y = operator_or_formula(operator, lambda x: op.where(x > 0, x, x * negative_slope), input)
+    return returned(y, input, inplace)
 
 
 def prelu(input: Operand, weight: Operand) -> Value:
@@ -131,7 +121,8 @@ def threshold(input: Operand, threshold: float, value: float, inplace: bool = Fa
 
 def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Value:
     """`input` where it is positive, and `alpha * expm1(input)` elsewhere."""
-    return _either(partial(op.elu, alpha=alpha), partial(_elu, alpha=alpha), input, inplace)
+    y = operator_or_formula(partial(op.elu, alpha=alpha), partial(_elu, alpha=alpha), input)
+    return returned(y, input, inplace)
 
 
 def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Value:
@@ -146,7 +137,8 @@ def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Value:
 
 def selu(input: Operand, inplace: bool = False) -> Value:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
-    return _either(op.selu, lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE, input, inplace)
+    y = operator_or_formula(op.selu, lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE, input)
+    return returned(y, input, inplace)
 
 
 def _elu(x: Value, alpha: float, rate: float = 1.0) -> Value:
@@ -163,7 +155,7 @@ def gelu(input: Operand, approximate: str = "none") -> Value:
             return x * (erf(x / math.sqrt(2)) + 1) * 0.5
         return x * 0.5 * (op.tanh((x + op.pow(x, 3.0) * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
-    return _either(
+    return operator_or_formula(
         lambda x: prefer(op.gelu(x, approximate=approximate), formula(x)), formula, input
     )
 
@@ -182,12 +174,14 @@ def silu(input: Operand, inplace: bool = False) -> Value:
 def hardsigmoid(input: Operand, inplace: bool = False) -> Value:
     """`relu6(input + 3) / 6`."""
     operator = partial(op.hard_sigmoid, alpha=1 / 6, beta=0.5)
-    return _either(operator, lambda x: relu6(x + 3) / 6, input, inplace)
+    y = operator_or_formula(operator, lambda x: relu6(x + 3) / 6, input)
+    return returned(y, input, inplace)
 
 
 def hardswish(input: Operand, inplace: bool = False) -> Value:
     """`input * hardsigmoid(input)`."""
-    return _either(op.hard_swish, lambda x: x * hardsigmoid(x), input, inplace)
+    y = operator_or_formula(op.hard_swish, lambda x: x * hardsigmoid(x), input)
+    return returned(y, input, inplace)
 
 
 def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Value:
@@ -200,7 +194,7 @@ def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Valu
 
 
 def _softplus(x: Value) -> Value:
-    return _either(op.softplus, partial(logaddexp, 0), x)
+    return operator_or_formula(op.softplus, partial(logaddexp, 0), x)
 
 
 def logsigmoid(input: Operand) -> Value:
@@ -210,12 +204,13 @@ def logsigmoid(input: Operand) -> Value:
 
 def mish(input: Operand, inplace: bool = False) -> Value:
     """`input * tanh(softplus(input))`."""
-    return _either(op.mish, lambda x: x * op.tanh(_softplus(x)), input, inplace)
+    y = operator_or_formula(op.mish, lambda x: x * op.tanh(_softplus(x)), input)
+    return returned(y, input, inplace)
 
 
 def softsign(input: Operand) -> Value:
     """`input / (1 + abs(input))`."""
-    return _either(op.softsign, lambda x: x / (1 + op.abs(x)), input)
+    return operator_or_formula(op.softsign, lambda x: x / (1 + op.abs(x)), input)
 
 
 def tanhshrink(input: Operand) -> Value:

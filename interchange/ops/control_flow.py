@@ -106,16 +106,10 @@ def scan(
         scan_input_axes=axes if any(axes) else None,
         scan_input_directions=[1] * len(sequences) if reverse else None,
     )
-    stacked = [_moved(y.flip(0) if reverse else y, dim) for y in results[len(start) :]]
-    return rebuilt(init, results), rebuilt(emitted[0], stacked)
-
-
-def _moved(y: Value, dim: int) -> Value:
-    if dim == 0:
-        return y
-    order = list(range(1, y.ndim))
-    order.insert(axis_of(y, dim), 0)
-    return y.permute(order)
+    ys = (y.flip(0) if reverse else y for y in results[len(start) :])
+    return rebuilt(init, results), rebuilt(
+        emitted[0], (y.movedim(0, dim) if dim else y for y in ys)
+    )
 
 
 def _next_state(like: Any, before: tuple[Value, ...], returned: Any) -> list[Value]:

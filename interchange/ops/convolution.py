@@ -65,7 +65,7 @@ def _convolve(
     dilation: Steps,
     groups: int,
 ) -> Value:
-    x, w, *b = alike(f"conv{count}d", input, weight, *([] if bias is None else [bias]))
+    x, w, *b = alike(f"conv{count}d", input, weight, bias=bias)
     _check_channels(count, x, w, b, integer(groups, "groups"))
     if x.type.shape is not None and x.ndim == count + 1:
         return _convolve(count, x[None], w, bias, stride, padding, dilation, groups).squeeze(0)
@@ -109,11 +109,15 @@ def _check_channels(count: int, x: Value, w: Value, b: Sequence[Value], groups: 
         if shape and isinstance(each, int):
             fits &= may_be_equal((shape[-count - 1],), (each * groups,))
     if not fits:
-        given = ", ".join(str(v.type) for v in (x, w, *b))
-        raise BuildError(
-            f"conv{count}d needs floats [batch, in{', size' * count}], a weight [out, in / groups"
-            f"{', kernel' * count}] and a bias [out], but got {given} with groups={groups}."
-        )
+        raise _mismatch("conv", count, "out, in / groups", [x, w, *b], groups)
+
+
+def _mismatch(stem: str, count: int, channels: str, given: list[Value], groups: int) -> BuildError:
+    types = ", ".join(str(v.type) for v in given)
+    return BuildError(
+        f"{stem}{count}d needs floats [batch, in{', size' * count}], a weight [{channels}"
+        f"{', kernel' * count}] and a bias [out], but got {types} with groups={groups}."
+    )
 
 
 def _by_windows(
@@ -146,8 +150,7 @@ def _conv_transpose(count: int) -> Callable[..., Value]:
     ) -> Value:
         """A transposed convolution of [batch, in, ...] and a weight [in, out / groups, ...].
         The batch is optional."""
-        name = f"conv_transpose{count}d"
-        x, w, *b = alike(name, input, weight, *([] if bias is None else [bias]))
+        x, w, *b = alike(f"conv_transpose{count}d", input, weight, bias=bias)
         each = w.shape[1] if w.ndim == count + 2 else 0
         outputs = each * positive(groups, "groups") if isinstance(each, int) else None
         if (
@@ -155,11 +158,7 @@ def _conv_transpose(count: int) -> Callable[..., Value]:
             or not may_be_equal((x.shape[-count - 1],), w.shape[:1])
             or not all(may_be_equal(v.shape, (outputs,)) for v in b)
         ):
-            given = ", ".join(str(v.type) for v in (x, w, *b))
-            raise BuildError(
-                f"{name} needs floats [batch, in{', size' * count}], a weight [in, out / groups"
-                f"{', kernel' * count}] and a bias [out], but got {given} with groups={groups}."
-            )
+            raise _mismatch("conv_transpose", count, "in, out / groups", [x, w, *b], groups)
         strides = per_axis("stride", stride, count, least=1)
         dilations = per_axis("dilation", dilation, count, least=1)
         pads = per_axis("padding", padding, count, least=0)

@@ -122,6 +122,6 @@ def one_hot(input: Operand, num_classes: SizeLike = -1) -> Value:
         count < 1 or (known is not None and np.any((known < 0) | (known >= count)))
     ):
         raise BuildError(f"one_hot needs indices from 0 to below num_classes, which is {count}.")
-    classes, wide = arange(count), to(ids, INT64)
-    zero = zero_unless((wide >= count) | (wide < -count), "indices must be below num_classes")
+    classes = arange(count)
+    zero = zero_unless((ids >= count) | (ids < -count), "indices must be below num_classes")
     return to(op.unsqueeze(op.gather(classes, ids), [-1]) == classes + zero, INT64)

@@ -28,8 +28,9 @@ __all__ = [
 ]
 
 
-def alike(function: str, *operands: Operand) -> list[Value]:
-    """The operands of a product. As in PyTorch, values must already have the same type."""
+def alike(function: str, *operands: Operand, bias: Operand | None = None) -> list[Value]:
+    """The operands of a product, and any bias. As in PyTorch, values must already share a type."""
+    operands += () if bias is None else (bias,)
     values = [x for x in operands if isinstance(x, Value)]
     if len({x.dtype for x in values}) > 1:
         given = ", ".join(str(x.type) for x in values)
@@ -70,7 +71,7 @@ def bilinear(
     input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None
 ) -> Value:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output feature k."""
-    a, b, w, *rest = alike("bilinear", input1, input2, weight, *([] if bias is None else [bias]))
+    a, b, w, *rest = alike("bilinear", input1, input2, weight, bias=bias)
     if w.ndim != 3 or not may_be_equal(w.shape[1:], a.shape[-1:] + b.shape[-1:]):
         raise BuildError(f"For {a.type} and {b.type}, bilinear cannot take a weight {w.type}.")
     return linear((a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2), w.flatten(1), *rest)
@@ -78,7 +79,7 @@ def bilinear(
 
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Value:
     """`input @ weight.T + bias`, where `weight` is [out_features, in_features]."""
-    x, w, *b = alike("linear", input, weight, *([] if bias is None else [bias]))
+    x, w, *b = alike("linear", input, weight, bias=bias)
     is_ranked = x.type.shape is not None and w.type.shape is not None
     if is_ranked and (
         w.ndim not in (1, 2)

@@ -53,8 +53,11 @@ def _weighted(losses: Value, weight: Operand | None) -> Value:
     return losses if weight is None else losses * promote(weight, dtype=losses.dtype)[0]
 
 
-def _weights(losses: Value, weight: Operand | None) -> Value | None:
-    return None if weight is None else promote(weight, dtype=losses.dtype)[0].expand_as(losses)
+def _weighted_reduction(
+    losses: Value, weight: Operand | None, reduction: str, dtype: DType
+) -> Value:
+    weights = None if weight is None else promote(weight, dtype=losses.dtype)[0].expand_as(losses)
+    return reduced(_weighted(losses, weight), reduction, dtype, weights)
 
 
 def mse_loss(
@@ -62,8 +65,7 @@ def mse_loss(
 ) -> Value:
     """The squared difference."""
     x, y, dtype = _paired("mse_loss", input, target)
-    losses = (x - y).square()
-    return reduced(_weighted(losses, weight), reduction, dtype, _weights(losses, weight))
+    return _weighted_reduction((x - y).square(), weight, reduction, dtype)
 
 
 def l1_loss(
@@ -71,8 +73,7 @@ def l1_loss(
 ) -> Value:
     """The magnitude of the difference."""
     x, y, dtype = _paired("l1_loss", input, target)
-    losses = op.abs(x - y)
-    return reduced(_weighted(losses, weight), reduction, dtype, _weights(losses, weight))
+    return _weighted_reduction(op.abs(x - y), weight, reduction, dtype)
 
 
 def huber_loss(

@@ -39,7 +39,7 @@ def layer_norm(
     (x,) = floats(input)
     axes, w, b = _trailing("layer_norm", x, normalized_shape, weight, bias)
     if x.dtype == FLOAT64:
-        return _standardized(x, axes, eps) * w + b
+        return standardized(x, axes, eps) * w + b
     return carried(partial(op.layer_normalization, axis=axes[0], epsilon=eps), x, w, b)
 
 
@@ -83,7 +83,7 @@ def _each(x: Value, axes: Sequence[int], name: str, given: Operand | None, fill:
     return value
 
 
-def _standardized(x: Value, axes: Sequence[int], eps: float) -> Value:
+def standardized(x: Value, axes: Sequence[int], eps: float) -> Value:
     centered = x - op.reduce_mean(x, axes)
     return centered / op.sqrt(op.reduce_mean(centered * centered, axes) + eps)
 
@@ -125,7 +125,7 @@ def batch_norm(
         )
     if _lacks_statistics("batch_norm", running_mean, running_var, training):
         (wide,), dtype = widened(x)
-        return to(_affine(_standardized(wide, [0, *range(2, x.ndim)], eps), weight, bias), dtype)
+        return to(_affine(standardized(wide, [0, *range(2, x.ndim)], eps), weight, bias), dtype)
     if training:  # Equal constants share a node, and training must tell these apart.
         running_mean, running_var = (
             v if isinstance(v, Value) else parameter(np.asarray(v), requires_grad=False)
@@ -196,7 +196,7 @@ def instance_norm(
         y = batch_norm(x.flatten(0, 1)[None], mean, variance, None, None, True, momentum, eps)
         return _affine(reshape_like(y, x), weight, bias)
     if x.dtype == FLOAT64:
-        return _affine(_standardized(x, range(2, x.ndim), eps), weight, bias)
+        return _affine(standardized(x, range(2, x.ndim), eps), weight, bias)
     w, b = _each(x, [1], "weight", weight, 1), _each(x, [1], "bias", bias, 0)
     return carried(partial(op.instance_normalization, epsilon=eps), x, w, b)
 

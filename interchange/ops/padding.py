@@ -28,9 +28,8 @@ def pad(
     if mode != "constant" and value is not None and (isinstance(value, Value) or value != 0):
         raise BuildError(f"Padding with mode={mode!r} takes no value.")
     sizes = sizes_from(pad, x)
-    pairs = [(0, 0)] * (x.ndim - len(sizes) // 2) + [*zip(sizes[::2], sizes[1::2], strict=True)][
-        ::-1
-    ]
+    sizes += [0] * (2 * x.ndim - len(sizes))
+    pairs = [*zip(sizes[::2], sizes[1::2], strict=True)][::-1]
     padded = [axis for axis, pair in enumerate(pairs) if not all(map(_is_zero, pair))]
     for axis in padded:
         _check_fit(x, axis, pairs[axis], mode)

@@ -90,8 +90,23 @@ def carried(function: Callable[..., Value], *values: Value) -> Value:
     return op.cast(function(*map(to_carrier, values)), to=dtype)
 
 
+def operator_or_formula(
+    operator: Callable[[Value], Value], formula: Callable[[Value], Value], input: Operand
+) -> Value:
+    """float64 gets the formula: attributes are float32, and onnxruntime lacks most kernels."""
+    (x,) = floats(input)
+    return formula(x) if x.dtype == FLOAT64 else carried(operator, x)
+
+
 def to_carrier(x: Value) -> Value:
     return op.cast(x, to=_CARRIERS[x.dtype]) if x.dtype in _CARRIERS else x
+
+
+def extreme(dtype: DType, sign: int) -> float:
+    """The highest value of a type, or with a negative sign the lowest."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
+    return sign > 0 if dtype.kind == "b" else sign * np.inf
 
 
 def _yields_to(operand: Operand, dtype: DType) -> bool:

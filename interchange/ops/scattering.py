@@ -1,9 +1,5 @@
 """Copies of a tensor with some elements replaced or accumulated."""
 
-import math
-
-import numpy as np
-
 from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.sizes import as_shape, reshape_like, shape_of
@@ -13,7 +9,7 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import axis_of, choice, integers, one_of
 from interchange.ops.creation import full_like, zeros_like
 from interchange.ops.indexing import in_range
-from interchange.ops.promotion import BOOL, FLOAT32, promote, to, to_carrier
+from interchange.ops.promotion import BOOL, FLOAT32, extreme, promote, to, to_carrier
 from interchange.tensors import HALF_TYPES
 
 __all__ = [
@@ -63,19 +59,13 @@ def scatter_reduce(
     """Combines all that lands in one place by `sum`, `prod`, `mean`, `amax` or `amin`."""
     x, reduction = as_value(input), _REDUCTIONS[choice(reduce, "reduce", _REDUCTIONS)]
     if not include_self:
-        x = scatter(x, dim, index, _neutral(reduction, x))
+        neutral = {"add": 0, "mul": 1, "max": extreme(x.dtype, -1), "min": extreme(x.dtype, 1)}
+        x = scatter(x, dim, index, neutral[reduction])
     y = _scatter(x, dim, index, src, reduction)
     if reduce != "mean":
         return y
     counts = scatter_add(full_like(x, int(include_self)), dim, index, 1).clamp(min=1)
     return y / counts if x.type.is_float else y // counts
-
-
-def _neutral(reduction: str, x: Value) -> float:
-    low, high = (-math.inf, math.inf) if x.dtype != BOOL else (0, 1)
-    if x.dtype.kind in "iu":
-        low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
-    return {"add": 0, "mul": 1, "max": low, "min": high}[reduction]
 
 
 def _scatter(input: Operand, dim: int, index: Operand, src: Operand, reduction: str) -> Value:

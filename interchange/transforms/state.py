@@ -19,17 +19,6 @@ from interchange.operators import traits
 from interchange.signatures.streaming import Declaration, read_declaration
 from interchange.tensors import to_tensor
 
-# For each cell, the letter, input position and output position of each part of its state.
-STATE_SLOTS = {
-    "RNN": (("h", 5, 1),),
-    "GRU": (("h", 5, 1),),
-    "LSTM": (("h", 5, 1), ("c", 6, 2)),
-}
-
-
-def is_cell(node: ir.Node) -> bool:
-    return not node.domain and bool(traits(node).states)
-
 
 def expose_state(model: ModelLike) -> ir.Model:
     """The model with the state of its forward LSTM, GRU and RNN nodes as inputs and outputs.
@@ -41,11 +30,13 @@ def expose_state(model: ModelLike) -> ir.Model:
     result = as_model(model)
     if result.functions:
         inline_functions(result)
-    cells = [node for node in all_nodes(result) if is_cell(node)]
+    cells = [node for node in all_nodes(result) if not node.domain and traits(node).states]
     if not cells:
         raise ModelError("The model has no LSTM, GRU or RNN node, so no state to expose.")
     for cell in cells:
-        _check_streamable(cell, result.graph)
+        check_forward(cell)
+        if cell.graph is not result.graph:
+            raise _refusal(cell, "lies inside an If, Loop or Scan, whose state cannot be reached")
     exposer = _Exposer(result.graph)
     for number, cell in enumerate(cells):
         for letter, source, target in traits(cell).states:
@@ -68,12 +59,6 @@ def check_forward(cell: ir.Node) -> None:
     direction = cell.attributes.get_string("direction", "forward")
     if direction != "forward":
         raise _refusal(cell, f"is {direction}, so each result depends on later samples")
-
-
-def _check_streamable(cell: ir.Node, graph: ir.Graph) -> None:
-    check_forward(cell)
-    if cell.graph is not graph:
-        raise _refusal(cell, "lies inside an If, Loop or Scan, whose state cannot be reached")
 
 
 def _is_zero(value: ir.Value) -> bool:

@@ -12,7 +12,15 @@ from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
 from interchange.ops.elementwise.arithmetic import signbit
 from interchange.ops.elementwise.exponential import LN2, common_scale, expm1, log1p, polynomial
-from interchange.ops.promotion import FLOAT32, FLOAT64, carried, floats, to, widened
+from interchange.ops.promotion import (
+    FLOAT32,
+    FLOAT64,
+    carried,
+    floats,
+    operator_or_formula,
+    to,
+    widened,
+)
 
 __all__ = [
     "acos",
@@ -45,11 +53,6 @@ Unary = Callable[[Value], Value]
 _HUGE = 1e8  # Beyond it, `x * x + 1` equals `x * x` in float64.
 
 
-def _either(operator: Unary, in_float64: Unary, input: Operand) -> Value:
-    (x,) = floats(input)
-    return in_float64(x) if x.dtype == FLOAT64 else carried(operator, x)
-
-
 def sin(input: Operand) -> Value:
     """The sine."""
     return carried(op.sin, *floats(input))
@@ -62,22 +65,22 @@ def cos(input: Operand) -> Value:
 
 def tan(input: Operand) -> Value:
     """The tangent."""
-    return _either(op.tan, lambda x: op.sin(x) / op.cos(x), input)
+    return operator_or_formula(op.tan, lambda x: op.sin(x) / op.cos(x), input)
 
 
 def asin(input: Operand) -> Value:
     """The inverse sine."""
-    return _either(op.asin, lambda x: atan2(x, op.sqrt((1 - x) * (1 + x))), input)
+    return operator_or_formula(op.asin, lambda x: atan2(x, op.sqrt((1 - x) * (1 + x))), input)
 
 
 def acos(input: Operand) -> Value:
     """The inverse cosine."""
-    return _either(op.acos, lambda x: atan2(op.sqrt((1 - x) * (1 + x)), x), input)
+    return operator_or_formula(op.acos, lambda x: atan2(op.sqrt((1 - x) * (1 + x)), x), input)
 
 
 def atan(input: Operand) -> Value:
     """The inverse tangent."""
-    return _either(op.atan, lambda x: atan2(x, 1), input)
+    return operator_or_formula(op.atan, lambda x: atan2(x, 1), input)
 
 
 def atan2(input: Operand, other: Operand) -> Value:
@@ -114,7 +117,7 @@ def sinh(input: Operand) -> Value:
         half = x * 0.5
         return (expm1(half) - expm1(-half)) * 0.5 * (op.exp(half) + op.exp(-half))
 
-    return _either(op.sinh, by_halves, input)
+    return operator_or_formula(op.sinh, by_halves, input)
 
 
 def cosh(input: Operand) -> Value:
@@ -124,7 +127,7 @@ def cosh(input: Operand) -> Value:
         half = sinh(x * 0.5)
         return 1 + 2 * half * half
 
-    return _either(op.cosh, by_halves, input)
+    return operator_or_formula(op.cosh, by_halves, input)
 
 
 def tanh(input: Operand) -> Value:
@@ -141,7 +144,7 @@ def asinh(input: Operand) -> Value:
             x * sign, lambda t: log1p(t + t * t / (1 + op.sqrt(1 + t * t)))
         )
 
-    return _either(op.asinh, by_logarithm, input)
+    return operator_or_formula(op.asinh, by_logarithm, input)
 
 
 def acosh(input: Operand) -> Value:
@@ -150,7 +153,7 @@ def acosh(input: Operand) -> Value:
     def moderate(x: Value) -> Value:
         return log1p(x - 1 + op.sqrt(x - 1) * op.sqrt(x + 1))
 
-    return _either(op.acosh, lambda x: _or_log_of_twice(x, moderate), input)
+    return operator_or_formula(op.acosh, lambda x: _or_log_of_twice(x, moderate), input)
 
 
 def _or_log_of_twice(x: Value, moderate: Unary) -> Value:
@@ -161,7 +164,7 @@ def _or_log_of_twice(x: Value, moderate: Unary) -> Value:
 
 def atanh(input: Operand) -> Value:
     """The inverse hyperbolic tangent."""
-    return _either(op.atanh, lambda x: (log1p(x) - log1p(-x)) * 0.5, input)
+    return operator_or_formula(op.atanh, lambda x: (log1p(x) - log1p(-x)) * 0.5, input)
 
 
 def sinc(input: Operand) -> Value:

@@ -14,6 +14,7 @@ from interchange.builder.leaves import constant
 from interchange.builder.replay import replay
 from interchange.builder.sizes import rank_of, size_of, static_shape
 from interchange.builder.value import Value
+from interchange.ops.shape import stack
 from interchange.transforms.forms.general import Results
 from interchange.transforms.forms.indexing import flipped
 from interchange.transforms.rewriting import equivalent
@@ -49,9 +50,9 @@ def unrolled_loop(
     for trip in range(max(trips[0], 1)):  # With no trips, one still gives the shapes of the rows.
         _, *results = replay(body, constant(trip, np.int64), constant(True), *carried)
         carried, rows = results[: len(state)], [*rows, results[len(state) :]]
-    stacks = [_stacked(own, 0) for own in zip(*rows, strict=True)]
+    stacks = [stack(own) for own in zip(*rows, strict=True)]
     if not trips[0]:
-        return [*map(op.identity, state), *(op.slice(stack, [0], [0], [0]) for stack in stacks)]
+        return [*map(op.identity, state), *(op.slice(y, [0], [0], [0]) for y in stacks)]
     return [*carried, *stacks]
 
 
@@ -77,10 +78,6 @@ def as_scan(
     return [*results[: len(state)], *(op.slice(y, [0], ends, [0]) for y in results[len(state) :])]
 
 
-def _stacked(parts: Sequence[Value], axis: int) -> Value:
-    return op.concat(*(op.unsqueeze(part, [axis]) for part in parts), axis=axis)
-
-
 @equivalent("Scan")
 def without_outer_values(*inputs: Value, call: Call, **_: Any) -> Results:
     """with the outer values that its body reads passed in"""
@@ -91,12 +88,6 @@ def without_outer_values(*inputs: Value, call: Call, **_: Any) -> Results:
 def with_results_of_its_own(*inputs: Value, body: Any, **settings: Any) -> Results:
     """with results that nothing else in its body reads"""
     return op.scan(*inputs, body=lambda *x: list(map(op.identity, replay(body, *x))), **settings)
-
-
-def _moved(x: Value, source: int, target: int) -> Value:
-    order = list(range(x.ndim))
-    order.insert(target % x.ndim, order.pop(source))
-    return x if order == sorted(order) else op.transpose(x, perm=order)
 
 
 def _plain_scan(inputs: Sequence[Value], call: Call, run: Any) -> Results:
@@ -112,15 +103,14 @@ def _plain_scan(inputs: Sequence[Value], call: Call, run: Any) -> Results:
     series = []
     for at, x in enumerate(inputs[count:]):
         axis, is_reversed = settings("input", at)
-        series.append(_moved(flipped(x, axis) if is_reversed else x, axis, 0))
-    if (results := run(list(inputs[:count]), series)) is None or not all(
-        map(rank_of, results[count:])
-    ):
+        series.append((flipped(x, axis) if is_reversed else x).movedim(axis, 0))
+    results = run(list(inputs[:count]), series)
+    if results is None or not all(map(rank_of, results[count:])):
         return None
     results = list(results)
     for at, y in enumerate(results[count:]):
         axis, is_reversed = settings("output", at)
-        results[count + at] = _moved(flipped(y, 0) if is_reversed else y, 0, axis)
+        results[count + at] = (flipped(y, 0) if is_reversed else y).movedim(0, axis)
     return results
 
 
@@ -162,6 +152,6 @@ def unrolled_scan(*inputs: Value, call: Call, body: Any, **_: Any) -> Results:
         for step in range(steps):
             results = replay(body, *state, *(op.gather(x, step) for x in series))
             state, rows = list(results[: len(state)]), [*rows, results[len(state) :]]
-        return [*state, *(_stacked(own, 0) for own in zip(*rows, strict=True))]
+        return [*state, *(stack(own) for own in zip(*rows, strict=True))]
 
     return _plain_scan(inputs, call, run)

@@ -12,6 +12,7 @@ from interchange.builder.calls import apply
 from interchange.builder.sizes import as_shape, size_of
 from interchange.builder.value import Value
 from interchange.recurrent.activations import parse_activations
+from interchange.recurrent.layer import swapped
 from interchange.recurrent.unrolled import Unrolled
 from interchange.transforms.forms.general import Results
 from interchange.transforms.forms.indexing import at_steps, reversed_rows
@@ -34,12 +35,9 @@ def time_major(
     """time-major, between transposes"""
     if not layout:
         return None
-    swapped = [
-        x if x is None or at not in (0, 5, 6) else op.transpose(x, perm=[1, 0, 2])
-        for at, x in enumerate(inputs)
-    ]
-    y, *states = _cell(op_type, swapped, settings, output_count)
-    return [op.transpose(y, perm=[2, 0, 1, 3]), *(op.transpose(h, perm=[1, 0, 2]) for h in states)]
+    own = [x if x is None or at not in (0, 5, 6) else swapped(x) for at, x in enumerate(inputs)]
+    y, *states = _cell(op_type, own, settings, output_count)
+    return [op.transpose(y, perm=[2, 0, 1, 3]), *map(swapped, states)]
 
 
 @equivalent(*KINDS)
@@ -94,22 +92,16 @@ def with_masks(
         if settings.keys() & {"activations", "clip", "input_forget"}:
             return None
         # A cell state is no output of a step, so one more feature holds it still in the padding.
-        gates = op.reshape(
-            op.expand(
-                np.array([[-_SHUT], [0], [_SHUT], [0]], w.dtype),
-                as_shape([4, quotient(size_of(w, 1), 4)]),
-            ),
-            [1, -1, 1],
-        )
+        by_gate = np.array([[-_SHUT], [0], [_SHUT], [0]], w.dtype)
+        gates = op.expand(by_gate, as_shape([4, quotient(size_of(w, 1), 4)])).reshape(1, -1, 1)
         x, w = op.concat(x, op.cast(~is_real, to=x.dtype), axis=2), op.concat(w, gates, axis=2)
     y, *states = _cell(op_type, [x, w, *others], settings, output_count)
     y = op.where(is_real, op.squeeze(y, [1]), 0)
     last = at_steps(y, op.unsqueeze(op.max(lengths - 1, 0), [0]))
     y = reversed_rows(y, lengths) if direction == "reverse" else y
     is_started = op.unsqueeze(lengths > 0, [1])
-    return [op.unsqueeze(y, [1]), last, *(op.where(is_started, c, 0) for c in states[1:])][
-        :output_count
-    ]
+    cells = (op.where(is_started, c, 0) for c in states[1:])
+    return [op.unsqueeze(y, [1]), last, *cells][:output_count]
 
 
 @equivalent(*KINDS)

@@ -4,26 +4,20 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx_ir as ir
 
 from interchange.autodiff.axes import END, along, count_up, known_integers, scalar, sizes_of
 from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.sizes import as_shape, filled, rank_of, size_of
 from interchange.builder.value import Value
-from interchange.tensors import DType
+from interchange.operators import traits
+from interchange.ops.normalization import standardized
+from interchange.ops.promotion import extreme
 from interchange.transforms.forms.indexing import flipped
 from interchange.transforms.rewriting import equivalent
 
 _SUMS = ("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 _NEUTRAL_SIGNS = {"ReduceMax": -1, "ReduceMin": 1}  # Of the infinity that changes nothing.
-
-
-def extreme(dtype: DType, sign: int) -> Any:
-    """The highest value of a type, or with a negative sign the lowest."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
-    return sign > 0 if dtype.kind == "b" else sign * np.inf
 
 
 def _folded(x: Value, axes: Value | None, noop: int) -> list[int] | None:
@@ -45,11 +39,7 @@ def _extended(x: Value, axes: list[int], fill: Any) -> Value:
     return x
 
 
-def _is_reduction(node: ir.Node) -> bool:
-    return not node.domain and node.op_type.startswith("Reduce")
-
-
-@equivalent(when=_is_reduction)
+@equivalent(when=lambda node: traits(node).reduces)
 def with_explicit_axes(
     x: Value, axes: Value | None, *, op_type: str, keepdims: int, noop_with_empty_axes: int
 ) -> Value | None:
@@ -221,11 +211,6 @@ def as_masked_sum(x: Value, axis: Value, *, exclusive: int, reverse: int) -> Val
     return op.reduce_sum(op.where(ahead >= exclusive, terms, 0), [at + 1], keepdims=0)
 
 
-def _standardised(x: Value, axes: list[int], epsilon: float) -> Value:
-    centred = x - op.reduce_mean(x, axes)
-    return centred / op.sqrt(op.reduce_mean(centred * centred, axes) + epsilon)
-
-
 @equivalent("LayerNormalization")
 def centred_first(
     x: Value,
@@ -240,7 +225,7 @@ def centred_first(
     """with the mean taken out before the variance"""
     if not rank_of(x) or output_count > 1 or x.dtype.itemsize < 4:
         return None
-    y = _standardised(x, list(range(axis % x.ndim, x.ndim)), epsilon) * scale
+    y = standardized(x, list(range(axis % x.ndim, x.ndim)), epsilon) * scale
     return y if bias is None else y + bias
 
 
@@ -249,9 +234,8 @@ def from_means(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value 
     """from ReduceMean"""
     if not rank_of(x) or x.dtype.itemsize < 4:
         return None
-    return _standardised(x, list(range(2, x.ndim)), epsilon) * along(scale, 1, x) + along(
-        bias, 1, x
-    )
+    y = standardized(x, list(range(2, x.ndim)), epsilon)
+    return y * along(scale, 1, x) + along(bias, 1, x)
 
 
 @equivalent("BatchNormalization")

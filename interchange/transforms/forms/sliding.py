@@ -11,7 +11,7 @@ from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.sizes import Size, as_shape, filled, rank_of, size_of
 from interchange.builder.value import Value
-from interchange.transforms.forms.reduction import extreme
+from interchange.ops.promotion import extreme
 from interchange.transforms.rewriting import equivalent
 
 Ints = Sequence[int] | None
@@ -80,10 +80,8 @@ def whole_and_then_cropped(
         return None
     rank, wanted = len(kernels), geometry.get("output_shape")
     strides, dilations = (geometry.get(name, [1] * rank) for name in ("strides", "dilations"))
-    extra, pads = (
-        geometry.get("output_padding", [0] * rank),
-        list(geometry.get("pads", [0] * 2 * rank)),
-    )
+    extra = geometry.get("output_padding", [0] * rank)
+    pads = list(geometry.get("pads", [0] * 2 * rank))
     for axis in range(rank) if wanted or auto_pad.startswith("SAME") else ():
         total: Size = extra[axis] + (kernels[axis] - 1) * dilations[axis] + 1 - strides[axis]
         if wanted:
@@ -112,15 +110,17 @@ def one_group_at_a_time(
     return y if b is None else y + along(b, 1, y)
 
 
+def _reached_pads(tracks: Tracks) -> tuple[list[Size], list[Size]]:
+    """The padding before each axis, and as much after it as the last window reaches."""
+    return [t.before for t in tracks], [larger(t.reach - t.before - t.size, 0) for t in tracks]
+
+
 def _pooled(
     x: Value, op_type: str, settings: dict[str, Any], fold: Callable[[Value, Tracks, bool], Value]
 ) -> Value | None:
     """`fold` takes the maximum or the sum of each window of a tensor that needs no padding."""
     tracks = _tracks(x, settings["kernel_shape"], **settings)
-    befores, afters = (
-        [t.before for t in tracks],
-        [larger(t.reach - t.before - t.size, 0) for t in tracks],
-    )
+    befores, afters = _reached_pads(tracks)
     if op_type == "MaxPool":
         return fold(_padded(x, befores, afters, extreme(x.dtype, -1)), tracks, True)
     if op_type == "LpPool":
@@ -181,8 +181,7 @@ def over_gathered_windows(
         return None if y is None else [y]
     (windows, tracks), last = found[0], 2**31 - 1
     numbers = op.reshape(op.range(np.int64(0), op.size(x), 1), op.shape(x))
-    afters = [larger(t.reach - t.before - t.size, 0) for t in tracks]
-    places = _windows(_padded(numbers, [t.before for t in tracks], afters, last), tracks)
+    places = _windows(_padded(numbers, *_reached_pads(tracks), last), tracks)
     is_top = op.equal(windows, op.unsqueeze(y, [-1]))
     return [y, op.reduce_min(op.where(is_top, places, last), [-1], keepdims=0)]
 

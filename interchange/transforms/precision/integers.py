@@ -15,14 +15,14 @@ from interchange.builder.value import Value
 from interchange.graph.constants import constant
 from interchange.graph.editing import discard_unused, replace_node
 from interchange.graph.queries import dependencies, operator_name
-from interchange.tensors import Array, DType, to_array
+from interchange.ops.promotion import FLOAT32, to
+from interchange.tensors import Array, to_array
 from interchange.transforms.precision import microsoft
 from interchange.transforms.precision.layers import Kind, Layer, find_layers
 from interchange.transforms.precision.preparation import Store
 from interchange.transforms.precision.rounding import Codes
 from interchange.transforms.rewriting import Rewriter
 
-_SINGLE = np.dtype(np.float32)
 _UNSIGNED_ZERO = np.uint8(128)
 _CLAMPS = ("Relu", "Clip")  # Runtimes fold these into the rounding of a Conv's result.
 
@@ -39,8 +39,8 @@ class Range(NamedTuple):
 
     def rounded(self, x: Value) -> Value:
         scale, zero = np.float32(self.step), np.uint8(round(-min(self.low, 0) / self.step))
-        codes = op.quantize_linear(_as(x, _SINGLE), scale, zero)
-        return _as(op.dequantize_linear(codes, scale, zero), x.dtype)
+        codes = op.quantize_linear(to(x, FLOAT32), scale, zero)
+        return to(op.dequantize_linear(codes, scale, zero), x.dtype)
 
 
 @dataclass
@@ -101,7 +101,7 @@ def write_integers(
             layer = layers[name]
             if form.codes is None:
                 half = editor.store(layer, "float16", to_array(layer.tensor).astype(np.float16))
-                editor.redirect(layer.weight, partial(_as, dtype=layer.tensor.dtype.numpy()), half)
+                editor.redirect(layer.weight, partial(to, dtype=layer.tensor.dtype.numpy()), half)
             else:
                 _LayerWriter(editor, layer, form, form.codes, explicit, own_operators).write()
     for graph in model.graphs():
@@ -194,21 +194,21 @@ class _LayerWriter:
         return found
 
     def _decoded(self, codes: Value, scale: Value, zero: Value | None = None) -> Value:
-        levels = _as(codes, _SINGLE)
+        levels = to(codes, FLOAT32)
         if zero is not None or self._is_unsigned:
-            levels = op.sub(levels, int(_UNSIGNED_ZERO) if zero is None else _as(zero, _SINGLE))
-        return op.mul(levels, _as(scale, _SINGLE))
+            levels = op.sub(levels, int(_UNSIGNED_ZERO) if zero is None else to(zero, FLOAT32))
+        return op.mul(levels, to(scale, FLOAT32))
 
     def _restored(self, blocks: Value) -> Value:
         if (smoothing := self._form.smoothing) is not None:
             blocks = op.div(blocks, smoothing.reshape(self._codes.scale.shape[1], -1))
-        return _as(blocks, self._dtype)
+        return to(blocks, self._dtype)
 
     def _dequantized(self, codes: Value, scale: Value, zero: Value | None = None) -> Value:
         block = self._grid.block
         layout = {"axis": 0, "block_size": block} if block else {"axis": int(self._flipped)}
-        return _as(
-            apply("DequantizeLinear", [codes, _as(scale, _SINGLE), zero], layout)[0], self._dtype
+        return to(
+            apply("DequantizeLinear", [codes, to(scale, FLOAT32), zero], layout)[0], self._dtype
         )
 
     def _lookup(self, indices: Value, *parts: Value) -> Value:
@@ -274,7 +274,7 @@ class _LayerWriter:
         x = x if form.shift is None else op.sub(x, form.shift.astype(x.dtype))
         x = x if form.smoothing is None else op.mul(x, (1 / form.smoothing).astype(x.dtype))
         if form.dynamic:
-            return op.dynamic_quantize_linear(_as(x, _SINGLE))
+            return op.dynamic_quantize_linear(to(x, FLOAT32))
         return form.input_range.rounded(x) if form.input_range else x
 
     def _integer_product(
@@ -283,14 +283,10 @@ class _LayerWriter:
         sums = op.mat_mul_integer(
             levels, codes, zero, _UNSIGNED_ZERO if self._is_unsigned else None
         )
-        return _as(op.mul(_as(sums, _SINGLE), op.mul(step, scale)), self._dtype)
+        return to(op.mul(to(sums, FLOAT32), op.mul(step, scale)), self._dtype)
 
     def _float_product(self, x: Value, *parts: Value) -> Value:
         if self._explicit:
             return op.mat_mul(x, self._dequantized(*parts))
         matrix = op.reshape(self._decoded(*self._by_rows(*parts)), self._layer.shape)
-        return op.mat_mul(x, op.transpose(_as(matrix, self._dtype), perm=[1, 0]))
-
-
-def _as(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else op.cast(x, to=dtype)
+        return op.mat_mul(x, op.transpose(to(matrix, self._dtype), perm=[1, 0]))

@@ -261,13 +261,10 @@ class StreamingPlan:
             second.name = pairs[name] = names.unique(f"{name}_next")
             length_input = name if state is step.end else length_input
             if (grows := state.growing_axis) is not None:
-                axis = grows
-                said[name] = {"role": Role.CACHE, "time_axis": axis}
+                said[name] = {"role": Role.CACHE, "time_axis": grows}
                 for value in (first, second):
-                    sizes = list(value.shape or ())
-                    value.shape = ir.Shape(
-                        [*sizes[:axis], f"{value.name}_length", *sizes[axis + 1 :]]
-                    )
+                    value.shape = ir.Shape(value.shape or ())
+                    value.shape[grows] = f"{value.name}_length"
         old = Conventions(self._lifted.source).declared
         declaration = Declaration(
             self.lead,

@@ -11,6 +11,7 @@ import numpy as np
 from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.value import Value
+from interchange.ops.einsum_equations import checked_equation
 from interchange.signatures.facts import HIDDEN_SCORE
 from interchange.transforms.streaming.lengths import WHOLE
 from interchange.transforms.streaming.patterns import Band, band
@@ -126,25 +127,11 @@ def matrix_product(site: Site, *operands: Any) -> Any:
     return _contracted(site, place)
 
 
-@streams("QLinearMatMul")
-def quantized_product(site: Site, x: Any, *_: Any) -> Any:
-    return site.local(beside(x, [-1]))
-
-
 @streams("Einsum")
 def einsum(site: Site, *operands: Any) -> Any:
-    left, arrow, result = site.get("equation").replace(" ", "").partition("->")
-    ranks = [value_of(x).ndim for x in operands]
-    # The axes of an ellipsis get digits, from its end.
-    terms = [
-        term.replace("...", "9876543210"[10 - (rank - len(term) + 3) :])
-        for term, rank in zip(left.split(","), ranks, strict=True)
-    ]
-    every = "".join(terms)
-    digits = "".join(sorted({label for label in every if label.isdigit()}, reverse=True))
-    if not arrow:
-        result = "..." + "".join(sorted(k for k in every if k.isalpha() and every.count(k) == 1))
-    result = result.replace("...", digits)
+    ranked = [x.type.with_shape([None] * x.ndim) for x in map(value_of, operands)]
+    left, result = checked_equation(site.get("equation"), ranked).split("->")
+    terms = left.split(",")
 
     def place(position: int, axis: int) -> int | None:
         label = terms[position][axis]

@@ -128,6 +128,6 @@ def gemm(site: Site, *operands: Any) -> Any:
     return site.local(place)
 
 
-@streams("com.microsoft.MatMulNBits")
-def packed_product(site: Site, x: Any, *_: Any) -> Any:
+@streams("QLinearMatMul com.microsoft.MatMulNBits")
+def quantized_product(site: Site, x: Any, *_: Any) -> Any:
     return site.local(beside(x, [-1]))

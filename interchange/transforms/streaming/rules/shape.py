@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from interchange.builder.calls import assume
 from interchange.builder.sizes import Size, as_shape, size_of
 from interchange.builder.value import Value
 from interchange.transforms.streaming.lengths import WHOLE, Length
+from interchange.transforms.streaming.rules.local import by_rows
 from interchange.transforms.streaming.signals import Grid, Signal, unfollowed
 from interchange.transforms.streaming.site import Place, Site, streams
 from interchange.transforms.streaming.sizes import (
@@ -198,14 +200,11 @@ def _reshaped_grid(
 
 
 @streams("DepthToSpace")
-def depth_to_space(site: Site, x: Any) -> Any:
+def depth_to_space(site: Site, x: Any, *, power: int = 1) -> Any:
     if isinstance(x, Grid) or x.axis < 2 or x.fold:
-        return site.local(lambda _, axis: None if axis else 0)
-    return rescaled(site, x, Fraction(site.get("blocksize")), x.axis, lambda v: site.run(v)[0])
+        return by_rows(site)
+    ratio = Fraction(site.get("blocksize")) ** power
+    return rescaled(site, x, ratio, x.axis, lambda v: site.run(v)[0])
 
 
-@streams("SpaceToDepth")
-def space_to_depth(site: Site, x: Any) -> Any:
-    if isinstance(x, Grid) or x.axis < 2 or x.fold:
-        return site.local(lambda _, axis: None if axis else 0)
-    return rescaled(site, x, Fraction(1, site.get("blocksize")), x.axis, lambda v: site.run(v)[0])
+streams("SpaceToDepth")(partial(depth_to_space, power=-1))
