@@ -86,6 +86,7 @@ class _Dict(_Container, MutableMapping[str, Any]):
         self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
+        self[key]  # Raises the KeyError, also for an attribute that is no member.
         delattr(self, key)
 
 

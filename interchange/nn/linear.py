@@ -97,7 +97,7 @@ class Embedding(Module):
             raise BuildError(f"A table of embeddings must be a matrix, not {table.type}.")
         layer = cls(*table.shape, **settings)
         layer.weight = table
-        return layer
+        return layer.to(dtype=settings.get("dtype"))
 
     def forward(self, input: Operand) -> Value:
         settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq

@@ -1,10 +1,11 @@
 """Layers that only remember the arguments of a function."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from interchange import ops
+from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.nn.module import Module
@@ -167,11 +168,10 @@ class _Unpool(Stateless):
 
 
 class _OverClasses(Stateless):
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Operand) -> Any:
         """Without `dim`, PyTorch goes by the rank."""
-        return type(self).func(
-            input, int(input.ndim not in (0, 1, 3)) if self.dim is None else self.dim
-        )
+        dim = int(as_value(input).ndim not in (0, 1, 3)) if self.dim is None else self.dim
+        return type(self).func(input, dim)
 
 
 class _Pad(Module):
@@ -182,8 +182,8 @@ class _Pad(Module):
         cls.__doc__ = cls.__doc__ or f"`pad` with mode={cls._mode!r}, in {count} dimensions."
 
     def __init__(self, padding: int | Sequence[int], value: float | None = None) -> None:
-        self.padding = (padding,) * 2 * self._count if isinstance(padding, int) else tuple(padding)
-        self.value = value
+        sizes = padding if isinstance(padding, Iterable) else [padding] * 2 * self._count
+        self.padding, self.value = tuple(sizes), value
 
     def forward(self, input: Operand) -> Value:
         return ops.pad(input, self.padding, self._mode, self.value)

@@ -1,5 +1,6 @@
 """Pools over [batch, channels, ...] in one to three dimensions. The batch is optional."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,7 +65,8 @@ def _windows(
     """The attributes that the pools share."""
     count = x.ndim - 2
     kernel = per_axis("kernel_size", size, count, least=1)
-    strides = kernel if stride in (None, (), []) else per_axis("stride", stride, count, least=1)
+    is_default = stride is None or (isinstance(stride, Sequence) and not stride)
+    strides = kernel if is_default else per_axis("stride", stride, count, least=1)
     pads = per_axis("padding", padding, count, least=0)
     dilations = per_axis("dilation", dilation, count, least=1)
     for length, k, s, p, d in zip(x.shape[2:], kernel, strides, pads, dilations, strict=True):
@@ -163,8 +165,12 @@ def _lp_pool(count: int) -> Callable[..., Value]:
         stride: Steps | None = None,
         ceil_mode: bool = False,
     ) -> Value:
-        """The root of the sum of powers in each window."""
+        """The root of the sum of powers in each window. An infinite norm is its extreme."""
         (x,), dtype = widened(input)
+        if math.isinf(norm_type):
+            sign = math.copysign(1, norm_type)
+            y = _max_pool(count)(x.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode)
+            return to(y * sign, dtype)
         means = _avg_pool(count)(x**norm_type, kernel_size, stride, 0, ceil_mode)
         sums = means * product(per_axis("kernel_size", kernel_size, count, least=1))
         return to(root_of_sum(sums, norm_type), dtype)

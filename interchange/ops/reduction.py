@@ -240,7 +240,7 @@ def max(
     second tensor, `maximum`."""
     if other is not None or isinstance(dim, Value | np.ndarray):
         return maximum(input, one_of("max", dim=dim, other=other))
-    return amax(input) if dim is None else _extremes(argmax, as_value(input), dim, keepdim)
+    return amax(input, dim, keepdim) if dim is None else _extremes(argmax, input, dim, keepdim)
 
 
 @overload
@@ -256,10 +256,11 @@ def min(
     second tensor, `minimum`."""
     if other is not None or isinstance(dim, Value | np.ndarray):
         return minimum(input, one_of("min", dim=dim, other=other))
-    return amin(input) if dim is None else _extremes(argmin, as_value(input), dim, keepdim)
+    return amin(input, dim, keepdim) if dim is None else _extremes(argmin, input, dim, keepdim)
 
 
-def _extremes(position: Operator, x: Value, dim: int, keepdim: bool) -> Extremes:
+def _extremes(position: Operator, input: Operand, dim: int, keepdim: bool) -> Extremes:
+    x = as_value(input)
     indices = position(x, axis_of(x, dim), keepdim=True)
     return Extremes(*(v if keepdim else v.squeeze(dim) for v in (x.gather(dim, indices), indices)))
 

@@ -93,8 +93,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode != "floor":
         raise BuildError(f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}.")
     rest, wraps = _truncated_remainder(a, b)
-    quotient = op.div(op.sub(a, rest), b)
-    return op.sub(round(quotient), to(wraps, a.dtype))
+    multiple = where(b == 0, a, a - rest) if a.type.is_float else a - rest  # By 0, `rest` is NaN.
+    return op.sub(round(op.div(multiple, b)), to(wraps, a.dtype))
 
 
 def floor_divide(input: Operand, other: Operand) -> Value:

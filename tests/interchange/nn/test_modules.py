@@ -79,3 +79,19 @@ def test_an_unknown_name_suggests_the_nearest():
         nn.LayerNrom  # noqa: B018
     with pytest.raises(AttributeError, match="layer_norm"):
         ix.layernorm  # noqa: B018
+
+
+def test_sizes_may_be_numpy_integers():
+    one = np.int64(1)
+    assert nn.Sequential(nn.ConstantPad1d(one, 0.0), nn.MaxPool1d(2, one))(X).shape == (64, 5)
+
+
+def test_a_pretrained_embedding_takes_the_type_that_is_asked_for():
+    assert nn.Embedding.from_pretrained(X, dtype="float64").weight.dtype == np.float64
+    assert nn.Embedding.from_pretrained(X.astype(np.float16)).weight.dtype == np.float16
+
+
+@pytest.mark.parametrize("key", ["absent", "training"])
+def test_only_a_member_can_be_deleted_from_a_dict(key):
+    with pytest.raises(KeyError, match=key):
+        del nn.ModuleDict({"a": nn.ReLU()}).eval()[key]

@@ -96,6 +96,13 @@ CASES = {
     "logsumexp of nothing": (ix.logsumexp, [[-inf, -inf]], -inf),
     "logsumexp of infinity": (ix.logsumexp, [[inf, 1]], inf),
     "floor_divide": (ix.floor_divide, [[1, -7, 6], [0.1, 2, -3]], [9, -4, -2]),
+    "floor_divide by 0": (
+        ix.floor_divide,
+        [[1, -1, 1, 0], [0, 0, -0.0, 0]],
+        [inf, -inf, -inf, nan],
+    ),
+    "lp_pool at inf": (lambda x: ix.lp_pool1d(x[None], inf, 2)[0], [[1, -3, 2, 0.5]], [3, 2]),
+    "lp_pool at -inf": (lambda x: ix.lp_pool1d(x[None], -inf, 2)[0], [[1, -3, 2, 0.5]], [1, 0.5]),
 }
 
 

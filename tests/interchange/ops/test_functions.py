@@ -103,3 +103,8 @@ def test_squeeze_looks_at_dynamic_sizes_if_no_fixed_one_is_1(shape, backend):
     y = x.squeeze()
     found = ex.evaluate([y, ix.gradients(y.square().sum(), x)], {x: 1.0 * array}, backend)
     assert [each.tolist() for each in found] == [array.squeeze().tolist(), (2 * array).tolist()]
+
+
+@pytest.mark.parametrize("function", [ix.max, ix.min])
+def test_an_extreme_of_all_elements_heeds_keepdim(function):
+    assert function(ix.ones(2, 3), keepdim=True).shape == (1, 1)
