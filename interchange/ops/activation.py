@@ -23,7 +23,7 @@ from interchange.ops.dropouts import is_training
 from interchange.ops.elementwise.arithmetic import clamp
 from interchange.ops.elementwise.exponential import expm1, logaddexp
 from interchange.ops.elementwise.special import erf
-from interchange.ops.promotion import FLOAT64, carried, floats, operator_or_formula, to, widened
+from interchange.ops.promotion import FLOAT64, floats, operator_or_formula, to, widened, with_upcast
 from interchange.ops.random import rand_like
 from interchange.ops.shape import chunk
 
@@ -63,7 +63,7 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 def relu(input: Operand, inplace: bool = False) -> Value:
     """`max(input, 0)`. Its gradient at 0 is 0."""
     x = as_value(input)
-    y = carried(op.relu if x.type.is_float else lambda wide: op.max(wide, 0), x)
+    y = with_upcast(op.relu if x.type.is_float else lambda wide: op.max(wide, 0), x)
     return returned(y, input, inplace)
 
 
@@ -81,7 +81,9 @@ def prelu(input: Operand, weight: Operand) -> Value:
     if w.ndim > 1 or (w.shape not in ((), (1,)) and not may_be_equal(w.shape, (channels,))):
         raise BuildError(f"prelu needs one slope, or one for each channel of {x.type}: {w.type}.")
     slopes = w.reshape([-1, *[1] * (x.ndim - 2)] if x.ndim else [])
-    return op.where(x > 0, x, x * slopes) if x.dtype == FLOAT64 else carried(op.p_relu, x, slopes)
+    return (
+        op.where(x > 0, x, x * slopes) if x.dtype == FLOAT64 else with_upcast(op.p_relu, x, slopes)
+    )
 
 
 def rrelu(
@@ -162,13 +164,13 @@ def gelu(input: Operand, approximate: str = "none") -> Value:
 
 def sigmoid(input: Operand) -> Value:
     """`1 / (1 + exp(-input))`."""
-    return carried(op.sigmoid, *floats(input))
+    return with_upcast(op.sigmoid, *floats(input))
 
 
 def silu(input: Operand, inplace: bool = False) -> Value:
     """`input * sigmoid(input)`."""
     # Not Swish in any opset: onnxruntime fuses this form, and has no kernel for that one.
-    return returned(carried(lambda x: x * op.sigmoid(x), *floats(input)), input, inplace)
+    return returned(with_upcast(lambda x: x * op.sigmoid(x), *floats(input)), input, inplace)
 
 
 def hardsigmoid(input: Operand, inplace: bool = False) -> Value:
@@ -274,5 +276,5 @@ def _along(
     (x,) = floats(input if dtype is None else to(input, dtype))
     normalize = partial(operator, axis=axis_of(x, dim))
     if rank_of(x) == 0:
-        return op.squeeze(carried(normalize, op.unsqueeze(x, [0])), [0])
-    return carried(normalize, x)
+        return op.squeeze(with_upcast(normalize, op.unsqueeze(x, [0])), [0])
+    return with_upcast(normalize, x)

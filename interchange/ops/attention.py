@@ -25,7 +25,7 @@ from interchange.ops.promotion import (
     floats,
     promote,
     to,
-    to_carrier,
+    upcast,
 )
 from interchange.ops.repetition import repeat_interleave
 from interchange.ops.shape import cat, chunk, stack
@@ -63,7 +63,7 @@ def attend(
 ) -> tuple[Value, Value]:
     """The result of attention, and its weights."""
     given = alike("attention", query, key, value)
-    q, k, v = map(to_carrier, given)
+    q, k, v = map(upcast, given)
     _check_shapes(q, k, v, 2 + flag(enable_gqa, "enable_gqa"))
     keys, values = (_for_each_head(x, q) if enable_gqa else x for x in (k, v))
     scores = q @ keys.mT
@@ -179,7 +179,7 @@ def rotary_embedding(
         rotary_embedding_dim: How many leading features of a head rotate; by default all.
     """
     (given,) = floats(X)
-    x, *tables = map(to_carrier, promote(given, cos_cache, sin_cache, dtype=given.dtype))
+    x, *tables = map(upcast, promote(given, cos_cache, sin_cache, dtype=given.dtype))
     if x.ndim != 4 and (x.ndim != 3 or num_heads < 1):
         raise BuildError(f"rotary_embedding needs 4 dimensions, or 3 and num_heads: {x.type}.")
     if position_ids is not None:

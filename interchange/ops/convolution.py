@@ -11,7 +11,7 @@ from interchange.ops.arguments import Steps, in_dimensions, integer, per_axis, p
 from interchange.ops.creation import arange
 from interchange.ops.linear_algebra import alike, einsum
 from interchange.ops.padding import pad
-from interchange.ops.promotion import FLOAT64, carried
+from interchange.ops.promotion import FLOAT64, with_upcast
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
@@ -88,7 +88,7 @@ def _convolve(
         y = _by_windows(x, w, strides, pads, dilations, groups)
         return y + b[0].reshape(-1, *[1] * count) if b else y
     conv = partial(op.conv, strides=strides, pads=pads, dilations=dilations, group=groups)
-    return carried(conv, x, w, *b)
+    return with_upcast(conv, x, w, *b)
 
 
 def _padded_for_any_kernel(x: Value, w: Value, dilations: list[int]) -> Value:
@@ -168,10 +168,10 @@ def _conv_transpose(count: int) -> Callable[..., Value]:
         operator = partial(op.conv_transpose, strides=strides, dilations=dilations, group=groups)
         planes = x if x.ndim == count + 2 else x[None]
         if all(e < s for e, s in zip(extra, strides, strict=True)):
-            y = carried(partial(operator, pads=pads * 2, output_padding=extra), planes, w, *b)
+            y = with_upcast(partial(operator, pads=pads * 2, output_padding=extra), planes, w, *b)
         else:  # onnxruntime takes only an output_padding below the stride.
             ends = [n for p, e in zip(pads[::-1], extra[::-1], strict=True) for n in (-p, e - p)]
-            y = pad(carried(operator, planes, w), ends)
+            y = pad(with_upcast(operator, planes, w), ends)
             y = y + b[0].reshape(-1, *[1] * count) if b else y
         return y if x is planes else y.squeeze(0)
 

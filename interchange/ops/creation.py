@@ -14,7 +14,7 @@ from interchange.builder.sizes import as_shape, filled, shape_of
 from interchange.builder.value import NamedSize, Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import SizeLike, Sizes, as_size, integers, sizes_from, spread
-from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, promote, result_type, to, to_carrier
+from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, promote, result_type, to, upcast
 
 __all__ = [
     "arange",
@@ -87,7 +87,7 @@ def arange(
         raise BuildError("The step of arange cannot be 0.")
     of = result_type(*bounds) if dtype is None else as_dtype(dtype)
     counted = of if of.kind == "f" and of.itemsize > 2 else result_type(*bounds)
-    return to(op.range(*map(to_carrier, promote(*bounds, dtype=counted))), of)
+    return to(op.range(*map(upcast, promote(*bounds, dtype=counted))), of)
 
 
 def linspace(

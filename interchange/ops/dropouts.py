@@ -7,7 +7,7 @@ from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import flag, returned
 from interchange.ops.creation import ones, ones_like
-from interchange.ops.promotion import carried, floats
+from interchange.ops.promotion import floats, with_upcast
 
 __all__ = [
     "alpha_dropout",
@@ -26,7 +26,7 @@ def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool
     if not _drops(p, training):
         return as_value(input)
     (x,) = floats(input)
-    y = x * ~is_training() if p == 1 else carried(lambda wide: dropout_node(wide, p, True), x)
+    y = x * ~is_training() if p == 1 else with_upcast(lambda wide: dropout_node(wide, p, True), x)
     return returned(y, input, inplace)
 
 

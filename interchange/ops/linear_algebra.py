@@ -12,7 +12,7 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import flag, spread
 from interchange.ops.creation import arange, eye, zeros
 from interchange.ops.einsum_equations import checked_equation
-from interchange.ops.promotion import carried, promote, to, widened
+from interchange.ops.promotion import promote, to, widened, with_upcast
 from interchange.ops.shape import tril, triu
 
 __all__ = [
@@ -40,7 +40,7 @@ def alike(function: str, *operands: Operand, bias: Operand | None = None) -> lis
 
 def matmul(input: Operand, other: Operand) -> Value:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    return carried(op.mat_mul, *alike("matmul", input, other))
+    return with_upcast(op.mat_mul, *alike("matmul", input, other))
 
 
 def mm(input: Operand, mat2: Operand) -> Value:
@@ -89,7 +89,7 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Valu
         given = ", ".join(str(v.type) for v in (x, w, *b))
         raise BuildError(f"linear needs [..., in], [out, in] and a bias [out], but got {given}.")
     if is_ranked and x.ndim == w.ndim == 2 and x.type.is_float:
-        return carried(partial(op.gemm, transB=1), x, w, *b)
+        return with_upcast(partial(op.gemm, transB=1), x, w, *b)
     y = matmul(x, w if rank_of(w) == 1 else op.transpose(w, perm=[1, 0]))
     return y + b[0] if b else y
 
@@ -104,7 +104,7 @@ def einsum(equation: str, *operands: Operand | Sequence[Operand]) -> Value:
         raise BuildError(f"einsum({equation!r}) needs at least one operand.")
     values = alike("einsum", *listed)
     explicit = checked_equation(equation, [x.type for x in values])
-    return carried(partial(op.einsum, equation=explicit), *values)
+    return with_upcast(partial(op.einsum, equation=explicit), *values)
 
 
 def _square(function: str, x: Value) -> Value:

@@ -15,7 +15,7 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import Dims, positive
 from interchange.ops.creation import full
 from interchange.ops.padding import pad
-from interchange.ops.promotion import FLOAT64, carried, floats, promote, to, widened
+from interchange.ops.promotion import FLOAT64, floats, promote, to, widened, with_upcast
 
 __all__ = [
     "batch_norm",
@@ -40,7 +40,7 @@ def layer_norm(
     axes, w, b = _trailing("layer_norm", x, normalized_shape, weight, bias)
     if x.dtype == FLOAT64:
         return standardized(x, axes, eps) * w + b
-    return carried(partial(op.layer_normalization, axis=axes[0], epsilon=eps), x, w, b)
+    return with_upcast(partial(op.layer_normalization, axis=axes[0], epsilon=eps), x, w, b)
 
 
 def rms_norm(
@@ -144,7 +144,7 @@ def batch_norm(
             return batch_norm_node(*values, epsilon=eps, momentum=1 - momentum)[0]
         return op.batch_normalization(*values, epsilon=eps)
 
-    return carried(normalized, x, *vectors)
+    return with_upcast(normalized, x, *vectors)
 
 
 def batch_norm_node(x: Value, *vectors: Value, epsilon: float, momentum: float) -> Sequence[Value]:
@@ -198,7 +198,7 @@ def instance_norm(
     if x.dtype == FLOAT64:
         return _affine(standardized(x, range(2, x.ndim), eps), weight, bias)
     w, b = _each(x, [1], "weight", weight, 1), _each(x, [1], "bias", bias, 0)
-    return carried(partial(op.instance_normalization, epsilon=eps), x, w, b)
+    return with_upcast(partial(op.instance_normalization, epsilon=eps), x, w, b)
 
 
 def group_norm(
@@ -227,7 +227,7 @@ def local_response_norm(
     x, count = _with_channels("local_response_norm", input, 3), positive(size, "size")
     # LRN places an even window differently, and onnxruntime has it only for images.
     if count % 2 and x.ndim == 4 and x.dtype != FLOAT64 and min(alpha, beta) > 0:
-        return carried(partial(op.lrn, size=count, alpha=alpha, beta=beta, bias=k), x)
+        return with_upcast(partial(op.lrn, size=count, alpha=alpha, beta=beta, bias=k), x)
     squares = pad(x * x, [0, 0] * (x.ndim - 2) + [count // 2, (count - 1) // 2])
     total = op.sum(*(squares[:, at : at + 1 - count or None] for at in range(count)))
     return x / (k + total * (alpha / count)) ** beta

@@ -9,7 +9,7 @@ from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import SizeLike, choice, sizes_from
 from interchange.ops.creation import arange
-from interchange.ops.promotion import carried, promote
+from interchange.ops.promotion import promote, with_upcast
 
 __all__ = ["pad"]
 
@@ -43,7 +43,9 @@ def pad(
         return Value(x.term)
     amounts = as_shape([pair[side] for side in (0, 1) for pair in pairs])
     fill = [] if value is None or mode != "constant" else promote(value, dtype=x.dtype)
-    return carried(lambda wide, *rest: op.pad(wide, amounts, *rest, mode=_MODES[mode]), x, *fill)
+    return with_upcast(
+        lambda wide, *rest: op.pad(wide, amounts, *rest, mode=_MODES[mode]), x, *fill
+    )
 
 
 def _is_zero(size: Size) -> bool:

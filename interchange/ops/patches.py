@@ -8,7 +8,7 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import Sizes, Steps, axis_of, per_axis, positive, sizes_from, spread
 from interchange.ops.creation import arange
 from interchange.ops.padding import pad
-from interchange.ops.promotion import carried
+from interchange.ops.promotion import with_upcast
 
 __all__ = ["fold", "unfold"]
 
@@ -63,7 +63,7 @@ def fold(
         raise BuildError(f"fold needs [batch, elements, patches] and two sizes, not {x.type}.")
     kernel, dilations, pads, strides = _settings(kernel_size, dilation, padding, stride)
     shape = as_shape(sizes * (2 // len(sizes)))
-    y = carried(
+    y = with_upcast(
         lambda v: op.col2_im(v, shape, kernel, dilations=dilations, pads=pads * 2, strides=strides),
         x if x.ndim == 3 else x[None],
     )

@@ -20,7 +20,7 @@ from interchange.ops.arguments import (
 )
 from interchange.ops.creation import arange, zeros
 from interchange.ops.elementwise.exponential import root_of_sum
-from interchange.ops.promotion import FLOAT64, floats, to, to_carrier, widened
+from interchange.ops.promotion import FLOAT64, floats, to, upcast, widened
 from interchange.ops.scattering import scatter
 from interchange.ops.shape import product
 
@@ -94,7 +94,7 @@ def _max_pool(count: int) -> Callable[..., Any]:
         """The largest element of each window, and if asked its index in the flattened channel."""
         x, restore = _planes(count, input)
         settings = _windows(x, kernel_size, stride, padding, ceil_mode, dilation)
-        wide = to_carrier(x) if x.type.is_float else to(x, FLOAT64)
+        wide = upcast(x) if x.type.is_float else to(x, FLOAT64)
         if not return_indices:
             return restore(to(op.max_pool(wide, **settings), x.dtype))
         y, indices = op.max_pool(wide, **settings, outputs=2)
@@ -143,7 +143,7 @@ def _avg_pool(count: int) -> Callable[..., Value]:
         if divisor_override == 0:
             raise BuildError("divisor_override cannot be 0.")
         includes = flag(count_include_pad, "count_include_pad") or divisor_override is not None
-        y = op.average_pool(to_carrier(x), **settings, count_include_pad=int(includes))
+        y = op.average_pool(upcast(x), **settings, count_include_pad=int(includes))
         if divisor_override is not None:
             columns = zip(
                 *(settings[key] for key in ("kernel_shape", "strides", "pads")), strict=False
@@ -182,7 +182,7 @@ def _adaptive_avg_pool(count: int) -> Callable[..., Value]:
     def adaptive_avg_pool(input: Operand, output_size: Sizes) -> Value:
         """The means of as many windows as `output_size` says. None keeps a size."""
         given, restore = _planes(count, floats(input)[0])
-        x, sizes = to_carrier(given), _output_sizes(given, output_size)
+        x, sizes = upcast(given), _output_sizes(given, output_size)
         if x.dtype != FLOAT64 and (kernel := _even_kernel(x, sizes)):
             x = op.average_pool(x, kernel_shape=kernel, strides=kernel)
         elif all(isinstance(size, int) and size == 1 for size in sizes):

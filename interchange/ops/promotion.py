@@ -20,7 +20,7 @@ FLOAT64: DType = np.dtype(np.float64)
 
 _PLAIN_TYPES = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT32}
 # Opset 18 or onnxruntime lacks many operators for the types on the left.
-_CARRIERS: dict[DType, DType] = {
+_UPCASTS: dict[DType, DType] = {
     **{np.dtype(n): np.dtype(np.int32) for n in ("bool", "int8", "uint8", "int16", "uint16")},
     np.dtype(np.uint32): INT64,
     np.dtype(ml_dtypes.bfloat16): FLOAT32,
@@ -82,12 +82,12 @@ def widened(*operands: Operand) -> tuple[list[Value], DType]:
     return promote(*operands, dtype=FLOAT32 if dtype in HALF_TYPES else dtype), dtype
 
 
-def carried(function: Callable[..., Value], *values: Value) -> Value:
+def with_upcast(function: Callable[..., Value], *values: Value) -> Value:
     """Applies a type-preserving function, through a wider type where runtimes lack this one."""
     dtype = values[0].dtype
-    if dtype not in _CARRIERS:
+    if dtype not in _UPCASTS:
         return function(*values)
-    return op.cast(function(*map(to_carrier, values)), to=dtype)
+    return op.cast(function(*map(upcast, values)), to=dtype)
 
 
 def operator_or_formula(
@@ -95,11 +95,12 @@ def operator_or_formula(
 ) -> Value:
     """float64 gets the formula: attributes are float32, and onnxruntime lacks most kernels."""
     (x,) = floats(input)
-    return formula(x) if x.dtype == FLOAT64 else carried(operator, x)
+    return formula(x) if x.dtype == FLOAT64 else with_upcast(operator, x)
 
 
-def to_carrier(x: Value) -> Value:
-    return op.cast(x, to=_CARRIERS[x.dtype]) if x.dtype in _CARRIERS else x
+def upcast(x: Value) -> Value:
+    """`x` in a wider type, if runtimes lack operators for its own."""
+    return op.cast(x, to=_UPCASTS[x.dtype]) if x.dtype in _UPCASTS else x
 
 
 def extreme(dtype: DType, sign: int) -> float:

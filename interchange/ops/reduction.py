@@ -20,7 +20,7 @@ from interchange.ops.arguments import Dims, axes_of, axis_of, flag, one_of
 from interchange.ops.elementwise.arithmetic import maximum, minimum
 from interchange.ops.elementwise.exponential import root_of_sum
 from interchange.ops.padding import pad
-from interchange.ops.promotion import BOOL, INT64, carried, to, to_carrier, widened
+from interchange.ops.promotion import BOOL, INT64, to, upcast, widened, with_upcast
 from interchange.ops.shape import numel, product, size
 from interchange.tensors import Array
 
@@ -63,7 +63,7 @@ def _axes(x: Value, dim: Dims) -> list[int] | None:
 
 
 def _reduce(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
-    return carried(partial(operator, axes=_axes(x, dim), keepdims=flag(keepdim, "keepdim")), x)
+    return with_upcast(partial(operator, axes=_axes(x, dim), keepdims=flag(keepdim, "keepdim")), x)
 
 
 def _accumulated(input: Operand, dtype: DTypeLike | None) -> Value:
@@ -201,12 +201,12 @@ def all(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
 
 def argmax(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
     """The index of the first largest element. Several dimensions count as flattened."""
-    return _position(op.arg_max, to_carrier(as_value(input)), dim, keepdim)
+    return _position(op.arg_max, upcast(as_value(input)), dim, keepdim)
 
 
 def argmin(input: Operand, dim: Dims = None, keepdim: bool = False) -> Value:
     """The index of the first smallest element. Several dimensions count as flattened."""
-    return _position(op.arg_min, to_carrier(as_value(input)), dim, keepdim)
+    return _position(op.arg_min, upcast(as_value(input)), dim, keepdim)
 
 
 def _position(operator: Operator, x: Value, dim: Dims, keepdim: bool) -> Value:
@@ -269,7 +269,7 @@ def cumsum(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value
     """The running sum along `dim`. That of bools or integers is int64."""
     x = _accumulated(input, dtype)
     axis = axis_of(x, dim)
-    return x if rank_of(x) == 0 else carried(lambda wide: op.cum_sum(wide, axis), x)
+    return x if rank_of(x) == 0 else with_upcast(lambda wide: op.cum_sum(wide, axis), x)
 
 
 def cumprod(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Value:
@@ -287,7 +287,7 @@ def cumprod(input: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Valu
         _, totals = op.scan(factors[0], factors, body=step, num_scan_inputs=1)
         return prefer(op.cum_prod(wide, axis), assume(totals[1:].movedim(0, axis), wide.type))
 
-    return x if rank_of(x) == 0 else carried(running, x)
+    return x if rank_of(x) == 0 else with_upcast(running, x)
 
 
 def _with_axis(function: Operator, name: str) -> Operator:

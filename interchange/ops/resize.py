@@ -14,7 +14,7 @@ from interchange.errors import BuildError
 from interchange.ops import pooling
 from interchange.ops.arguments import Sizes, as_size, choice, flag, positive
 from interchange.ops.creation import arange
-from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, carried, floats, to
+from interchange.ops.promotion import FLOAT32, FLOAT64, INT64, floats, to, with_upcast
 from interchange.ops.shape import product
 
 __all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
@@ -58,14 +58,14 @@ def interpolate(
     settings = _settings(mode, bool(align_corners), flag(antialias, "antialias"))
     (x,) = floats(x)
     if factors is None:
-        return carried(
+        return with_upcast(
             lambda v: op.resize(v, sizes=as_shape([*x.size()[:2], *sizes]), **settings), x
         )
     scales = np.array([1, 1, *factors], np.float32)
     is_exact = scales[2:].tolist() == factors
     if not is_exact:  # Rounded down, a scale could lose the last element.
         scales[2:] = np.nextafter(scales[2:], np.float32(np.inf))
-    y = carried(lambda v: op.resize(v, scales=scales, **settings), x)
+    y = with_upcast(lambda v: op.resize(v, scales=scales, **settings), x)
     return y if is_exact else y[:, :, *(slice(new) for new in sizes)]
 
 
@@ -116,7 +116,7 @@ def pixel_shuffle(input: Operand, upscale_factor: int) -> Value:
     _check_multiples("pixel_shuffle", x, {-3: r * r})
     *batch, channels, h, w = x.size()
     images = x if x.ndim == 4 else x.reshape(product(batch), channels, h, w)
-    y = carried(lambda v: op.depth_to_space(v, blocksize=r, mode="CRD"), images)
+    y = with_upcast(lambda v: op.depth_to_space(v, blocksize=r, mode="CRD"), images)
     return y if x.ndim == 4 else y.reshape(*batch, channels // (r * r), h * r, w * r)
 
 

@@ -9,7 +9,7 @@ from interchange.errors import BuildError
 from interchange.ops.arguments import axis_of, choice, integers, one_of
 from interchange.ops.creation import full_like, zeros_like
 from interchange.ops.indexing import in_range
-from interchange.ops.promotion import BOOL, FLOAT32, extreme, promote, to, to_carrier
+from interchange.ops.promotion import BOOL, FLOAT32, extreme, promote, to, upcast
 from interchange.tensors import HALF_TYPES
 
 __all__ = [
@@ -85,9 +85,7 @@ def _scatter(input: Operand, dim: int, index: Operand, src: Operand, reduction: 
     if updates.type.shape != places.type.shape:
         updates = op.slice(updates, [0] * x.ndim, shape_of(places))
     # onnxruntime cannot accumulate in 16 bits.
-    wide, updates = (
-        to(v, FLOAT32) if v.dtype in HALF_TYPES else to_carrier(v) for v in (x, updates)
-    )
+    wide, updates = (to(v, FLOAT32) if v.dtype in HALF_TYPES else upcast(v) for v in (x, updates))
     y = op.scatter_elements(
         wide, in_range(x, axis, places), updates, axis=axis, reduction=reduction
     )

@@ -25,7 +25,7 @@ from interchange.ops.arguments import (
     sizes_from,
     spread,
 )
-from interchange.ops.promotion import carried, promote
+from interchange.ops.promotion import promote, with_upcast
 
 __all__ = [
     "cat",
@@ -317,12 +317,12 @@ def contiguous(input: Operand) -> Value:
 
 def tril(input: Operand, diagonal: int = 0) -> Value:
     """Each matrix with zeros above its `diagonal`."""
-    return carried(lambda x: op.trilu(x, diagonal or None, upper=0), as_value(input))
+    return with_upcast(lambda x: op.trilu(x, diagonal or None, upper=0), as_value(input))
 
 
 def triu(input: Operand, diagonal: int = 0) -> Value:
     """Each matrix with zeros below its `diagonal`."""
-    return carried(lambda x: op.trilu(x, diagonal or None, upper=1), as_value(input))
+    return with_upcast(lambda x: op.trilu(x, diagonal or None, upper=1), as_value(input))
 
 
 view = reshape

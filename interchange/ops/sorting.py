@@ -6,7 +6,7 @@ from interchange.builder.sizes import as_shape
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
 from interchange.ops.arguments import SizeLike, as_size, axis_of, flag
-from interchange.ops.promotion import to, to_carrier
+from interchange.ops.promotion import to, upcast
 from interchange.ops.reduction import Extremes
 
 __all__ = ["argsort", "sort", "topk"]
@@ -23,7 +23,7 @@ def topk(
     if isinstance(count, int) and (count < 0 or (isinstance(size, int) and count > size)):
         raise BuildError(f"Cannot take {count} elements along dimension {dim} of {x.type}.")
     values, indices = op.top_k(
-        to_carrier(x), as_shape([count]), axis=axis_of(x, dim), largest=flag(largest, "largest")
+        upcast(x), as_shape([count]), axis=axis_of(x, dim), largest=flag(largest, "largest")
     )
     return Extremes(to(values, x.dtype), indices)
 

@@ -12,13 +12,13 @@ from interchange.ops.arguments import integer
 from interchange.ops.elementwise.comparison import where
 from interchange.ops.promotion import (
     BOOL,
-    carried,
     floats,
     promote,
     result_type,
     to,
-    to_carrier,
+    upcast,
     widened,
+    with_upcast,
 )
 
 __all__ = [
@@ -122,7 +122,7 @@ def pow(input: Operand, exponent: Operand) -> Value:
     """`input ** exponent`. A negative base takes any whole exponent."""
     a, b = promote(input, exponent)
     if a.type.is_float or not isinstance(exponent, int):
-        return carried(op.pow, a, b)
+        return with_upcast(op.pow, a, b)
     if exponent < 0:
         raise BuildError(f"{a.type} has no integer power {exponent}. Use a float exponent.")
     # Repeated squaring is exact, whereas onnxruntime's Pow loses digits above 2**53.
@@ -145,7 +145,7 @@ def squared_difference(input: Operand, other: Operand) -> Value:
 
 def reciprocal(input: Operand) -> Value:
     """`1 / input`."""
-    return carried(op.reciprocal, *floats(input))
+    return with_upcast(op.reciprocal, *floats(input))
 
 
 def positive(input: Operand) -> Value:
@@ -192,7 +192,7 @@ def copysign(input: Operand, other: Operand) -> Value:
 
 def _rounded(rounding: Callable[[Value], Value], input: Operand) -> Value:
     x = as_value(input)
-    return carried(rounding, x) if x.type.is_float else Value(x.term)
+    return with_upcast(rounding, x) if x.type.is_float else Value(x.term)
 
 
 def floor(input: Operand) -> Value:
@@ -229,12 +229,12 @@ def frac(input: Operand) -> Value:
 
 def maximum(input: Operand, other: Operand) -> Value:
     """The larger of each pair. A tie sends the gradient to `input`."""
-    return carried(op.max, *promote(input, other))
+    return with_upcast(op.max, *promote(input, other))
 
 
 def minimum(input: Operand, other: Operand) -> Value:
     """The smaller of each pair. A tie sends the gradient to `input`."""
-    return carried(op.min, *promote(input, other))
+    return with_upcast(op.min, *promote(input, other))
 
 
 def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Value:
@@ -243,7 +243,7 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
         raise BuildError("clamp needs min, max or both.")
     dtype = result_type(*(x for x in (input, min, max) if x is not None))
     x, low, high = (
-        None if given is None else to_carrier(*promote(given, dtype=dtype))
+        None if given is None else upcast(*promote(given, dtype=dtype))
         for given in (input, min, max)
     )
     assert x is not None

@@ -7,7 +7,7 @@ from interchange.builder import op
 from interchange.builder.leaves import as_value
 from interchange.builder.value import Operand, Value
 from interchange.errors import BuildError
-from interchange.ops.promotion import BOOL, carried, promote, to, to_carrier, widened
+from interchange.ops.promotion import BOOL, promote, to, upcast, widened, with_upcast
 
 __all__ = [
     "eq",
@@ -33,7 +33,7 @@ __all__ = [
 
 def _compare(operator: Callable[[Value, Value], Value], a: Operand, b: Operand) -> Value:
     x, y = promote(a, b)
-    return operator(to_carrier(x), to_carrier(y))
+    return operator(upcast(x), upcast(y))
 
 
 def eq(input: Operand, other: Operand) -> Value:
@@ -118,7 +118,7 @@ def where(condition: Operand, input: Operand, other: Operand) -> Value:
     mask = as_value(condition)
     if mask.dtype != BOOL:
         raise BuildError(f"A condition must be bool, not {mask.type}. Compare it: `mask != 0`.")
-    return carried(partial(op.where, mask), *promote(input, other))
+    return with_upcast(partial(op.where, mask), *promote(input, other))
 
 
 def masked_fill(input: Operand, mask: Operand, value: Operand) -> Value:

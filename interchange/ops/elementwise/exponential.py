@@ -11,7 +11,7 @@ from interchange.builder import op
 from interchange.builder.leaves import constant
 from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
-from interchange.ops.promotion import carried, floats, to, widened
+from interchange.ops.promotion import floats, to, widened, with_upcast
 
 __all__ = [
     "exp",
@@ -35,12 +35,12 @@ LN2 = math.log(2)
 
 def exp(input: Operand) -> Value:
     """e to the power of each element."""
-    return carried(op.exp, *floats(input))
+    return with_upcast(op.exp, *floats(input))
 
 
 def exp2(input: Operand) -> Value:
     """2 to the power of each element."""
-    return carried(lambda x: op.pow(constant(2, x.dtype), x), *floats(input))
+    return with_upcast(lambda x: op.pow(constant(2, x.dtype), x), *floats(input))
 
 
 def expm1(input: Operand) -> Value:
@@ -53,7 +53,7 @@ def expm1(input: Operand) -> Value:
 
 def log(input: Operand) -> Value:
     """The natural logarithm."""
-    return carried(op.log, *floats(input))
+    return with_upcast(op.log, *floats(input))
 
 
 def log2(input: Operand) -> Value:
@@ -79,12 +79,12 @@ def log1p(input: Operand) -> Value:
 
 def sqrt(input: Operand) -> Value:
     """The square root."""
-    return carried(op.sqrt, *floats(input))
+    return with_upcast(op.sqrt, *floats(input))
 
 
 def rsqrt(input: Operand) -> Value:
     """`1 / sqrt(input)`."""
-    return carried(lambda x: op.reciprocal(op.sqrt(x)), *floats(input))
+    return with_upcast(lambda x: op.reciprocal(op.sqrt(x)), *floats(input))
 
 
 def ldexp(input: Operand, other: Operand) -> Value:

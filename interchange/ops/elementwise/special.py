@@ -13,7 +13,7 @@ from interchange.builder.marks import detach
 from interchange.builder.value import Operand, Value
 from interchange.ops.creation import arange, ones_like
 from interchange.ops.elementwise.exponential import log1p, polynomial
-from interchange.ops.promotion import FLOAT64, INT64, carried, float_type, floats, promote, to
+from interchange.ops.promotion import FLOAT64, INT64, float_type, floats, promote, to, with_upcast
 from interchange.tensors import DType
 
 __all__ = ["betainc", "digamma", "erf", "lgamma", "zeta"]
@@ -28,7 +28,7 @@ def erf(input: Operand) -> Value:
     """The error function."""
     (x,) = floats(input)
     if x.dtype != FLOAT64:
-        return carried(op.erf, x)
+        return with_upcast(op.erf, x)
     # onnxruntime has no Erf for float64. Gauss's quadrature is exact up to 6, where erf reaches 1.
     nodes, weights = np.polynomial.legendre.leggauss(48)
     end = op.clip(x, -6, 6)

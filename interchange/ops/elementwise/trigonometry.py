@@ -15,11 +15,11 @@ from interchange.ops.elementwise.exponential import LN2, common_scale, expm1, lo
 from interchange.ops.promotion import (
     FLOAT32,
     FLOAT64,
-    carried,
     floats,
     operator_or_formula,
     to,
     widened,
+    with_upcast,
 )
 
 __all__ = [
@@ -55,12 +55,12 @@ _HUGE = 1e8  # Beyond it, `x * x + 1` equals `x * x` in float64.
 
 def sin(input: Operand) -> Value:
     """The sine."""
-    return carried(op.sin, *floats(input))
+    return with_upcast(op.sin, *floats(input))
 
 
 def cos(input: Operand) -> Value:
     """The cosine."""
-    return carried(op.cos, *floats(input))
+    return with_upcast(op.cos, *floats(input))
 
 
 def tan(input: Operand) -> Value:
@@ -132,7 +132,7 @@ def cosh(input: Operand) -> Value:
 
 def tanh(input: Operand) -> Value:
     """The hyperbolic tangent."""
-    return carried(op.tanh, *floats(input))
+    return with_upcast(op.tanh, *floats(input))
 
 
 def asinh(input: Operand) -> Value:

@@ -41,7 +41,7 @@ class Grid:
         return channels * features * (0.5 if self.bits == 4 else 1) + scales * per_scale
 
 
-class Span(NamedTuple):
+class FeatureGroup(NamedTuple):
     """Features whose errors offset each other."""
 
     order: Array
@@ -52,7 +52,7 @@ class Span(NamedTuple):
 
 @dataclass
 class Compensation:
-    spans: list[Span]
+    spans: list[FeatureGroup]
     residual: Array
     """For each feature, the weight of that part of its squared error which none can take up."""
 
@@ -73,7 +73,7 @@ class Compensation:
             factor = cholesky(hessian.T, overwrite_a=True, check_finite=False).T[::-1, ::-1]
             np.divide(factor, factor.diagonal(), out=block)
             np.fill_diagonal(block, 0)
-            spans.append(Span(start + order[::-1], block))
+            spans.append(FeatureGroup(start + order[::-1], block))
             residuals.append(factor.diagonal()[::-1][np.argsort(order)] ** 2)
             start += len(order)
             del hessian, factor  # Or they would stand beside the next ones.

@@ -23,8 +23,8 @@ from interchange.transforms.streaming.lengths import WHOLE, Length
 from interchange.transforms.streaming.rules import local
 from interchange.transforms.streaming.signals import (
     Final,
-    Grid,
     ObstacleError,
+    Pairwise,
     Signal,
     Span,
     Traced,
@@ -187,7 +187,7 @@ class Conversion:
     def _output(self, term: Term) -> Signal | Value:
         y = self.known.traced.get(term, Value(term))
         elements = self.known.elements.get(term, np.zeros(0))
-        if isinstance(y, Grid) or getattr(y, "fold", None) or any(map(is_timed, elements.flat)):
+        if isinstance(y, Pairwise) or getattr(y, "fold", None) or any(map(is_timed, elements.flat)):
             assert term.call is not None
             obstacle = unfollowed("gives an output that does not lie along one axis of time")
             raise refusal(term.call, obstacle)

@@ -30,8 +30,8 @@ def combined(
     sides: Mapping[int, Sequence[int]],
 ) -> Pattern | None:
     """The pattern of a call's result. `sides` has its time axes for those of each operand."""
-    is_grid = any(1 in own for own in sides.values())
-    if not is_grid and not all(operands[position].pattern for position in sides):
+    is_pairwise = any(1 in own for own in sides.values())
+    if not is_pairwise and not all(operands[position].pattern for position in sides):
         return None
 
     def part(position: int, at: Sequence[Array]) -> Any:

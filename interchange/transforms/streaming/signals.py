@@ -100,7 +100,7 @@ class Signal:
 
 
 class View(Protocol):
-    """The positions along one axis of a grid: those of a window, or those of a cache."""
+    """The positions along one axis of a `Pairwise`: those of a window, or those of a cache."""
 
     @property
     def indices(self) -> Value: ...
@@ -110,7 +110,7 @@ class View(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class Pairwise:
     """A tensor with two time axes, such as scores of attention. It is computed only once a
     product has shown which axis needs a cache."""
 
@@ -135,4 +135,4 @@ class Final:
     value: Value
 
 
-Traced: TypeAlias = Value | Signal | Grid | Final
+Traced: TypeAlias = Value | Signal | Pairwise | Final

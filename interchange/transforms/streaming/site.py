@@ -19,8 +19,8 @@ from interchange.tensors import Array, Dim, to_array
 from interchange.transforms.streaming.lengths import Length
 from interchange.transforms.streaming.patterns import combined
 from interchange.transforms.streaming.signals import (
-    Grid,
     ObstacleError,
+    Pairwise,
     Pattern,
     Signal,
     Span,
@@ -107,7 +107,7 @@ class Knowledge:
         shape = list(map(self.element, value.type.shape))
         if isinstance(x, Signal):
             shape[x.axis] = reduce(times, x.fold or (), x.length)
-        elif isinstance(x, Grid):
+        elif isinstance(x, Pairwise):
             shape[x.axes[0]], shape[x.axes[1]] = x.lengths
         for axis, size in enumerate(value.type.shape):
             if isinstance(size, str) and not is_timed(shape[axis]) and size not in self.sizes:
@@ -120,7 +120,7 @@ def value_of(x: Traced) -> Value:
 
 
 def is_in_time(x: object) -> bool:
-    return isinstance(x, Signal | Grid)
+    return isinstance(x, Signal | Pairwise)
 
 
 class Site:
@@ -246,7 +246,7 @@ class Site:
             known = [self.known.elements_of(term) for term in self.call.inputs]
             pattern = combined(self.call, operands, known, sides)
         if len(axes) == 2:
-            return self._grids(compute, operands, sides, axes, pattern)
+            return self._pairwise(compute, operands, sides, axes, pattern)
         signals = dict(zip(places, self.joined([operands[at] for at in places]), strict=True))
         results = compute(
             *(signals[at].value if at in signals else x for at, x in enumerate(operands))
@@ -287,14 +287,14 @@ class Site:
             self.require_equal(lengths[0], other)
         return reduce(lambda a, b: a.joined(b, np.minimum), dict.fromkeys(lengths))
 
-    def _grids(
+    def _pairwise(
         self,
         compute: Callable[..., Sequence[Value]],
         operands: Sequence[Any],
         sides: Mapping[int, Sequence[int]],
         axes: Sequence[int],
         pattern: Pattern | None,
-    ) -> list[Grid]:
+    ) -> list[Pairwise]:
         lengths: list[list[Length]] = [[], []]
         signals: list[set[Signal]] = [set(), set()]
         normalised: list[Any] = []
@@ -320,9 +320,9 @@ class Site:
                 values[at] = seen[0](x) if isinstance(x, Signal) else x.compute(*seen)
             return compute(*values)
 
-        limits = [x.limit for x in operands if isinstance(x, Grid) and x.limit]
+        limits = [x.limit for x in operands if isinstance(x, Pairwise) and x.limit]
         return [
-            Grid(
+            Pairwise(
                 y,
                 tuple(axis % y.ndim for axis in axes),
                 tuple(map(self.common, lengths)),

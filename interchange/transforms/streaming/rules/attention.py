@@ -17,7 +17,7 @@ from interchange.transforms.streaming.lengths import WHOLE
 from interchange.transforms.streaming.patterns import Band, band
 from interchange.transforms.streaming.rules.creation import tabulated
 from interchange.transforms.streaming.rules.local import beside
-from interchange.transforms.streaming.signals import Grid, Signal, Span, View, unfollowed
+from interchange.transforms.streaming.signals import Pairwise, Signal, Span, View, unfollowed
 from interchange.transforms.streaming.site import Place, Site, is_in_time, streams, value_of
 from interchange.transforms.streaming.step import Step, along, select
 
@@ -72,12 +72,12 @@ def _views(
 
 
 def _ordered(pair: Sequence[Any], keys: int) -> Sequence[Any]:
-    """A query's and a key's, in the order of a grid that has its keys on the side `keys`."""
+    """A query's and a key's, in the order of a `Pairwise` with its keys on the side `keys`."""
     return pair if keys else pair[::-1]
 
 
 def _contracted(site: Site, place: Place) -> Any:
-    """A product of two operands, which may sum weights in a grid times values in a signal."""
+    """A product of two operands, which may sum pairwise weights times values in a signal."""
     operands = site.operands
     summed = [
         (position, side)
@@ -87,9 +87,9 @@ def _contracted(site: Site, place: Place) -> Any:
         if place(position, axis) is None
     ]
     by_kind = {type(operands[position]): (position, side) for position, side in summed}
-    if len(operands) != 2 or len(summed) != 2 or set(by_kind) != {Grid, Signal}:
+    if len(operands) != 2 or len(summed) != 2 or set(by_kind) != {Pairwise, Signal}:
         return site.local(place)
-    (at, keys), values = by_kind[Grid], operands[by_kind[Signal][0]]
+    (at, keys), values = by_kind[Pairwise], operands[by_kind[Signal][0]]
     weights = operands[at]
     if any(side != keys for side, _ in weights.normalised):
         raise unfollowed("sums along another axis than its Softmax does")
@@ -143,7 +143,7 @@ def einsum(site: Site, *operands: Any) -> Any:
 @streams("Softmax")
 def softmax(site: Site, x: Any) -> Any:
     axis = site.get("axis", -1) % x.value.ndim
-    if not isinstance(x, Grid) or axis not in x.axes:
+    if not isinstance(x, Pairwise) or axis not in x.axes:
         return site.local(beside(x, [axis]))
     keys = x.axes.index(axis)
 
@@ -169,7 +169,7 @@ def softmax(site: Site, x: Any) -> Any:
 @streams("Trilu")
 def triangle(site: Site, x: Any, *_: Any) -> Any:
     rank = value_of(x).ndim
-    if not isinstance(x, Grid) or sorted(x.axes) != [rank - 2, rank - 1]:
+    if not isinstance(x, Pairwise) or sorted(x.axes) != [rank - 2, rank - 1]:
         return site.local(beside(x, [-2, -1]))
     (offset,), columns = site.numbers(1, [0]), x.axes.index(rank - 1)
     tests: tuple[Callable[..., Any], ...] = (np.less_equal, op.less_or_equal)
@@ -220,7 +220,7 @@ def attention(site: Site, q: Any, k: Any, v: Any, mask: Any = None, *others: Any
 
     def sees(query: Any, key: Any) -> Any:
         seen = ((left < 0) | (key >= query - left)) & ((right < 0) | (key <= query + right))
-        if not isinstance(mask, Grid):
+        if not isinstance(mask, Pairwise):
             return seen
         given = mask.pattern(*((query, key)[side] for side in sides))
         return seen & (given != 0 if is_flag else np.logical_not(given <= HIDDEN_SCORE))

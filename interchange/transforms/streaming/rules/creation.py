@@ -13,7 +13,7 @@ from interchange.builder.sizes import as_shape
 from interchange.builder.value import Value
 from interchange.transforms.streaming.lengths import Length
 from interchange.transforms.streaming.patterns import uniform
-from interchange.transforms.streaming.signals import Grid, Signal, unfollowed
+from interchange.transforms.streaming.signals import Pairwise, Signal, unfollowed
 from interchange.transforms.streaming.site import Site, is_in_time, streams, value_of
 from interchange.transforms.streaming.sizes import Element, Product, is_timed
 from interchange.transforms.streaming.step import along
@@ -101,7 +101,7 @@ def expanded(site: Site, x: Any, position: int, value: float) -> Any:
         return x.pattern(*(at[axes.index(place(0, a))] for a in x.axes)) if x.pattern else np.nan
 
     (result,) = site.local(place, expand, [x, *new.values()], pattern=pattern)
-    return replace(result, limit=x.limit) if isinstance(x, Grid) else result
+    return replace(result, limit=x.limit) if isinstance(x, Pairwise) else result
 
 
 @streams("Expand")

@@ -14,7 +14,7 @@ from interchange.builder.sizes import Size, as_shape, size_of
 from interchange.builder.value import Value
 from interchange.transforms.streaming.lengths import WHOLE, Length
 from interchange.transforms.streaming.rules.local import by_rows
-from interchange.transforms.streaming.signals import Grid, Signal, unfollowed
+from interchange.transforms.streaming.signals import Pairwise, Signal, unfollowed
 from interchange.transforms.streaming.site import Place, Site, streams
 from interchange.transforms.streaming.sizes import (
     Element,
@@ -97,8 +97,8 @@ def _reshaped(site: Site, x: Any, target: list[Element], size: Callable[[int], S
     shape = site.known.shape(x)
     if site.known.fixed and not any(map(is_timed, target)):
         target = _freed(target, shape, x.axes, site.known.fixed)
-    if isinstance(x, Grid):
-        return _reshaped_grid(site, x, shape, target, size)
+    if isinstance(x, Pairwise):
+        return _reshaped_pairwise(site, x, shape, target, size)
     outer, inner = x.fold or (1, 1)
     before, after = product([*shape[: x.axis], outer]), product([inner, *shape[x.axis + 1 :]])
     timed = [at for at, entry in enumerate(target) if is_timed(entry)]
@@ -175,8 +175,12 @@ def _freed(
             for old, new in zip(target, freed, strict=True)]  # fmt: skip
 
 
-def _reshaped_grid(
-    site: Site, x: Grid, shape: list[Element], target: list[Element], size: Callable[[int], Size]
+def _reshaped_pairwise(
+    site: Site,
+    x: Pairwise,
+    shape: list[Element],
+    target: list[Element],
+    size: Callable[[int], Size],
 ) -> Any:
     time = symbol("?time")
     old, new = ([time if is_timed(entry) else entry for entry in s] for s in (shape, target))
@@ -201,7 +205,7 @@ def _reshaped_grid(
 
 @streams("DepthToSpace")
 def depth_to_space(site: Site, x: Any, *, power: int = 1) -> Any:
-    if isinstance(x, Grid) or x.axis < 2 or x.fold:
+    if isinstance(x, Pairwise) or x.axis < 2 or x.fold:
         return by_rows(site)
     ratio = Fraction(site.get("blocksize")) ** power
     return rescaled(site, x, ratio, x.axis, lambda v: site.run(v)[0])

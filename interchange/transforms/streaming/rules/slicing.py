@@ -16,9 +16,9 @@ from interchange.transforms.streaming.rules.creation import looked_up, tabulated
 from interchange.transforms.streaming.rules.local import beside
 from interchange.transforms.streaming.signals import (
     Final,
-    Grid,
     ObstacleError,
     Padding,
+    Pairwise,
     Signal,
     unfollowed,
 )
@@ -139,7 +139,7 @@ def pad(site: Site, x: Any, _: Any, fill: Any = None, *__: Any) -> Any:
         )
     if all(width == 0 for width in timed):
         return x
-    if isinstance(x, Grid) or x.fold:
+    if isinstance(x, Pairwise) or x.fold:
         raise unfollowed("pads an axis that time shares, or one of two axes of time")
     before, after = timed
     is_bounded = isinstance(after, int) or (isinstance(after, Length) and not after.growth)
@@ -182,7 +182,7 @@ def concat(site: Site, *parts: Any) -> Any:
     sides = range(timed[0]), range(timed[0] + 1, len(parts))
     widths = [site.known.shape(part)[axis] for part in parts]
     if (
-        isinstance(x, Grid)
+        isinstance(x, Pairwise)
         or x.fold
         or not all(isinstance(widths[at], int) for s in sides for at in s)
     ):
