@@ -283,3 +283,15 @@ def test_the_file_itself_rejects_a_window_that_is_no_multiple_of_the_stride():
     feeds = {"x": np.ones((1, 2, 5), np.float32), "state_0": np.zeros((1, 2, 2), np.float32)}
     with pytest.raises(ix.ExecutionError, match="must_be_a_multiple_of_2"):
         session.run(feeds)
+
+
+@pytest.mark.parametrize("equation", ["bct,dc->bdt", "...ct,dc->...td", "...ct,cd"])
+def test_einsum_over_channels(equation):
+    body = f's = Conv <pads = [2, 0]> (x, w3) y = Einsum <equation = "{equation}"> (s, m)'
+    assert_streams(model_of(body), SHAPE)
+
+
+@pytest.mark.parametrize("op_type", ["DepthToSpace", "SpaceToDepth"])
+def test_blocks_change_the_rate(op_type):
+    model = model_of(f"y = {op_type} <blocksize = 2> (x)", shape="batch, 4, 2, time")
+    assert_streams(model, (2, 4, 2, None), lengths=(36, 48), axis=3)
