@@ -1,14 +1,12 @@
 """What a model with LoRA adapters records of them in its metadata."""
 
-import json
 from dataclasses import asdict, dataclass, field
 
 import onnx_ir as ir
 
-from interchange.errors import ModelError
+from interchange.files.metadata import encode_entry, read_entry
 
 METADATA_KEY = "onnxloom.lora"
-VERSION = 1
 
 
 def factor_names(path: str) -> tuple[str, str]:
@@ -31,19 +29,9 @@ class Adapters:
         return [*(name for path in self.paths for name in factor_names(path)), *self.also_trained]
 
     def store(self, model: ir.Model) -> None:
-        model.metadata_props[METADATA_KEY] = json.dumps({"version": VERSION, **asdict(self)})
+        model.metadata_props[METADATA_KEY] = encode_entry(asdict(self))
 
     @classmethod
     def of(cls, model: ir.Model) -> "Adapters | None":
-        if METADATA_KEY not in model.metadata_props:
-            return None
-        try:
-            fields = json.loads(model.metadata_props[METADATA_KEY])
-            if (version := fields.pop("version")) != VERSION:
-                raise ModelError(
-                    f"The model's adapters have format version {version}, and this onnxloom reads "
-                    f"{VERSION}. Upgrade onnxloom."
-                )
-            return cls(**fields)
-        except (KeyError, ValueError, TypeError, AttributeError):
-            raise ModelError(f"The model's metadata {METADATA_KEY} is damaged.") from None
+        remedy = "Add the adapters again with interchange.lora."
+        return read_entry(model, METADATA_KEY, lambda fields: cls(**fields), remedy)

@@ -7,6 +7,9 @@
     conversion, protos, copying   between protobuf and onnx-ir, and from one model to its copy
     checks, ordering, calls       what must hold of a model, its order of nodes and its functions
     weights, external             stored tensors, inside the model or beside it
+    spilling                      the weights of a large single file, for a runtime to map
+    metadata                      what onnxloom records in a model
+    mending                       reading a model whose names or imports are wrong
     fingerprint                   telling one model from another
 """
 

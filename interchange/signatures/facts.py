@@ -1,6 +1,5 @@
 """What can be said of an input or output, and how a user or a file's metadata says it."""
 
-import json
 from collections.abc import Mapping
 from enum import StrEnum, auto
 from numbers import Integral
@@ -9,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from interchange.errors import InputError, ModelError, listing, suggestion
+from interchange.errors import InputError, listing, suggestion
+from interchange.files.metadata import encode_entry, read_entry
 from interchange.graph.queries import declared_shape
 from interchange.tensors import Array
 
 KEY = "onnxloom.signature"
-VERSION = 1
 FIELDS = ("role", "batch_axis", "time_axis", "polarity", "source")
 # What BERT adds to the scores of padding. Its exponential is 0, and float16 still holds it.
 HIDDEN_SCORE = -1e4
@@ -80,24 +79,18 @@ def signature_metadata(signature: Overrides) -> dict[str, str]:
 
     Pass it to `build`, or add it to a model's `metadata_props`.
     """
-    return {KEY: json.dumps({"version": VERSION, "tensors": checked(signature)})}
+    return {KEY: encode_entry({"tensors": checked(signature)})}
 
 
 def read_overrides(model: ir.Model, ports: Mapping[str, ir.Value]) -> Overrides:
     """What a file declares. A model that was cut from another has lost some of those tensors."""
-    if KEY not in model.metadata_props:
-        return {}
-    try:
-        document = json.loads(model.metadata_props[KEY])
-        if (version := document.get("version")) != VERSION:
-            raise ValueError(f"It has version {version!r}, and this onnxloom reads {VERSION}.")
-        tensors = document.get("tensors").items()
+
+    def parse(entry: dict[str, Any]) -> Overrides:
+        tensors = entry["tensors"].items()
         return checked({name: fields for name, fields in tensors if name in ports}, ports)
-    except (InputError, ValueError, AttributeError, RecursionError) as error:
-        raise ModelError(
-            f"The model's metadata {KEY!r} cannot be used. Remove that entry, or write it again "
-            f"with interchange.signature_metadata. {error}"
-        ) from None
+
+    remedy = "Remove that entry, or write it again with interchange.signature_metadata."
+    return read_entry(model, KEY, parse, remedy) or {}
 
 
 def checked(overrides: Any, ports: Mapping[str, ir.Value] | None = None) -> Overrides:

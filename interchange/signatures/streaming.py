@@ -1,18 +1,16 @@
 """How a model wants to be streamed, as a file's metadata declares it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
-from interchange.errors import BuildError, ModelError
+from interchange.errors import BuildError
+from interchange.files.metadata import encode_entry, read_entry
 from interchange.signatures.timing import Timing
 
 KEY = "onnxloom.streaming"
-VERSION = 2
-"""It added `timing`. A declaration without that is still written as version 1."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Declaration:
     def metadata(self) -> dict[str, str]:
         defaults = asdict(Declaration())
         given = {name: value for name, value in asdict(self).items() if value != defaults[name]}
-        return {KEY: json.dumps({"version": VERSION if self.timing else 1, **given})}
+        return {KEY: encode_entry(given, _version_for(given))}
 
 
 def streaming_metadata(
@@ -95,14 +93,8 @@ def streaming_metadata(
 
 def read_declaration(model: ir.Model) -> Declaration | None:
     """What the model declares, if anything."""
-    if KEY not in model.metadata_props:
-        return None
-    try:
-        fields: dict[str, Any] = json.loads(model.metadata_props[KEY])
-        if (version := fields.pop("version", None)) != (VERSION if "timing" in fields else 1):
-            raise ValueError(
-                f"it has version {version!r}, and this onnxloom reads 1, or 2 with a timing"
-            )
+
+    def parse(fields: dict[str, Any]) -> Declaration:
         if "timing" in fields:
             fields["timing"] = Timing.from_json(fields["timing"])
         declaration = Declaration(**fields)
@@ -112,9 +104,12 @@ def read_declaration(model: ir.Model) -> Declaration | None:
         for name in (declaration.input, declaration.rate_input, *timed):
             if name is not None and name not in inputs:
                 raise ValueError(f"the model has no input {name!r}")
-    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
-        raise ModelError(
-            f"The model's metadata {KEY!r} cannot be used: {error}. Remove that entry, or write "
-            "it again with interchange.streaming_metadata."
-        ) from None
-    return declaration
+        return declaration
+
+    remedy = "Remove that entry, or write it again with interchange.streaming_metadata."
+    return read_entry(model, KEY, parse, remedy, _version_for)
+
+
+def _version_for(fields: Mapping[str, Any]) -> int:
+    """Version 2 added `timing`. A declaration without that is still written as version 1."""
+    return 2 if "timing" in fields else 1

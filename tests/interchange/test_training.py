@@ -146,3 +146,12 @@ def test_a_step_of_a_later_format_is_refused():
     step.metadata_props["onnxloom.training"] = '{"version": 2}'
     with pytest.raises(ix.ModelError, match="version 2"):
         ix.initial_state(step, model())
+
+
+@pytest.mark.parametrize("text", ["[]", '{"version": 1}', "[" * 100_000], ids=len)
+@pytest.mark.parametrize("key", ["onnxloom.training", "onnxloom.lora"])
+def test_damaged_metadata_is_named(key, text):
+    step = ix.training_step(model(), "mse")
+    step.metadata_props[key] = text
+    with pytest.raises(ix.ModelError, match=f"metadata '{key}' cannot be used"):
+        ix.merge_lora(step) if key == "onnxloom.lora" else ix.initial_state(step, model())

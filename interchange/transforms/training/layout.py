@@ -1,6 +1,5 @@
 """Which tensors of a training step are its state, as the step's own metadata records it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
@@ -10,11 +9,11 @@ import onnx_ir as ir
 from interchange.arguments import typechecked
 from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike, as_model
+from interchange.files.metadata import encode_entry, read_entry
 from interchange.tensors import Array
 from interchange.transforms.weights import read_weights
 
 METADATA_KEY = "onnxloom.training"
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -25,20 +24,14 @@ class StepLayout:
     """For each input of state, weights included, the output that holds its next value."""
 
     def store(self, step: ir.Model) -> None:
-        step.metadata_props[METADATA_KEY] = json.dumps({"version": VERSION, **asdict(self)})
+        step.metadata_props[METADATA_KEY] = encode_entry(asdict(self))
 
     @classmethod
     def of(cls, step: ir.Model) -> "StepLayout":
-        try:
-            fields = json.loads(step.metadata_props[METADATA_KEY])
-            if (version := fields.pop("version")) != VERSION:
-                raise ModelError(
-                    f"This training step has format version {version}, and this onnxloom reads "
-                    f"{VERSION}. Upgrade onnxloom."
-                )
-            return cls(**fields)
-        except (KeyError, ValueError, TypeError, AttributeError):
-            raise ModelError("This model was not made by interchange.training_step.") from None
+        remedy = "Make the step again with interchange.training_step."
+        if layout := read_entry(step, METADATA_KEY, lambda fields: cls(**fields), remedy):
+            return layout
+        raise ModelError("This model was not made by interchange.training_step.")
 
 
 def initial_state(step: ModelLike, model: ModelLike) -> dict[str, Array]:
