@@ -74,6 +74,8 @@ def _rename_tensors(proto: onnx.ModelProto) -> list[str]:
             for body in (a.g for a in node.attribute if a.HasField("g")):
                 walk(body, current)
             for at, name in enumerate(node.output):
+                if not name:
+                    continue
                 left[name] -= 1
                 # The last of them keeps the name, which may be that of an output.
                 is_taken = name in own or (name in outer and name not in returned)

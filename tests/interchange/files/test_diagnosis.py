@@ -12,6 +12,7 @@ import pytest
 import executor as ex
 import interchange as ix
 from interchange.files import as_model
+from interchange.files.mending import read_and_mend
 from tests.support.sample_models import linear, parse
 
 GOOD = linear().SerializeToString()
@@ -173,3 +174,23 @@ def test_an_opset_too_new_for_a_backend_is_explained():
         outcome = str(error)
     # Whether onnxruntime lags behind onnx depends on the versions that are installed.
     assert outcome == -1 or (f"opset {newest}" in outcome.lower() and "reference" in outcome)
+
+
+def test_mending_names_leaves_omitted_inputs_and_outputs_alone():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 18]>
+        g (float[1,1,1] x, bool c, float high) => (float[1,1,1] y) {
+            "", h = RNN <hidden_size = 1> (x, x, x)
+            h = Neg (h)
+            y = If (c) <
+                then_branch = a () => (float[1,1,1] u) {
+                    "", t = RNN <hidden_size = 1> (h, x, x)
+                    u = Clip (t, "", high)
+                },
+                else_branch = b () => (float[1,1,1] v) { v = Abs (h) }
+            >
+        }""")
+    mended, notes = read_and_mend(model)
+    cell, clip = mended.graph[-1].attributes["then_branch"].as_graph()
+    assert (cell.outputs[0].name, clip.inputs[1]) == ("", None)
+    assert notes == ["Renamed tensors that were defined twice: 'h'"]
