@@ -51,7 +51,7 @@ def jvp(
     arguments are those of `grad`.
     """
     with _prepared(model, of, wrt, straight_through) as (lifted, ys, xs):
-        tangents = [lifted.add_input(f"{x.name}_tangent", x.type) for x in xs]
+        tangents = [lifted.add_input(f"{lifted.name_of(x)}_tangent", x.type) for x in xs]
         for y, tangent in zip(ys, jacobian_vector_product(ys, xs, tangents), strict=True):
             lifted.add_output(f"{y.name}_tangent", tangent)
     return lifted.to_model()
@@ -115,6 +115,6 @@ def _add_blocks(
     suffix: str,
 ) -> None:
     for row, source in zip(rows, named_after, strict=True):
-        prefix = f"{source.name}_" if len(rows) > 1 else ""
+        prefix = f"{lifted.name_of(source)}_" if len(rows) > 1 else ""
         for x, block in zip(xs, jacobians(row, xs), strict=True):
-            lifted.add_output(f"{prefix}{x.name}_{suffix}", block)
+            lifted.add_output(f"{prefix}{lifted.name_of(x)}_{suffix}", block)

@@ -99,3 +99,21 @@ def test_a_setting_that_moves_the_output_is_never_given_a_quiet_zero():
     with pytest.raises(ix.GradientError, match="roi and scales are settings"):
         ix.grad(model, wrt="scales")
     assert_gradients(model, {"x": normal(1, 4), "scales": np.float32([1, 2.1])}, wrt="x")
+
+
+@pytest.mark.parametrize(
+    ("derivative", "name"),
+    [
+        (ix.grad, "fc.weight_grad"),
+        (ix.jvp, "fc.weight_tangent"),
+        (ix.jacobian, "fc.weight_jacobian"),
+        (ix.hessian, "fc.weight_hessian"),
+    ],
+)
+def test_a_derivative_is_named_as_its_weight_was_chosen(derivative, name):
+    model = parsed("""
+        g (float[2] x) => (float[2] y) <float[2,2] "onnx::MatMul_7" = {1, 2, 3, 4}> {
+            ["/fc/MatMul"] y = MatMul (x, "onnx::MatMul_7")
+        }""")
+    graph = derivative(model, wrt="fc.weight").graph
+    assert name in {value.name for value in (*graph.inputs, *graph.outputs)}
