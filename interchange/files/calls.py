@@ -5,7 +5,8 @@ from functools import cache
 import onnx_ir as ir
 
 from interchange.errors import ModelError, listing
-from interchange.graph.queries import node_label, subgraphs
+from interchange.graph.constants import is_constant_node
+from interchange.graph.queries import nested_graphs, node_label, subgraphs
 from interchange.limits import check_nesting, current_limits, exceeded
 
 
@@ -57,10 +58,7 @@ def _check_call(node: ir.Node, function: ir.Function, needed: list[str]) -> None
 def _needed_attributes(function: ir.Function) -> list[str]:
     """The attributes without which one of a function's Constant nodes would have no value."""
     defaults = {name for name, given in function.attributes.items() if given.value is not None}
-    names, graphs = set(), [function.graph]
-    while graphs:
-        for node in graphs.pop():
-            graphs += subgraphs(node)
-            if node.op_identifier() == ("", "Constant", ""):
-                names |= {a.ref_attr_name for a in node.attributes.values() if a.ref_attr_name}
+    nodes = (node for graph in nested_graphs(function.graph) for node in graph)
+    attributes = (a for node in filter(is_constant_node, nodes) for a in node.attributes.values())
+    names = {a.ref_attr_name for a in attributes if a.ref_attr_name}
     return sorted(names - defaults)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from interchange.errors import ModelError, listing
 from interchange.examples import model_path
 from interchange.files.protos import Parts
-from interchange.files.reading import ModelLike, as_model, from_message, read_proto
+from interchange.files.reading import ModelLike, as_model, from_message, read_proto, read_skeleton
 from interchange.graph.naming import Names
 from interchange.graph.queries import all_graphs
 
@@ -31,16 +31,12 @@ def read_and_mend(source: ModelLike) -> tuple[ir.Model, list[str]]:
     if isinstance(source, ir.Model):
         imported = set(source.opset_imports)
     else:
-        imports = (read_proto(path, _skip)[0] if path else _message(source, None)).opset_import
+        imports = (read_skeleton(path) if path else _message(source, None)).opset_import
         imported = {entry.domain for entry in imports}
     imported |= {""} if "ai.onnx" in imported else set()
     if added := sorted(name or "ai.onnx" for name in model.opset_imports.keys() - imported):
         mended.append(f"Added the missing import of {listing(added)}")
     return model, mended
-
-
-def _skip(file: object, length: int) -> None:
-    """Leaves a weight unread."""
 
 
 def _message(source: ModelLike, path: Path | None) -> onnx.ModelProto:

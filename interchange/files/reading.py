@@ -148,6 +148,11 @@ def read_proto(path: Path, take: Take = read_bytes) -> tuple[onnx.ModelProto, di
         )
 
 
+def read_skeleton(path: Path) -> onnx.ModelProto:
+    """A file's message, with the large weights of its main graph left unread."""
+    return read_proto(path, lambda *_: None)[0]
+
+
 def _read_binary(
     file: BinaryIO, path: Path, take: Take, *, starts_as_model: bool
 ) -> tuple[onnx.ModelProto, dict[int, Any]]:

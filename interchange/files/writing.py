@@ -18,7 +18,7 @@ from interchange.files.conversion import collector_paused, serialize
 from interchange.files.copying import copy_model
 from interchange.files.external import DATA_USERS, DataWriter, MappedTensor, reference_to
 from interchange.files.protos import Parts
-from interchange.files.reading import ModelLike, as_model, map_external_data, read_proto
+from interchange.files.reading import ModelLike, as_model, map_external_data, read_skeleton
 from interchange.files.storage import (
     PathLike,
     atomic,
@@ -116,8 +116,8 @@ def _write(proto: onnx.ModelProto, path: Path) -> None:
         file.write(data)
 
 
-class _Hollow(ir.Tensor[Any]):
-    """Is serialised without its data."""
+class _Placeholder(ir.Tensor[Any]):
+    """A tensor that is serialised without its data."""
 
     def tobytes(self) -> bytes:
         return b""
@@ -135,11 +135,10 @@ def _write_whole(model: ir.Model, path: Path) -> None:
         tensor = value.const_value
         if tensor is not None and _is_streamed(tensor):
             weights[position] = raw_bytes(tensor)
-            described: dict[str, Any] = {
-                "doc_string": tensor.doc_string,
-                "metadata_props": tensor.metadata_props,
-            }
-            value.const_value = _Hollow(tensor.numpy(), tensor.dtype, name=value.name, **described)
+            value.const_value = _Placeholder(
+                tensor.numpy(), tensor.dtype, name=value.name, doc_string=tensor.doc_string
+            )
+            value.const_value.metadata_props.update(tensor.metadata_props)
     skeleton = to_bytes(to_proto(model))
     pieces = with_weights_put_in(skeleton, weights) if weights else [skeleton]
     if sum(map(len, pieces)) >= 2**31:
@@ -222,7 +221,7 @@ def _is_needed_by_another(data: Path, model_file: Path) -> bool:
 def _locations(model_file: Path) -> set[str]:
     try:
         with refusing_to_read({}):  # To look at an earlier output does not make it an input.
-            tensors = Parts(read_proto(model_file)[0]).tensors()
+            tensors = Parts(read_skeleton(model_file)).tensors()
     except Error:
         return set()
     return {str(e.value) for tensor in tensors for e in tensor.external_data if e.key == "location"}

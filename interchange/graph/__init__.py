@@ -6,6 +6,7 @@ Asking
     flow         what depends on what
     moves        where a tensor's elements come from and go, through nodes that only move them
     patterns     groups of nodes, found by their shape
+    scopes       the layer that a node comes from, and readable names for its weights
 
 Changing
     editing      new nodes beside or in place of old ones; `transforms.rewriting` builds them

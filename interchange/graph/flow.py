@@ -50,7 +50,7 @@ def upstream(starts: Iterable[ir.Value], barriers: Collection[ir.Value] = ()) ->
         if branches := branch_results(value):
             sources = [node.inputs[0], *branches]
         else:
-            sources = [*dependencies(node), *(v for b in bodies(node).values() for v in b.outputs)]
+            sources = [*dependencies(node), *(v for b in subgraphs(node) for v in b.outputs)]
         for source in sources:
             if source is not None and source not in reached and source not in barriers:
                 reached.add(source)

@@ -52,20 +52,20 @@ def origins(value: ir.Value, through: Passes = moves) -> Iterator[ir.Value]:
     """The values that a value's elements were moved from, in whichever branch of an If."""
 
     def earlier(value: ir.Value, node: ir.Node) -> list[ir.Value] | None:
-        moved = [v for index, v in enumerate(node.inputs) if v is not None and through(node, index)]
-        return moved or branch_results(value) or None
+        return _passed_inputs(node, through) or branch_results(value) or None
 
     return _ends(value, earlier)
 
 
 def unmoved(value: ir.Value, through: Passes = moves) -> ir.Value:
     """A value before it was moved or cast, as far back as it has just one origin."""
-    while node := value.producer():
-        moved = [v for index, v in enumerate(node.inputs) if v is not None and through(node, index)]
-        if len(moved) != 1:
-            break
+    while (node := value.producer()) and len(moved := _passed_inputs(node, through)) == 1:
         (value,) = moved
     return value
+
+
+def _passed_inputs(node: ir.Node, through: Passes) -> list[ir.Value]:
+    return [v for index, v in enumerate(node.inputs) if v is not None and through(node, index)]
 
 
 def sources(value: ir.Value) -> Iterator[ir.Value]:

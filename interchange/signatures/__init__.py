@@ -6,6 +6,7 @@ roles, masks  what the readers of an input show it to be
 axes          which axes are the batch and time
 state         which output feeds which input at the next step
 streaming     the framing that a file declares
+timing        when the results of a streaming form come out
 recognition   that of published models which declare none
 """
 

@@ -13,7 +13,7 @@ from interchange.files.copying import copy_model
 from interchange.graph.constants import is_fed
 from interchange.graph.inlining import inline_functions
 from interchange.graph.moves import readers
-from interchange.graph.queries import declared_shape, named_values
+from interchange.graph.queries import declared_shape
 from interchange.operators import traits
 from interchange.signatures.axes import BATCH, TIME, AxisClasses, free_axes, named_axes
 from interchange.signatures.facts import (
@@ -85,10 +85,6 @@ class Signature(Mapping[str, "Meaning"]):
             return self
         merged = {name: {**self.given.get(name, {}), **fields} for name, fields in more.items()}
         return Signature(self._model, {**self.given, **merged})
-
-    def of_tensor(self, name: str) -> "Meaning":
-        """The meaning of any tensor of the main graph."""
-        return self.get(name) or Meaning(self, named_values(self._model.graph)[name])
 
     def match_state(self, given: Mapping[str, str | None]) -> StateMatcher:
         """The pairs of state. Those `given` come before all others, and None there is no state."""
