@@ -25,6 +25,7 @@ from interchange.builder.lifting import NODE_FAULTS, explained
 from interchange.builder.types import may_be_equal
 from interchange.builder.value import Value
 from interchange.errors import BuildError, GradientError, GradientWarning, listing
+from interchange.graph.queries import operator_name
 from interchange.limits import check_deadline
 from interchange.plain_text import inert
 
@@ -172,7 +173,7 @@ def _through_simpler_operators(
 
 
 def _described(call: Call) -> str:
-    return f"{call.label} ({call.domain}{'.' * bool(call.domain)}{call.op_type})"
+    return f"{call.label} ({operator_name(call)})"
 
 
 def _checked(gradient: Value, of: Term) -> Value:

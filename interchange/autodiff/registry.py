@@ -106,25 +106,14 @@ def vjp(
     shape of its input. `pointwise` says that it scales each element of `g` by a factor that may
     not be finite, so that it needs a guard in a branch of Where; see `masking`.
     """
-
-    def register(function: Function) -> Function:
-        rule = Rule(function, broadcasts, pointwise)
-        _RULES.update({(domain, op_type): rule for op_type in op_types})
-        return function
-
-    return register
+    return _registering(_RULES, domain, op_types, broadcasts=broadcasts, pointwise=pointwise)
 
 
 def decomposition(*op_types: str, domain: str = "") -> Callable[[Function], Function]:
     """Registers a function that computes an operator from simpler ones, to be differentiated in
     its place. It takes the inputs and attributes, and returns the outputs. It may ask for the
     `gradient` that has reached it, in order to put work off until then; see `scheduling`."""
-
-    def register(function: Function) -> Function:
-        _RULES.update({(domain, op_type): Rule(function, decomposes=True) for op_type in op_types})
-        return function
-
-    return register
+    return _registering(_RULES, domain, op_types, decomposes=True)
 
 
 def discrete(*op_types: str, domain: str = "") -> None:
@@ -134,10 +123,14 @@ def discrete(*op_types: str, domain: str = "") -> None:
 
 def straight_through_form(*op_types: str, domain: str = "") -> Callable[[Function], Function]:
     """Registers a decomposition without the rounding, for use inside `straight_through`."""
+    return _registering(_STRAIGHT_THROUGH_RULES, domain, op_types, decomposes=True)
 
+
+def _registering(
+    table: dict[tuple[str, str], Rule], domain: str, op_types: Sequence[str], **flags: bool
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        rule = Rule(function, decomposes=True)
-        _STRAIGHT_THROUGH_RULES.update({(domain, op_type): rule for op_type in op_types})
+        table.update({(domain, op_type): Rule(function, **flags) for op_type in op_types})
         return function
 
     return register

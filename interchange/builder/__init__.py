@@ -2,6 +2,7 @@
 
 What an expression is
     value          `Value`, the handle that users hold
+    methods        its base class, which the floors above fill
     expression     the immutable graph behind it: `Term`, `Call` and `Body`
     types          the element type and shape of a term
     leaves         inputs, parameters and constants
@@ -29,9 +30,11 @@ From a model to expressions
     foreign        operators that onnx has no schema for
     models         a lifted model, with its names, to add to and write again
     weights        which stored tensors are weights
+    adapted        which of them belong to LoRA adapters
 
 Tools for tensor functions and gradient rules
     sizes          shapes as values
+    bounds         whether an expression is sure to be finite
     replay         repeats a body on other values
     closed_scan    a Scan that OpenVINO accepts
     assertions     checks that fail at run time, on every runtime

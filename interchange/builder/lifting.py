@@ -26,6 +26,7 @@ from interchange.builder.types import Type
 from interchange.builder.upgrades import find_upgrade
 from interchange.builder.value import Value, producer
 from interchange.errors import BuildError, ModelError
+from interchange.graph.constants import is_constant_node
 from interchange.graph.queries import declared_shape, dependencies, node_label
 from interchange.limits import check_deadline
 from interchange.operators.schemas import attribute_value, constant_array, find_schema
@@ -119,7 +120,7 @@ class Lifter:
 
     def _lift_node(self, node: ir.Node, environment: Environment) -> None:
         attributes = self._attributes(node)
-        if node.op_identifier() == ("", "Constant", ""):
+        if is_constant_node(node):
             environment[node.outputs[0]] = self._constant(node, attributes)
             return
         # Inside a function, an input that the caller omitted has no entry.

@@ -119,10 +119,8 @@ def _resize_11(node: Spelling, _: Any) -> Spelling:
 
 def _resize_10(node: Spelling, _: Any) -> Spelling | None:
     mode, scales = node.attributes.get("mode", "nearest"), exact_value(node.inputs[2])
-    is_plain = mode == "linear" or (mode, node.attributes.get("nearest_mode")) == (
-        "nearest",
-        "floor",
-    )
+    floors = mode == "nearest" and node.attributes.get("nearest_mode") == "floor"
+    is_plain = mode == "linear" or floors
     is_asymmetric = node.attributes.get("coordinate_transformation_mode") == "asymmetric"
     if scales is None or not scales.size or scales.min() < 1 or not is_plain or not is_asymmetric:
         return None

@@ -3,6 +3,8 @@
 traits                    what a description can say, and how to ask for one
 standard, ml, microsoft   the descriptions, by domain
 schemas                   what onnx's own schemas say
+blocks                    how weights of a few bits are packed
+einsum, interpolation     how an equation and the scales of Resize are read
 """
 
 from interchange.operators import microsoft, ml, standard  # noqa: F401  (they fill the table)

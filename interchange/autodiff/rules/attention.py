@@ -3,7 +3,7 @@
 Attention and LinearAttention are differentiated through their function bodies.
 """
 
-from interchange.autodiff.axes import product, quotient, reshaped, sizes_of
+from interchange.autodiff.axes import product, quotient, reshaped, run_time_rank, sizes_of
 from interchange.autodiff.registry import decomposition
 from interchange.builder import op
 from interchange.builder.calls import apply, assume
@@ -25,7 +25,7 @@ def rotary_embedding(
     # Heads lie before the positions in four dimensions, and after them in three.
     inner: Size = num_heads if num_heads and rank_of(x) != 4 else 1
     if rank_of(x) is None:
-        inner = op.where(op.equal(op.shape(op.shape(x)), 3), inner, 1)
+        inner = op.where(op.equal(run_time_rank(x), 3), inner, 1)
     width = quotient(size_of(x, -1), inner)
     leading = [size_of(x, 0), product(sizes_of(x, 1, -2)), size_of(x, -2), inner]
     cos, sin = (

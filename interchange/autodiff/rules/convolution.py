@@ -15,6 +15,7 @@ from interchange.autodiff.rules.sliding import (
     lay_tracks,
     spatial_rank,
     spread,
+    with_padding,
 )
 from interchange.builder import op
 from interchange.builder.leaves import constant
@@ -55,12 +56,12 @@ def conv_transpose(
         window["strides"] = [1] * len(output_padding)
     tracks = []
     for axis, track in enumerate(lay_tracks(y, x, w, **window)):
-        extra, padded = output_padding[axis] if output_padding else 0, track
+        extra = output_padding[axis] if output_padding else 0
         if output_shape or auto_pad.startswith("SAME"):
             padded = track.padded_by(larger(track.reach + extra - track.size, 0), auto_pad)
             tracks.append(replace(padded, after=track.reach - padded.before - track.size))
         else:
-            tracks.append(replace(padded, after=track.after - extra))
+            tracks.append(replace(track, after=track.after - extra))
     return (
         lambda: convolve(g, w, tracks, group),
         lambda: _of_weights(x, g, w, tracks, group),
@@ -94,12 +95,10 @@ def _of_weights(g: Value, x: Value, w: Value, tracks: Sequence[SymbolicTrack], g
     """The product of `g` with the patches of `x`."""
     batch, outputs, inputs = size_of(x, 0), size_of(w, 0), size_of(w, 1)
     places, taps = product([t.count for t in tracks]), product([t.kernel for t in tracks])
-    padded = pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+    padded = with_padding(x, tracks)
     sizes = [t.before + t.size + t.after for t in tracks]
-    g, planes = (
-        reshaped(g, batch, outputs, places),
-        reshaped(padded, batch, inputs * group, product(sizes)),
-    )
+    g = reshaped(g, batch, outputs, places)
+    planes = reshaped(padded, batch, inputs * group, product(sizes))
     is_pointwise, count = _is(taps, 1) and all(t.stride == 1 for t in tracks), outputs * inputs
     if is_pointwise and group == 1 and isinstance(count, int) and count <= _FEW_WEIGHTS:
         each = op.matmul(g, op.transpose(planes, perm=[0, 2, 1]))
@@ -166,7 +165,7 @@ def col2im(
         track = SymbolicTrack(size, 0, kernel, stride, dilation, before, after)
         blocks = quotient(before + size + after - track.extent, stride) + 1
         tracks.append(replace(track, count=blocks))
-    padded = pad_axes(g, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+    padded = with_padding(g, tracks)
     positions = _patch_positions(tracks, [t.before + t.size + t.after for t in tracks])
     by_tap = op.transpose(reshaped(positions, size_of(x, 2), -1))
     return reshape_like(op.gather(op.flatten(padded, axis=2), by_tap, axis=1), x)

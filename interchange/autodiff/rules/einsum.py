@@ -1,6 +1,5 @@
 """The gradient of Einsum, which is another Einsum."""
 
-from collections import Counter
 from functools import partial
 from string import ascii_letters
 
@@ -10,19 +9,13 @@ from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder import op
 from interchange.builder.sizes import filled, shape_of, size_of
 from interchange.builder.value import Value
-
-# Here an ellipsis is one character, like any other label.
-_REST = "*"
+from interchange.operators.einsum import ELLIPSIS, einsum_labels
 
 
 @vjp("Einsum")
 def einsum(g: Value, y: Value, *operands: Value, equation: str) -> Gradients:
-    left, arrow, result = equation.replace(" ", "").replace("...", _REST).partition("->")
-    if not arrow:
-        counts = Counter(left.replace(",", ""))
-        once = sorted(label for label, count in counts.items() if count == 1 and label != _REST)
-        result = _REST * (_REST in counts) + "".join(once)
-    terms = list(zip(left.split(","), operands, strict=True))
+    inputs, result = einsum_labels(equation)
+    terms = list(zip(inputs, operands, strict=True))
     return [
         partial(_of_operand, labels, x, [(result, g), *terms[:index], *terms[index + 1 :]])
         for index, (labels, x) in enumerate(terms)
@@ -38,14 +31,14 @@ def _of_operand(labels: str, x: Value, others: list[tuple[str, Value]]) -> Value
     for position, label in enumerate(labels):
         if label in target:
             # A diagonal: the gradient is zero off it.
-            axis = position - len(labels) if _REST in target else position
+            axis = position - len(labels) if ELLIPSIS in target else position
             target += next(fresh)
             others.append((label + target[-1], identity_matrix(size_of(x, axis), x.dtype)))
         else:
             target += label
-    if _REST in used and _REST not in target:
-        target = _REST + target
-    equation = f"{','.join(term for term, _ in others)}->{target}".replace(_REST, "...")
+    if ELLIPSIS in used and ELLIPSIS not in target:
+        target = ELLIPSIS + target
+    equation = f"{','.join(term for term, _ in others)}->{target}".replace(ELLIPSIS, "...")
     gradient = op.einsum(*(value for _, value in others), equation=equation)
     if gradient.type.shape is not None and gradient.type.shape == x.type.shape:
         return gradient

@@ -8,6 +8,7 @@ import numpy as np
 
 from interchange.autodiff.axes import flat, required_rank
 from interchange.autodiff.dtypes import SINGLE, converted
+from interchange.autodiff.masking import nonzero
 from interchange.autodiff.registry import Gradients, decomposition, discrete
 from interchange.builder import op
 from interchange.builder.sizes import size_of
@@ -47,7 +48,7 @@ def scaler(x: Value, *, offset: Floats, scale: Floats) -> Value:
 def normalizer(x: Value, *, norm: str) -> Value:
     x = converted(x, SINGLE)
     size = {"MAX": op.reduce_max, "L1": op.reduce_l1, "L2": op.reduce_l2}[norm](x, [-1])
-    return x / op.where(op.equal(size, 0), 1, size)
+    return x / nonzero(size)
 
 
 @ml("Imputer")

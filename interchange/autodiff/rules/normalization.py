@@ -39,7 +39,7 @@ class Standardized:
         return (rest - self.values * op.reduce_mean(g * self.values, self.axes)) * self.factor
 
 
-def _trailing_axes(x: Value, axis: int) -> Value | Sequence[int]:
+def trailing_axes(x: Value, axis: int) -> Value | Sequence[int]:
     return list(range(axis, 0)) if axis < 0 else axes_of(x, axis)
 
 
@@ -70,7 +70,7 @@ def layer_normalization(
     stash_type: int,
 ) -> Gradients:
     g, of_mean, of_factor = (*gs, None, None)[:3]
-    normal = Standardized.of(x, _trailing_axes(x, axis), epsilon)
+    normal = Standardized.of(x, trailing_axes(x, axis), epsilon)
     of_x, *rest = _affine(zeros_like(x) if g is None else g, x, normal, scale, bias)
 
     def share(of_statistic: Value) -> Value:
@@ -88,7 +88,7 @@ def layer_normalization(
 def rms_normalization(
     g: Value, y: Value, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int
 ) -> Gradients:
-    normal = Standardized.of(x, _trailing_axes(x, axis), epsilon, is_centered=False)
+    normal = Standardized.of(x, trailing_axes(x, axis), epsilon, is_centered=False)
     return _affine(g, x, normal, scale)
 
 

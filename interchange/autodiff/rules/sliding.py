@@ -95,10 +95,14 @@ def as_attribute(sizes: Sequence[Size]) -> list[int] | None:
     return fixed if len(fixed) == len(sizes) else None
 
 
+def with_padding(x: Value, tracks: Sequence[SymbolicTrack]) -> Value:
+    return pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+
+
 def convolve(x: Value, w: Value, tracks: Sequence[SymbolicTrack], group: int = 1) -> Value:
     pads = as_attribute([*(t.before for t in tracks), *(t.after for t in tracks)])
     if pads is None:
-        x = pad_axes(x, {axis: (t.before, t.after) for axis, t in enumerate(tracks, 2)})
+        x = with_padding(x, tracks)
     return op.conv(x, w, group=group, pads=pads, **steps(tracks))
 
 

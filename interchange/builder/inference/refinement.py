@@ -11,6 +11,7 @@ from interchange.builder.inference.symbols import broadcast_shape, capped, divid
 from interchange.builder.known_values import exact_value, known_sizes
 from interchange.builder.types import Shape, Type
 from interchange.operators import traits_of
+from interchange.operators.einsum import ELLIPSIS, einsum_labels
 from interchange.tensors import Dim
 
 Attributes = Mapping[str, Any]
@@ -62,17 +63,15 @@ def _einsum(
 
 
 def _contracted(equation: str, operands: Sequence[Term | None]) -> Shape | None:
-    left, arrow, result = equation.replace(" ", "").replace("...", "*").partition("->")
+    inputs, result = einsum_labels(equation)
     sizes: dict[str, Shape] = {}
-    for labels, term in zip(left.split(","), operands, strict=False):
+    for labels, term in zip(inputs, operands, strict=False):
         if term is None or term.type.shape is None:
             return None
         rest, width = term.type.shape, len(term.type.shape) - len(labels) + 1
         for label in labels:
-            count = width if label == "*" else 1
+            count = width if label == ELLIPSIS else 1
             sizes[label], rest = broadcast_shape(sizes.get(label, ()), rest[:count]), rest[count:]
-    if not arrow:
-        result = "".join(sorted(k for k in sizes if k == "*" or left.count(k) == 1))
     return tuple(size for label in result for size in sizes.get(label, ()))
 
 

@@ -34,8 +34,8 @@ def _through_floats(
 
 for _op_type, (_before, _moved) in MOVED_TO_INPUTS.items():
     upgrade(_op_type, before=_before)(partial(_with_moved_attributes, _op_type, _moved))
-# These take the place of two of those.
 upgrade("Erf", before=13)(partial(_through_floats, "Erf", np.float32))
+# These replace their upgrades from the loop above.
 for _op_type in ("ReduceLogSum", "ReduceLogSumExp"):
     upgrade(_op_type, before=28)(partial(_through_floats, _op_type, np.float64))
 

@@ -6,17 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from interchange.autodiff.axes import (
-    along,
-    axes_of,
-    count_up,
-    required_rank,
-    swap_last_axes,
-)
+from interchange.autodiff.axes import along, count_up, required_rank, swap_last_axes
 from interchange.autodiff.cotangents import zeros_like
 from interchange.autodiff.dtypes import converted, widened
 from interchange.autodiff.registry import Gradients, decomposition
 from interchange.autodiff.rules.microsoft import fused, plus, refuse
+from interchange.autodiff.rules.normalization import Standardized, trailing_axes
 from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.sizes import rank_of, reshape_like, size_of
@@ -165,9 +160,9 @@ def group_norm(
 def simplified_layer_normalization(
     x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Value, Value]:
-    x, axes = widened(x), list(range(axis, 0)) if axis < 0 else axes_of(x, axis)
-    factor = op.reciprocal(op.sqrt(op.reduce_mean(x * x, axes) + epsilon))
-    return converted(x * factor, scale.dtype) * scale, converted(factor, numpy_type(stash_type))
+    normal = Standardized.of(x, trailing_axes(x, axis), epsilon, is_centered=False)
+    y = converted(normal.values, scale.dtype) * scale
+    return y, converted(normal.factor, numpy_type(stash_type))
 
 
 @fused("SkipLayerNormalization")
