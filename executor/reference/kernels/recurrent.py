@@ -22,7 +22,10 @@ Activation: TypeAlias = Callable[[Array], Array]
 # From one step's projected input and the states to the next states, the hidden one first.
 Cell: TypeAlias = Callable[..., Sequence[Array]]
 
-_QUICK_STEPS = 8  # From here on, a quick walk repays its copy of the weights.
+_QUICK_STEPS = 8  # From here on, a quick walk repays its buffers.
+_COPYING_STEPS = (
+    64  # And from here on, several rows repay a copy of R in the order that BLAS likes.
+)
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # Each with the parameters that it takes. Their defaults are those of the operator of that name.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
@@ -279,20 +282,20 @@ def _walk_usual_lstm(
     r: Array, projected: Array, states: Sequence[Array], y: Array, times: range
 ) -> Sequence[Array]:
     """With few rows, the time goes to calling NumPy. So a step makes no array and no view, and
-    divides by `1 + exp(-gate)` where a cell would multiply by the sigmoid."""
+    divides by `1 + exp(-gate)` where a cell would multiply by the sigmoid. All the sums are
+    negated for that, the candidate's too."""
     (h, c), size = states, r.shape[1]
-    signs = np.repeat(np.array([-1, 1], r.dtype), [3 * size, size])
-    weights, one = np.multiply(r.T, signs, order="C"), np.ones((), r.dtype)
-    projected *= signs
+    weights = r.T.copy() if len(h) > 1 and len(times) >= _COPYING_STEPS else r.T
+    negated, one = np.negative(projected, projected), np.ones((), r.dtype)
     sums, squashed = np.empty(projected.shape[1:], r.dtype), np.empty(c.shape, r.dtype)
     gates, (i, o, forget, candidate) = sums[:, : 3 * size], np.split(sums, 4, 1)
     for time in times:
         check_deadline()
         np.dot(h, weights, sums)
-        np.add(sums, projected[time], sums)
+        np.subtract(negated[time], sums, sums)
         np.add(np.exp(gates, gates), one, gates)
         np.divide(np.tanh(candidate, candidate), i, candidate)
-        np.add(np.divide(c, forget, c), candidate, c)
+        np.subtract(np.divide(c, forget, c), candidate, c)
         h = np.divide(np.tanh(c, squashed), o, y[time])
     return h, c
 

@@ -73,9 +73,9 @@ def _unary(into: Callable[[Array, Array], Any], anew: Callable[[Array], Any], x:
 
 
 def _clip(anew: Callable[..., Any], x: Array, low: Array | None, high: Array | None) -> Any:
-    bounds = [bound for bound in (low, high) if bound is not None and bound.ndim == 0]
-    is_plain = len(bounds) == 2 and x.size >= _WORTHWHILE and x.dtype in FULL_FLOATS
-    return x.clip(*bounds, x) if is_plain and bounds[0] <= bounds[1] else anew(x, low, high)
+    has_scalars = low is not None and high is not None and low.ndim == high.ndim == 0
+    is_plain = has_scalars and x.size >= _WORTHWHILE and x.dtype in FULL_FLOATS
+    return x.clip(low, high, x) if is_plain else anew(x, low, high)
 
 
 def _binary(into: np.ufunc, anew: Callable[..., Any], spare: list[int]) -> Callable[..., Any]:

@@ -172,3 +172,72 @@ def test_operators_trusted_to_return_new_arrays_do(op_type, size):
     ex.Session(model, "reference").run(feeds, hook=lambda node, _, y: seen.extend(y))
     assert seen[0].flags.writeable
     assert not any(np.shares_memory(seen[0], value) for value in inputs)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(-1, 0.5), (1, -1), (np.nan, 1), (0, np.nan), ([0], [1]), (-np.inf, 0)]
+)
+@pytest.mark.parametrize("bounds", ["low, high", ", high", "low"])
+def test_clipping_in_place_changes_nothing(low, high, bounds):
+    nodes = f"a = Neg(x) b = Clip(a, {bounds}) c = Abs(x) d = Clip(c, {bounds}) y = Sum(b, c, d)"
+    session = open_model(nodes, low=np.array(low, "f"), high=np.array(high, "f"))
+    x = Draw(0).array((96, 96))
+    x[0, :3] = np.nan, np.inf, -np.inf
+    check_plans_agree(session, x, tolerance=0)
+
+
+HALVED = "s = Shape(x) n = Gather(s, first) h = Div(n, pair) t = Concat<axis = 0>(h, last)"
+SIZES = {"pair": np.array([2]), "three": np.array(3), "yes": np.array(True)}
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{HALVED} y = Reshape(x, t)",
+        f"{HALVED} r = Reshape(x, t) u = Shape(r) v = Mul(u, h) y = Add(v, s)",
+        "s = Shape(x) d = Add(s, s) z = ConstantOfShape(d) e = Exp(z) y = Neg(e)",
+        "s = Size(x) f = Cast<to = 1>(s) r = Sqrt(f) y = Div(x, r)",
+        f"""y = Loop(three, yes, x) <body = l (i, c, p) => (d, q) {{ d = Identity(c)
+            {HALVED.replace("(x)", "(p)")} r = Reshape(p, t) q = Concat<axis = 0>(r, r) }}>""",
+        f"""{HALVED} y = If(yes) <then_branch = a () => (p) {{ p = Reshape(x, t) }},
+            else_branch = b () => (q) {{ q = Identity(x) }}>""",
+    ],
+)
+def test_shape_arithmetic_follows_sizes_that_change(nodes):
+    session = open_model(nodes, **SIZES)
+    for rows in (2, 4, 2, *range(6, 26, 2), 2, 400):
+        check_plans_agree(session, Draw(0).array((rows, 6)), tolerance=0)
+
+
+def test_a_caller_may_write_to_what_is_remembered():
+    session = open_model(f"{HALVED} y = Unsqueeze(t, first)", "y, t, h", **SIZES)
+    feeds = {"x": np.ones((4, 6), np.float32)}
+    for _ in range(3):
+        results = session.run(feeds).values()
+        assert [value.tolist() for value in results] == [[[2, -1]], [2, -1], [2]]
+        for value in results:
+            value[...] = 0
+
+
+def test_an_error_in_shape_arithmetic_names_its_node_each_time():
+    session = open_model("s = Shape(x) n = Gather(s, last) q = Div(s, n) y = Neg(q)")
+    for _ in range(2):
+        with pytest.raises(ix.Error, match=r"^q \(Div-14\): integer division by zero"):
+            session.run({"x": np.ones((4, 0), np.float32)})
+        assert session.run({"x": np.ones((4, 2), np.float32)})["y"].tolist() == [-2, -1]
+
+
+def test_random_draws_are_not_remembered():
+    nodes = "s = Shape(x) z = ConstantOfShape(s) u = RandomUniformLike(z) y = Neg(u)"
+    session, feeds = open_model(nodes), {"x": np.ones(8, np.float32)}
+    assert session.run(feeds)["y"].tolist() != session.run(feeds)["y"].tolist()
+
+
+def test_a_mask_that_follows_from_shapes_is_made_once_for_all_its_readers():
+    session = open_model(
+        "s = Shape(x) z = ConstantOfShape(s) m = Cos(z) a = Neg(m) b = Abs(m) y = Sum(x, a, b)"
+    )
+    x = Draw(0).array((96, 96))
+    check_plans_agree(session, x, tolerance=0)
+    operators = {timing.name: timing.operator for timing in profile(session, {"x": x}).by_node}
+    assert [operators.get(name) for name in "mab"] == ["shape arithmetic", "Neg", "Abs"]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from executor.reference.kernels.activation import sigmoid
 from executor.reference.kernels.arguments import check_choice
 from executor.reference.kernels.microsoft import microsoft_kernel, refuse, refuse_changed, standard
 from executor.reference.kernels.numerics import computes_wide
@@ -36,12 +36,12 @@ def _activate(
         case "gelu":
             return standard("Gelu", x, approximate="tanh")
         case "silu":
-            return np.asarray(x * expit(x))
+            return np.asarray(x * sigmoid(x))
         case "swiglu":
             check_choice("swiglu_fusion", swiglu_fusion, (1, 2))
             gate, up = (x[:, ::2], x[:, 1::2]) if swiglu_fusion == 1 else np.split(x, 2, axis=1)
             gate, up = gate.clip(max=swiglu_limit), up.clip(-swiglu_limit, swiglu_limit)
-            return np.asarray(gate * expit(activation_alpha * gate) * (up + activation_beta))
+            return np.asarray(gate * sigmoid(activation_alpha * gate) * (up + activation_beta))
     return x
 
 

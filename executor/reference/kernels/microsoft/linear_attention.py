@@ -4,8 +4,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from executor.reference.kernels.activation import sigmoid
 from executor.reference.kernels.arguments import check_choice
 from executor.reference.kernels.microsoft import (
     microsoft_kernel,
@@ -98,7 +98,7 @@ def gated_delta_net(
         decay = decay.reshape(*v.shape[:-1], -1)
         decay = _log_decay(decay, a_log, dt_bias, gate_activation, gate_lower_bound)
     if beta is not None and beta_activation == "sigmoid":
-        beta = expit(beta)
+        beta = sigmoid(beta)
     tokens = int(np.prod(v.shape[:-2]))
     if starts is None:
         if v.ndim == 3 and past is None:
@@ -126,7 +126,7 @@ def _log_decay(
         raise ValueError(f"gate_activation {activation!r} needs a_log and dt_bias")
     rate, x = np.exp(a_log)[:, None], x + dt_bias.reshape(len(a_log), -1)
     is_bounded = activation in ("sigmoid", "kda")
-    return np.asarray(lower_bound * expit(rate * x) if is_bounded else -rate * np.logaddexp(x, 0))
+    return np.asarray(lower_bound * sigmoid(rate * x) if is_bounded else -rate * np.logaddexp(x, 0))
 
 
 @microsoft_kernel("CausalConvWithState")
@@ -163,4 +163,4 @@ def gated_rms_norm(
     check_choice("activation", activation, ("silu", "swish", "sigmoid"))
     groups = x.reshape(x.size // len(scale), len(scale))
     y = standard("RMSNormalization", groups, scale, epsilon=epsilon).reshape(x.shape)
-    return np.asarray(y * expit(gate) * (1 if activation == "sigmoid" else gate))
+    return np.asarray(y * sigmoid(gate) * (1 if activation == "sigmoid" else gate))

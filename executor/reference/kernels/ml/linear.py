@@ -102,7 +102,7 @@ def svm_classifier(
     features = _kernel_map(support_vectors, sum(sizes), kernel_type, kernel_params)
     pairs = np.array([*combinations(range(len(labels)), 2)]).reshape(-1, 2)
     if sum(sizes):
-        weights = _duel_weights(_matrix(coefficients, len(labels) - 1), sizes, pairs)
+        weights = _one_vs_one_weights(_matrix(coefficients, len(labels) - 1), sizes, pairs)
     else:
         weights = _matrix(coefficients, len(labels))
 
@@ -146,7 +146,7 @@ def _kernel_map(
     return chosen("kernel_type", kernel_type, maps)
 
 
-def _duel_weights(coefficients: Array, sizes: Sequence[int], pairs: Array) -> Array:
+def _one_vs_one_weights(coefficients: Array, sizes: Sequence[int], pairs: Array) -> Array:
     """A row for each pair of classes, from LIBSVM's layout of one row for each opponent."""
     owners = np.repeat(np.arange(len(sizes)), sizes)
     first, second = pairs.T
@@ -155,7 +155,7 @@ def _duel_weights(coefficients: Array, sizes: Sequence[int], pairs: Array) -> Ar
 
 
 def _coupled(wins: Array, pairs: Array, count: int) -> Array:
-    """Class probabilities from those of each duel, by method 2 of Wu, Lin and Weng (2004).
+    """Class probabilities from those of each pair, by method 2 of Wu, Lin and Weng (2004).
 
     LIBSVM stops their iteration early, and a model's probabilities are those of that stop.
     """

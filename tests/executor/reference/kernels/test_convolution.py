@@ -195,3 +195,13 @@ def test_convolutions_agree_with_pytorch():
 def test_an_empty_auto_pad_is_not_set(op_type):
     draw = Draw(0)
     draw.check(op_type, draw.array((1, 1, 5)), draw.array((1, 1, 2)), auto_pad="")
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize(("batch", "group"), [(1, 1), (3, 1), (2, 2)])
+@pytest.mark.parametrize("places", [1920, 1921, 5000])
+def test_conv_with_few_filters_is_cut_into_strips(kernel, batch, group, places):
+    """A strip has 960 columns for the kernel of 1, and 320 for that of 3."""
+    draw = Draw(0)
+    x, w = draw.array((batch, 32 * group, places)), draw.array((32 * group, 32, kernel))
+    draw.check("Conv", x, w, group=group, pads=[kernel // 2] * 2, **TOLERANCE)

@@ -144,3 +144,31 @@ def test_one_direction_may_list_its_activation_twice():
     x, one = floats([[-2]], [[3]]), floats([[1]])
     y = compute("RNN", x, one, one, hidden_size=1, activations=["Relu", "Relu"])
     assert_same(y.ravel(), floats(0, 3))
+
+
+@pytest.mark.parametrize("steps", [8, 70])
+def test_a_long_usual_lstm_agrees_with_onnxruntime(steps):
+    for draw in draws(20):
+        (x, w, r, b, _, h, c), node = draw_layer(draw, "LSTM", steps=steps)
+        lengths = draw.choice(None, np.full(x.shape[1], steps, np.int32))
+        optional = (draw.choice(None, value) for value in (h, c))
+        draw.check("LSTM", x, w, r, draw.choice(None, b), lengths, *optional, **node, **TOLERANCE)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("scale", [1, 3000])
+def test_a_long_usual_lstm_agrees_with_its_cell(dtype, scale):
+    """Peepholes of zero change nothing but the way that it is computed. Large sums overflow exp."""
+    for draw in draws(8):
+        (x, w, r, b, _, h, c), node = draw_layer(draw, "LSTM", steps=9, dtype=dtype)
+        if layout := draw.flag():
+            x, h, c = (value.swapaxes(0, 1).copy() for value in (x, h, c))
+        inputs = x * scale, w, r, b, None, h, c
+        before = h.copy(), c.copy()
+        actual = compute("LSTM", *inputs, layout=layout, **node)
+        np.testing.assert_array_equal((h, c), before)
+        peepholes = np.zeros((len(r), 3 * r.shape[2]), dtype)
+        expected = compute("LSTM", *inputs, peepholes, layout=layout, **node)
+        for pair in zip(actual, expected, strict=True):
+            assert np.isfinite(pair[0]).all()
+            assert_same(*pair, rtol=0, atol=20 * np.finfo(dtype).eps)
