@@ -54,17 +54,19 @@ def find_samples(arguments: Sequence[str] | None, jobs: int, cluster: str | None
     return found[0] if found else None
 
 
-def shared_feeds(model: str, samples: Samples) -> dict[str, Any]:
+def shared_feeds(model: str, samples: Samples, **preparation: Any) -> dict[str, Any]:
     """What the other `-i` arguments give. It is read here, since workers may lack the files."""
+    from executor.data.media import Media
     from executor.data.reading import read_feeds
     from executor.feeds import unknown_input
     from executor.ports import Port
     from interchange.files import load
 
-    ports = list(map(Port.of, load(model).graph.inputs))
+    loaded = load(model)
+    ports = list(map(Port.of, loaded.graph.inputs))
     if samples.prefix and samples.prefix[:-1] not in (names := [port.name for port in ports]):
         raise unknown_input(samples.prefix[:-1], names)
-    return read_feeds(samples.others, ports)
+    return read_feeds(samples.others, ports, Media(**preparation, note=note, model=loaded))
 
 
 def refuse_with_folder(options: Mapping[str, object]) -> None:

@@ -60,6 +60,9 @@ PrecisionOption = Annotated[
 ]
 ThreadsOption = Annotated[int | None, option("--threads", "N", "The most threads to use.", 1)]
 SeedOption = Annotated[int | None, option("--seed", "N", "Makes random draws repeat.", 0)]
+SizesOption = Annotated[
+    list[str] | None, option("--size", "NAME=N", "A dimension (batch=4) or a shape (x=1,576).")
+]
 ImageOption = Annotated[
     list[str] | None,
     option(

@@ -21,13 +21,12 @@ _GRACE_SECONDS = 1.0
 
 
 class Status(IntEnum):
-    """Exit statuses. The last ones are what a shell shows for a death by that signal."""
+    """Exit statuses. The last is what a shell shows for a death by that signal."""
 
     SUCCESS = 0
     DISAGREEMENT = 1
     BAD_INPUT = 2
     INTERNAL_FAULT = 3
-    INTERRUPTED = 130
     CLOSED_PIPE = 141
 
 

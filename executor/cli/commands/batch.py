@@ -81,7 +81,7 @@ def command(
             names.append(name)
             yield sample
 
-    feeds = read_feeds(inputs, session.inputs)
+    feeds = read_feeds(inputs, session.inputs, media)
     results = batched_results(
         session, noting_names(), feeds, batch_size, tensors or None, pad_value
     )

@@ -14,6 +14,7 @@ from executor.cli.options import (
     ModelArgument,
     PrecisionOption,
     SeedOption,
+    SizesOption,
     ThreadsOption,
     option,
     parse_pairs,
@@ -37,9 +38,7 @@ def command(
     ] = None,
     inputs: InputsOption = None,
     backends: BackendsOption = None,
-    sizes: Annotated[
-        list[str] | None, option("--size", "NAME=N", "A dimension (batch=4) or a shape (x=1,576).")
-    ] = None,
+    sizes: SizesOption = None,
     seconds: Annotated[float, option("--seconds", "S", "How long to time each.")] = 2.0,
     profile: Annotated[
         bool, typer.Option("--profile", help="Rank nodes, by the backend's own profiler.")
@@ -67,11 +66,11 @@ def command(
     first = load(model)
     given = read_feeds(inputs, [*map(Port.of, first.graph.inputs)])
     is_complete = all(v.name in given or v.is_initializer() for v in first.graph.inputs)
-    feeds = (
-        given
-        if is_complete
-        else generate_feeds(first, given=given, sizes=parse_sizes(sizes), seed=seed or 0)
-    )
+    feeds = given
+    if not is_complete:
+        feeds = generate_feeds(first, given=given, sizes=parse_sizes(sizes), seed=seed or 0)
+    elif sizes:
+        raise InputError("--size is for inputs that are derived, but -i gives all of them.")
     described = {name: describe_feed(feed).split(" ")[0] for name, feed in feeds.items()}
     note(f"Inputs: {', '.join(f'{name} {text}' for name, text in described.items())}")
     setup = {

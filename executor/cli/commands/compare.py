@@ -25,6 +25,7 @@ from executor.cli.options import (
     PrecisionOption,
     SeedOption,
     SignatureOption,
+    SizesOption,
     ThreadsOption,
     VariantOption,
     check_repro_folder,
@@ -56,10 +57,7 @@ def command(
     expected: Annotated[
         Path | None, option("--expected", "FILE", "Saved outputs for the given inputs.")
     ] = None,
-    sizes: Annotated[
-        list[str] | None,
-        option("--size", "NAME=N", "A dimension (batch=4) or a shape (x=1,576)."),
-    ] = None,
+    sizes: SizesOption = None,
     ranges: Annotated[
         list[str] | None, option("--range", "NAME=LOW:HIGH", "The values of an input.")
     ] = None,

@@ -56,8 +56,6 @@ def command(
     from interchange.files import load
     from interchange.files.storage import check_writable
 
-    if html:
-        check_writable(html)
     source: Any = model
     if is_folder(model):
         check_target(output)

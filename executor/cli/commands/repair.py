@@ -43,10 +43,8 @@ def command(
     from executor.validation.samples import model_file
     from interchange.files import save
     from interchange.files.mending import read_and_mend
-    from interchange.files.storage import check_writable
     from interchange.graph.naming import Names
 
-    check_writable(output)
     check_repro_folder(repro)
     feeds = given_samples(read_and_mend(model_file(model))[0], inputs) if inputs else None
     result = repair(model, backends or ["cpu"], feeds=feeds, seed=seed or 0)

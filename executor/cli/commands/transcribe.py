@@ -97,7 +97,8 @@ def command(
     if output is not None:
         check_writable(output)
     with opened(audio):  # A wrong name should not wait for the models.
-        pipeline = open_folder(folder, threads=threads, **opening)
+        pass
+    pipeline = open_folder(folder, threads=threads, **opening)
     is_live = output is None and named == "txt"
     with progress("Seconds", hidden=is_live) as show:
         on_segment = (lambda s: write(f"{s.text}\n")) if is_live else lambda s: show(int(s.end))

@@ -2,6 +2,7 @@
 
 import json
 
+import interchange as ix
 from executor.cli import main
 
 QUICK = ["--seconds", "0.05"]
@@ -24,3 +25,9 @@ def test_a_side_that_fails_is_named_while_the_other_is_timed(capsys):
     printed = capsys.readouterr()
     assert "example:tagger" in printed.out
     assert "example:characters on cpu" in printed.err
+
+
+def test_a_size_is_refused_where_no_input_is_derived(tmp_path, capsys):
+    ix.save(ix.build({"y": -ix.input("x", "float32", ["n"])}), path := str(tmp_path / "m.onnx"))
+    assert main(["bench", path, "-i", "x=1,2", "--size", "n=9", *QUICK]) == 2
+    assert "--size is for inputs that are derived" in capsys.readouterr().err

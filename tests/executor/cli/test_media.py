@@ -67,3 +67,18 @@ def test_lengths_masks_and_the_rate_are_filled_in(run):
     assert values == {"energy": pytest.approx(800, rel=1e-4), "count": [1600], "rate": 16000}
     assert "Filled in" in printed.err
     assert "'lengths'" in run(outputs, "-i x=a.wav -i pad_mask=1", status=2).err
+
+
+def test_a_picture_that_samples_share_is_prepared_like_them(run, tmp_path, capsys):
+    (tmp_path / "in").mkdir()
+    Image.fromarray(PIXELS).save("in/a.png")
+    x, other = (ix.input(name, "float32", [1, 3, 5, 6]) for name in ("x", "other"))
+    run({"y": x - other}, "-i x=in -i other=in/a.png --image normalize=imagenet -o out")
+    assert not np.load("out/a.npz")["y"].any()
+
+    steps = ix.input("steps", "float32", ["batch", "time"])
+    ix.save(ix.build({"y": steps * other.max()}), "batched.onnx")
+    (tmp_path / "rows.jsonl").write_text("[1, 1]")
+    line = "batch batched.onnx rows.jsonl -i other=in/a.png --image range=0:255"
+    assert main(line.split()) == 0
+    assert json.loads(capsys.readouterr().out)["outputs"]["y"] == [PIXELS.max()] * 2

@@ -88,3 +88,16 @@ def test_a_folder_for_the_other_task_says_so(folder, tmp_path):
         ex.generate(folder, "a")
     with pytest.raises(ix.InputError, match="use generate"):
         ex.transcribe(text_folder(tmp_path), speak("A"))
+
+
+def test_the_recording_is_not_blamed_for_a_model(folder, tmp_path, monkeypatch, capsys):
+    def fail(*_, **__):
+        raise FileNotFoundError(2, "No such file", "weights.data")
+
+    monkeypatch.setattr("executor.pipelines.pipeline.open_folder", fail)
+    command = ["transcribe", str(folder), str(tmp_path / "talk.wav")]
+    assert main(command) == 2
+    assert "talk.wav" in capsys.readouterr().err
+    write_wav(tmp_path / "talk.wav", speak("A"))
+    assert main(command) == 2
+    assert "weights.data: No such file" in capsys.readouterr().err
