@@ -126,9 +126,9 @@ class Session:
         """A session on the same opened model, for which more of the signature is given."""
         if signature is None:
             return self
-        twin = copy(self)
-        twin.signature = self.signature.updated(signature)
-        return twin
+        session = copy(self)
+        session.signature = self.signature.updated(signature)
+        return session
 
     def describe(self) -> Description:
         """The runtime, version, provider and precision that really run the model."""

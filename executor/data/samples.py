@@ -44,5 +44,5 @@ def _read_folder(folder: Path, main: Port, media: Media) -> Iterator[tuple[str, 
         return read_file(path, main if suffix in MEDIA_SUFFIXES else unbatched, media)
 
     paths = [path for path in visible_entries(folder) if path.is_file()]
-    has_twins = would_collide([path.stem for path in paths])
-    return ((path.name if has_twins else path.stem, read(path)) for path in paths)
+    stems_collide = would_collide([path.stem for path in paths])
+    return ((path.name if stems_collide else path.stem, read(path)) for path in paths)

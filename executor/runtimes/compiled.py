@@ -42,7 +42,7 @@ class CompilingRuntime(ABC, Generic[Compiled]):
         """Compiles a model. It may modify one that has a node which it `_rewrites`."""
 
     def _rewrites(self, node: ir.Node) -> bool:
-        return True
+        return False
 
     def _compiled_for(self, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -> Compiled:
         overridden = self._defaults.intersection(feeds) if self._defaults else _NOTHING

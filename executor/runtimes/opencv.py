@@ -12,11 +12,11 @@ import onnx_ir as ir
 from executor.runtimes.base import Description, Lap, Settings
 from executor.runtimes.compiled import CompilingRuntime, bytes_or_path, check_plain, numeric_feed
 from executor.runtimes.explanations import unknown_operator
+from executor.runtimes.quirks import takes_lengths
 from interchange.errors import Error, ExecutionError
 from interchange.extras import require
 from interchange.files import hand_over
 from interchange.graph.queries import all_nodes, node_label
-from interchange.operators import traits
 
 cv2 = require("cv2", "opencv")
 
@@ -27,16 +27,17 @@ _lock = threading.Lock()
 
 class OpenCvRuntime(CompilingRuntime[Any]):
     def __init__(self, model: ir.Model, settings: Settings) -> None:
-        if check_plain("opencv", settings):
-            _refuse_lengths(model)
+        workarounds = check_plain("opencv", settings)
+        if workarounds and (node := next(filter(takes_lengths, all_nodes(model)), None)):
+            raise ExecutionError(
+                f"{node_label(node)} ({node.op_type}): {_NAME} would ignore its sequence_lens. "
+                "`onnxloom repair -b opencv` writes a model that it gets right."
+            )
         self._threads = settings.threads
         super().__init__(model, settings)
 
     def describe(self) -> Description:
         return Description("OpenCV", cv2.__version__, "dnn")
-
-    def _rewrites(self, node: ir.Node) -> bool:
-        return False
 
     def _compile(self, model: ir.Model) -> Any:
         with self._alone(), hand_over(model, writable=True) as serialized:
@@ -94,13 +95,3 @@ def _forward(network: Any, feeds: Mapping[str, Any], outputs: tuple[str, ...]) -
         if result is None:
             raise ExecutionError(f"{_NAME} gave no value for {name!r}.")
     return [np.array(result) for result in results]
-
-
-def _refuse_lengths(model: ir.Model) -> None:
-    for node in all_nodes(model):
-        facts = traits(node)
-        if facts.states and any(x for i, x in enumerate(node.inputs) if i in facts.lengths):
-            raise ExecutionError(
-                f"{node_label(node)} ({node.op_type}): {_NAME} would ignore its sequence_lens. "
-                "`onnxloom repair -b opencv` writes a model that it gets right."
-            )

@@ -81,6 +81,9 @@ class OpenVinoRuntime(CompilingRuntime[_Compiled]):
         provider = devices if isinstance(devices, str) else ", ".join(devices)
         return Description("OpenVINO", _version(), provider, precision)
 
+    def _rewrites(self, node: ir.Node) -> bool:
+        return True
+
     def _compile(self, model: ir.Model) -> _Compiled:
         quirks.guard_openvino(model)
         probes = add_probes(model)

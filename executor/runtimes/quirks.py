@@ -16,7 +16,6 @@ from interchange.graph.queries import all_nodes, declared_shape
 from interchange.operators import traits
 from interchange.tensors import Array
 
-RECURRENT = ("LSTM", "GRU", "RNN")
 # These never clip an LSTM's cell state, so that open question cannot explain their results.
 CLIP_AS_THE_REFERENCE = ("onnxruntime", "OpenVINO")
 # For the operators that abort on an empty input, a Reshape that keeps the sizes which matter.

@@ -89,9 +89,6 @@ class TractRuntime(CompilingRuntime[_Plans]):
         planned = "" if self._whole.general else "planned for each set of input sizes"
         return Description("tract", tract.version(), planned)
 
-    def _rewrites(self, node: ir.Node) -> bool:
-        return False
-
     def _compile(self, model: ir.Model) -> _Plans:
         return _Plans(model)
 

@@ -47,9 +47,6 @@ class WasmRuntime(CompilingRuntime[_Source]):
     def describe(self) -> Description:
         return Description("onnxruntime-web", self._version, "WebAssembly under Node")
 
-    def _rewrites(self, node: ir.Node) -> bool:
-        return False
-
     def _compile(self, model: ir.Model) -> _Source:
         with hand_over(model, writable=True) as (proto, folder):
             files = list(folder.iterdir()) if folder else []
