@@ -69,3 +69,24 @@ def test_each_profiler_finds_the_convolution(network, backend, tmp_path, capsys)
     (result,) = json.loads(capsys.readouterr().out)["results"]
     assert sum(timing["seconds"] for timing in result["profile"]["by_node"]) > 0
     assert any(word in str(result["profile"]).lower() for word in ("conv", "im2col"))
+
+
+FOLDED = "s = Constant<value_ints = [2, -1]>() z = Reshape(a, s)"
+SCANNED = """y, a = Scan(h, x) <num_scan_inputs = 1, body = b (float[n] p, float[n] q)
+    => (float[n] r, float[n] o)
+    { c = Shape(q) d = Reshape(p, c) e = Expand(d, c) f = Add(e, h) r = Add(f, q) o = Neg(r) }>"""
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [f"<float[n,t] a> {{ a = Relu(x) {FOLDED} }}", f"{{ {SCANNED} {FOLDED} }}"],
+    ids=["declared wrongly", "with a body"],
+)
+def test_tract_plans_for_each_set_of_sizes(rest):
+    model = parse(f"g (float[t,n] x, float[n] h) => (z) {rest}")
+    session, peer = ex.Session(model, "tract"), ex.Session(model, "reference")
+    assert "each set of input sizes" in session.describe().provider
+    for steps, width in (4, 5), (3, 2), (4, 5):
+        x = np.random.default_rng(0).normal(size=(steps, width)).astype("f")
+        feeds = {"x": x, "h": x[0]}
+        assert_same(session.run(feeds)["z"], peer.run(feeds)["z"])
