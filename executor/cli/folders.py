@@ -54,7 +54,9 @@ def find_samples(arguments: Sequence[str] | None, jobs: int, cluster: str | None
     return found[0] if found else None
 
 
-def shared_feeds(model: str, samples: Samples, **preparation: Any) -> dict[str, Any]:
+def shared_feeds(
+    model: str, samples: Samples, preparation: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """What the other `-i` arguments give. It is read here, since workers may lack the files."""
     from executor.data.media import Media
     from executor.data.reading import read_feeds
@@ -66,7 +68,8 @@ def shared_feeds(model: str, samples: Samples, **preparation: Any) -> dict[str, 
     ports = list(map(Port.of, loaded.graph.inputs))
     if samples.prefix and samples.prefix[:-1] not in (names := [port.name for port in ports]):
         raise unknown_input(samples.prefix[:-1], names)
-    return read_feeds(samples.others, ports, Media(**preparation, note=note, model=loaded))
+    media = None if preparation is None else Media(**preparation, note=note, model=loaded)
+    return read_feeds(samples.others, ports, media)
 
 
 def refuse_with_folder(options: Mapping[str, object]) -> None:

@@ -92,7 +92,7 @@ def command(
         from executor.jobs.running import open_runner
 
         folders.refuse_with_folder({"--random": random, "--profile": profile})
-        shared = folders.shared_feeds(model, samples, **preparation)
+        shared = folders.shared_feeds(model, samples, preparation)
         setup |= {"media": preparation} if preparation else {}
         task = partial(
             open_runner, prefix=samples.prefix, shared=shared, tensors=tensors or None, **setup

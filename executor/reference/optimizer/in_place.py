@@ -73,9 +73,10 @@ def _unary(into: Callable[[Array, Array], Any], anew: Callable[[Array], Any], x:
 
 
 def _clip(anew: Callable[..., Any], x: Array, low: Array | None, high: Array | None) -> Any:
-    has_scalars = low is not None and high is not None and low.ndim == high.ndim == 0
-    is_plain = has_scalars and x.size >= _WORTHWHILE and x.dtype in FULL_FLOATS
-    return x.clip(low, high, x) if is_plain else anew(x, low, high)
+    if low is None or high is None or low.ndim or high.ndim:
+        return anew(x, low, high)
+    is_worth_it = x.size >= _WORTHWHILE and x.dtype in FULL_FLOATS
+    return x.clip(low, high, x) if is_worth_it else anew(x, low, high)
 
 
 def _binary(into: np.ufunc, anew: Callable[..., Any], spare: list[int]) -> Callable[..., Any]:
