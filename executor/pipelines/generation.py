@@ -100,8 +100,11 @@ def generate(
     if signature is not None:
         sessions = {**pipeline.sessions, "model": pipeline.decoders[0].with_signature(signature)}
         pipeline = Pipeline(pipeline.folder, sessions)
-    if "preprocessor_config.json" in pipeline.folder.documents and not pipeline.folder.is_one_file:
-        _check_reads_text(pipeline)
+    folder = pipeline.folder
+    is_preprocessed = "preprocessor_config.json" in folder.documents and not folder.is_one_file
+    if is_preprocessed and not pipeline.reads_text:
+        taken = pipeline.first.inputs[0].name
+        raise InputError(f"{folder.name} takes {taken!r}, and no text. For speech, use transcribe.")
     settings = pipeline.settings().updated(
         max_tokens=max_tokens,
         temperature=temperature,
@@ -249,14 +252,6 @@ class Request:
             return DraftModel(draft.start(draft.decoder, [prompt])[0], vocabulary)
 
         return propose
-
-
-def _check_reads_text(pipeline: Pipeline) -> None:
-    first = next(iter(pipeline.sessions.values())).inputs[0]
-    if first.dtype is not None and "float" in first.dtype.name:
-        raise InputError(
-            f"{pipeline.folder.name} takes {first.name!r}, and no text. For speech, use transcribe."
-        )
 
 
 def _is_messages(prompt: Any) -> bool:

@@ -22,7 +22,7 @@ class Listener(ABC):
     language: str | None = None
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.session = pipeline, next(iter(pipeline.sessions.values()))
+        self.pipeline, self.session = pipeline, pipeline.first
         self._input, *self._masks = (port for port in self.session.inputs if port.is_required)
         if self._input.dtype is None or "float" not in self._input.dtype.name:
             raise InputError(

@@ -38,6 +38,16 @@ class Pipeline:
         files = ", ".join(path.name for path in self.folder.models.values())
         return f"<Pipeline on {self.decoders[0].backend}: {self.folder.name} ({files})>"
 
+    @property
+    def first(self) -> Session:
+        """The model that takes the user's input: the encoder, if there is one."""
+        return next(iter(self.sessions.values()))
+
+    @property
+    def reads_text(self) -> bool:
+        dtype = self.first.inputs[0].dtype
+        return dtype is None or "float" not in dtype.name
+
     @cached_property
     def encoder(self) -> Encoder | None:
         if "encoder" not in self.sessions:

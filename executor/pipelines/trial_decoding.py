@@ -54,11 +54,6 @@ def record(pipeline: Pipeline, scores: list[Array]) -> dict[str, Recorder]:
     return recorders
 
 
-def reads_text(pipeline: Pipeline) -> bool:
-    first = next(iter(pipeline.sessions.values())).inputs[0]
-    return first.dtype is not None and first.dtype.kind in "iu"
-
-
 class Decode(NamedTuple):
     tokens: list[int]
     """Each step's choice: a token, with the one that ends the text, or a frame's label."""
@@ -67,7 +62,7 @@ class Decode(NamedTuple):
 
 def trial_decode(pipeline: Pipeline, given: str | PathLike | None) -> Decode:
     """Greedy and without penalties, so that a choice follows from its logits alone."""
-    if reads_text(pipeline):
+    if pipeline.reads_text:
         if (codec := pipeline.codec) is None or not isinstance(given, str | None):
             raise InputError(f"{pipeline.folder.name} needs its tokenizer, and a text as prompt.")
         ends = pipeline.settings().end_tokens or codec.end_tokens

@@ -7,6 +7,6 @@ halves        which nodes and weights take a half type
 statistics    the inputs of products and convolutions: ranges and correlations
 options       the forms that a layer can take as integers, each with its cost and its error
 integers      which form each layer takes
-stock         runs on the backend, without our workarounds
+folders       each model of an exported folder
 results       what is returned, and its HTML page
 """

@@ -9,7 +9,7 @@ from executor.decoding.stage import logits_of
 from executor.pipelines.folder import Folder, read_text
 from executor.pipelines.pipeline import open_folder
 from executor.pipelines.recordings import is_recording
-from executor.pipelines.trial_decoding import reads_text, record, trial_decode
+from executor.pipelines.trial_decoding import record, trial_decode
 from executor.quantization.results import Point, QuantizationResult
 from executor.quantization.samples import Groups
 from executor.validation.context import ProgressCallback
@@ -52,7 +52,7 @@ def quantize_folder(
 
 def _recorded(folder: Folder, given: Any, show: ProgressCallback) -> dict[str, Groups]:
     pipeline = open_folder(folder, "cpu", as_shipped=True)
-    recorders, is_text = record(pipeline, []), reads_text(pipeline)
+    recorders, is_text = record(pipeline, []), pipeline.reads_text
     samples = list(given) if isinstance(given, list | tuple) else [given]
     if given is not None and not all(_fits(sample, is_text) for sample in samples):
         wanted = "texts" if is_text else "recordings"

@@ -2,8 +2,8 @@
 
 import gc
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from math import inf, sqrt
 from typing import Any
@@ -13,7 +13,6 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.pipelines.folder import is_folder, read_folder
-from executor.quantization import stock
 from executor.quantization.folders import quantize_folder
 from executor.quantization.halves import HalfPlanner
 from executor.quantization.integers import IntegerPlanner
@@ -22,11 +21,12 @@ from executor.quantization.samples import Metric, Run, Samples
 from executor.runtimes.base import Settings
 from executor.session import Session
 from executor.validation.against_runtimes.candidate import Candidate
+from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.context import ProgressCallback, terminal_progress
 from executor.validation.graphs.prepared import PreparedModel
 from interchange.arguments import check_integers, typechecked
 from interchange.builder.targets import OLDEST_OPSET
-from interchange.errors import InputError, ModelError, listing
+from interchange.errors import ExecutionError, InputError, ModelError, listing
 from interchange.files import ModelLike, as_model
 from interchange.files.weights import byte_size, stored_tensors
 from interchange.graph.queries import all_nodes, is_random, node_label
@@ -107,8 +107,8 @@ def quantize(
                 "measured. Make them an input, or cut the model after it with `extract`."
             )
         samples = Samples(PreparedModel(working), feeds, seed, metric)
-        candidate = stack.enter_context(Candidate(backend, Settings()))
-        timed = partial(stock.seconds, candidate, feeds=samples.held_back[0].feeds)
+        candidate = stack.enter_context(_stock_backend(backend))
+        timed = partial(candidate.warm_seconds, feeds=samples.held_back[0].feeds)
         before = _size(working), timed(working)
         inputs = [value.name or "" for value in working.graph.inputs if working.ir_version >= 4]
         prepare(working, _OPSETS.get(to, OLDEST_OPSET), samples.guiding[0].feeds)
@@ -128,11 +128,9 @@ def quantize(
 
         def opened(narrow: ir.Model) -> Run:
             # A runtime may compute half types in float32, which would hide their error.
-            return (
-                Session(narrow, "reference").run
-                if to in _HALVES
-                else partial(stock.run, candidate, narrow)
-            )
+            if to in _HALVES:
+                return Session(narrow, "reference").run
+            return partial(candidate.run, narrow, whole=True)
 
         search = _Search(planner, samples, opened, partial(show, "Confirming"))
         plan, error = search.run(max_error)
@@ -152,6 +150,19 @@ def quantize(
         curve,
         samples.notes,
     )
+
+
+@contextmanager
+def _stock_backend(name: str) -> Iterator[Candidate]:
+    """Without our workarounds, and in a process of its own: narrow types crash some runtimes."""
+    try:
+        with Candidate(name, Settings()) as candidate:
+            yield candidate
+    except RuntimeFailure as failure:
+        raise ExecutionError(
+            f"{failure}\nIf `onnxloom compare` finds a fault in the original, repair that first. "
+            "Otherwise choose another type, or another form of activations."
+        ) from None
 
 
 class _Search:

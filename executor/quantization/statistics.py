@@ -10,7 +10,6 @@ import onnx_ir as ir
 from executor.quantization.samples import Sample
 from executor.validation.numerics.reference import Reference
 from interchange.tensors import Array
-from interchange.transforms.precision.integers import Range
 from interchange.transforms.precision.rounding import Compensation
 
 _WIDEST = 1536  # Features whose errors may offset each other. Their memory is the square of this.
@@ -45,10 +44,6 @@ class Inputs:
         for span, moments in zip(self._spans, self._moments, strict=True):
             own = rows[:, span[0] : span[-1] + 1]
             moments += own.T @ own
-
-    @property
-    def range(self) -> Range:
-        return Range(float(np.min(self.lows)), float(np.max(self.highs)))
 
     def compensation(self) -> Compensation:
         """The fewer rows there were, the less their correlations are trusted. Call this once."""

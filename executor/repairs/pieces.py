@@ -1,10 +1,8 @@
 """A faulty group of nodes as a model of its own, on which forms can be tried quickly."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from executor.validation.against_runtimes.candidate import Candidate
@@ -22,8 +20,6 @@ from interchange.graph.extraction import entries
 from interchange.graph.flow import constant_values, upstream
 from interchange.graph.queries import all_nodes, node_label, subgraphs
 from interchange.tensors import HALF_TYPES, onnx_type
-
-_TIMED_RUNS = 5
 
 
 def label(node: ir.Node) -> str:
@@ -54,7 +50,7 @@ class Piece:
     ) -> "Piece":
         """A node in a body comes with all of its If, Loop or Scan, and each with its constants."""
         graph = model.graph
-        own = [n for n in graph if n in nodes or any(inner in nodes for inner in _inside(n))]
+        own = [n for n in graph if n in nodes or any(inner in nodes for inner in nodes_inside(n))]
         stored = upstream(constant_values(graph).intersection(entries(own)))
         kept = [n for n in graph if n in own or not stored.isdisjoint(n.outputs)]
         results = [
@@ -96,15 +92,11 @@ class Piece:
 
     def seconds(self, model: ir.Model, candidate: Candidate) -> float | None:
         """The warm time of a model on these feeds, if it runs."""
-        times = []
         try:
-            for _ in range(1 + _TIMED_RUNS):
-                candidate.run(model, self._feeds, whole=True)
-                times.append(candidate.seconds)
+            return candidate.warm_seconds(model, self._feeds)
         except RuntimeFailure:
             return None
-        return float(np.median(times[1:]))
 
 
-def _inside(node: ir.Node) -> Sequence[Any]:
+def nodes_inside(node: ir.Node) -> list[ir.Node]:
     return [inner for body in subgraphs(node) for inner in body.all_nodes()]

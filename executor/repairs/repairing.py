@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -30,7 +29,7 @@ from executor.validation.numerics.expectation import Expectation
 from executor.validation.numerics.reference import Feeds
 from executor.validation.report import Report
 from executor.validation.results import Fault, Note
-from executor.validation.samples import GivenSample, model_file, read_samples
+from executor.validation.samples import GivenSample, model_and_feeds, read_samples
 from interchange.arguments import check_integers, typechecked
 from interchange.builder.targets import OLDEST_OPSET
 from interchange.errors import Error, InputError
@@ -69,9 +68,7 @@ def repair(
         progress: As for `compare`.
     """
     check_integers(0, seed=seed)
-    folder, model = model, model_file(model)
-    if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
-        feeds = folder
+    model, feeds = model_and_feeds(model, feeds)
     if not (names := chosen_backends(backend)):
         raise InputError("Name the backend that the model is to be right on.")
     with ExitStack() as stack:
@@ -223,9 +220,9 @@ class _Repair:
             piece = Piece(copy_model(self._model), fault.feeds)
             if piece.is_right(piece.model, wanted):
                 return False
-        others = [candidate for candidate in self._candidates.values() if candidate is not wanted]
         spent = tuple(step for node in nodes for step in self._spent.get(label(node), ()))
-        if (trial := Search(piece, set(map(label, nodes)), wanted, others, spent).run()) is None:
+        search = Search(piece, set(map(label, nodes)), wanted, self._candidates.values(), spent)
+        if (trial := search.run()) is None:
             return False
         nodes = list(dict.fromkeys(node for each in faults for node in self._nodes_of(each)))
         labels = tuple(map(label, nodes))
@@ -246,9 +243,8 @@ class _Repair:
         nodes = [node for node in model.graph if traits(node).control_flow]
         changes, piece = declare_operands(model, nodes), Piece(model, fault.feeds)
         if not piece.is_right(model, wanted):
-            others = [each for each in self._candidates.values() if each is not wanted]
             labels = tuple(map(label, nodes))
-            if (trial := Search(piece, labels, wanted, others, ()).run()) is None:
+            if (trial := Search(piece, labels, wanted, self._candidates.values()).run()) is None:
                 return
             model = trial.model
             changes.append(Change(describe(trial.recipe), labels, wanted.name))

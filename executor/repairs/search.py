@@ -1,18 +1,18 @@
 """Finds the forms in which a faulty group of nodes is right, by trying them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from executor.repairs.pieces import Piece, label
+from executor.repairs.pieces import Piece, label, nodes_inside
 from executor.validation.against_runtimes.candidate import Candidate
 from interchange.errors import Error
 from interchange.files.copying import copy_model
 from interchange.graph.constants import is_constant_node
-from interchange.graph.queries import all_nodes, operator_name, subgraphs
+from interchange.graph.queries import all_nodes, operator_name
 from interchange.limits import check_deadline
 from interchange.transforms.forms import FORMS
 from interchange.transforms.rewriting import Rewriter, Rule
@@ -44,10 +44,7 @@ def follow(recipe: Recipe, model: ir.Model, nodes: Collection[ir.Node]) -> list[
         for node in [node for node in region if operator_name(node) == operator][::-1]:
             with suppress(Error):  # The form's operators may not take this node's types.
                 if node.graph is not None and (new := rewriter.apply(rule, node)):
-                    inner = (
-                        n for each in new for body in subgraphs(each) for n in body.all_nodes()
-                    )
-                    region += [*new, *inner]
+                    region += [*new, *chain.from_iterable(map(nodes_inside, new))]
                     is_changed = True
         present = set(all_nodes(model))
         region = [node for node in region if node in present]
@@ -62,7 +59,7 @@ class _Trial(NamedTuple):
 
 
 class Search:
-    """`wanted` has a fault. A form must mend that, and spoil nothing for the other backends.
+    """`wanted` has a fault. A form must mend that, and spoil nothing for the other `backends`.
 
     The steps that have made these nodes are `spent`, or they could be taken for ever.
     """
@@ -72,10 +69,11 @@ class Search:
         piece: Piece,
         labels: Collection[str],
         wanted: Candidate,
-        others: Sequence[Candidate],
-        spent: Collection[Step],
+        backends: Iterable[Candidate],
+        spent: Collection[Step] = (),
     ) -> None:
-        self._piece, self._wanted, self._others, self._spent = piece, wanted, others, spent
+        self._piece, self._wanted, self._spent = piece, wanted, spent
+        self._others = [backend for backend in backends if backend is not wanted]
         self._start = _Trial((), piece.model, frozenset(labels))
 
     def run(self) -> _Trial | None:

@@ -42,7 +42,13 @@ from executor.validation.numerics.tolerance import Tolerance
 from executor.validation.padding import PaddingCheck
 from executor.validation.positions import RealPositions
 from executor.validation.report import Report, Sample
-from executor.validation.samples import GivenSample, model_file, read_samples
+from executor.validation.samples import (
+    GivenSample,
+    has_test_data,
+    model_and_feeds,
+    model_file,
+    read_samples,
+)
 from executor.validation.sizes import check_sizes
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import ExecutionError, InputError, LimitError, ModelError, listing
@@ -109,9 +115,7 @@ def compare(
         return compare_folder(found, given, names, partial(each, **opening), **opening)
     if prompt is not None or variant is not None:
         raise InputError("A prompt or a variant is for one exported folder, with no other inputs.")
-    folder, model = model, model_file(model)
-    if feeds is None and folder is not model and any(Path(str(folder)).glob("test_data_set_*")):
-        feeds = folder
+    model, feeds = model_and_feeds(model, feeds)
     if callable(other) or _holds_outputs(other):
         if expected is not None:
             raise InputError("The second argument gives expected outputs. Leave out `expected`.")
@@ -152,7 +156,7 @@ def prepare(
 
 def _is_decoded(model: Any, other: Any, feeds: Any, prompt: str | None) -> bool:
     """Whether it is an exported folder, which is given no tensors."""
-    if other is not None or not is_folder(model) or any(Path(model).glob("test_data_set_*")):
+    if other is not None or not is_folder(model) or has_test_data(model):
         return False
     return feeds is None or (prompt is None and is_recording(feeds))
 

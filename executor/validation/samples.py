@@ -42,6 +42,16 @@ def model_file(model: Any) -> Any:
     return Path(model, "model.onnx") if is_layout else model
 
 
+def has_test_data(folder: Any) -> bool:
+    return any(Path(folder).glob("test_data_set_*"))
+
+
+def model_and_feeds(model: Any, feeds: Any) -> tuple[Any, Any]:
+    """A folder in the test-data layout brings its own samples, unless others are given."""
+    file = model_file(model)
+    return file, model if feeds is None and file is not model and has_test_data(model) else feeds
+
+
 def sample_paths(path: Path) -> list[Path]:
     """The samples that a path stands for: itself, or what a folder of samples holds."""
     with read_errors(path):

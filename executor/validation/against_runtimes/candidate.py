@@ -31,6 +31,7 @@ _PATIENCE_SECONDS, _PATIENCE_FACTOR = 300.0, 50
 # A few nodes alone get this long, plus a multiple of the slowest answer so far.
 _PIECE_SECONDS, _PIECE_FACTOR = 10.0, 100
 _MOST_PIPED_BYTES = 2**20
+_MOST_TIMINGS, _TIMING_SECONDS = 16, 1
 # Threads that spin while they wait for work would take the cores from the reference.
 _ONNXRUNTIME: dict[str, Any] = {"session.intra_op.allow_spinning": 0}
 
@@ -89,6 +90,14 @@ class Candidate:
         except RuntimeFailure as failure:
             return failure
         return None
+
+    def warm_seconds(self, model: ir.Model, feeds: Feeds) -> float:
+        """The median of a few runs after the first, or of fewer where they are slow."""
+        times: list[float] = []
+        while len(times) < 2 or (len(times) < _MOST_TIMINGS and sum(times) < _TIMING_SECONDS):
+            self.run(model, feeds, whole=True)
+            times.append(self.seconds)
+        return float(np.median(times[1:]))
 
     def run(
         self,

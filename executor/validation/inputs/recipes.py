@@ -20,6 +20,7 @@ from executor.validation.inputs.constraints import Constraints
 from executor.validation.inputs.dimensions import Dimensions, Sizes
 from executor.validation.inputs.fitting import Fit, Use, fit_for
 from executor.validation.inputs.values import Style
+from executor.validation.numerics.casting import is_whole
 from interchange.errors import InputError
 from interchange.graph.queries import node_attributes
 from interchange.limits import check_tensor_size
@@ -141,7 +142,7 @@ class FeedMaker:
         if meaning.role is Role.POSITIONS and shape:
             steps = np.indices(shape)[-1 if meaning.time_axis is None else meaning.time_axis]
             return (steps % limits.vocabulary if limits.vocabulary else steps).astype(dtype)
-        is_ragged = values.is_whole(dtype) and recipe.style not in (Style.POSITIVE, Style.ZERO)
+        is_ragged = is_whole(dtype) and recipe.style not in (Style.POSITIVE, Style.ZERO)
         if meaning.role is Role.LENGTHS and is_ragged:
             axes = values.measured(name, signature, shapes)
             longest = shapes[axes.name][axes.steps] if axes else _SEQUENCE_LENGTH
@@ -158,7 +159,7 @@ def _check_range(port: Port, bounds: tuple[float, float]) -> None:
         return
     if dtype.kind == "O":
         raise InputError(f"{port.name!r} takes strings, which have no range. Feed it.")
-    if values.is_whole(dtype):
+    if is_whole(dtype):
         low, high = ceil(bounds[0]), floor(bounds[1])
         if low > high:
             raise InputError(f"{label} holds no whole number, and the input is {dtype.name}.")

@@ -1,7 +1,7 @@
 """Changes feeds so that a tensor inside the graph takes the values that are wanted of it."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,13 +24,19 @@ _PROBES = (0.25, 100)  # Few functions give the same at both, and every type hol
 _MOST_STEPS = 16
 
 
+def _tensor(reference: Reference, value: ir.Value, feeds: Feeds) -> Array:
+    tensor: Array
+    (tensor,) = reference.native(feeds, outputs=[value.name or ""]).values()
+    return tensor
+
+
 class Elementwise:
     """A tensor whose elements each follow from one element of an input, found by probing."""
 
     def __init__(
         self, prepared: PreparedModel, feeds: Feeds, value: ir.Value, names: Collection[str]
     ) -> None:
-        self._reference, self._feeds, self._name = prepared.reference, feeds, value.name or ""
+        self._run, self._feeds = partial(_tensor, prepared.reference, value), feeds
         self.sources: dict[str, Array] = {}
         """For each input, the element that each element of the tensor comes from, or -1."""
         graph, before = prepared.model.graph, upstream([value])
@@ -45,16 +51,11 @@ class Elementwise:
 
     @cached_property
     def tame(self) -> Array:
-        return self._run({})
-
-    def _run(self, changes: Mapping[str, Array]) -> Array:
-        feeds = {**self._feeds, **changes}
-        result: Array = self._reference.native(feeds, outputs=[self._name])[self._name]
-        return result
+        return self._run(self._feeds)
 
     def _flat(self, name: str, numbers: Array) -> Array:
         like = self._feeds[name]
-        result = self._run({name: numbers.reshape(like.shape).astype(like.dtype)})
+        result = self._run({**self._feeds, name: numbers.reshape(like.shape).astype(like.dtype)})
         if result.shape != self.tame.shape:
             return np.full(self.tame.size, np.nan)
         return np.asarray(widened(result), np.float64).ravel()
@@ -109,17 +110,13 @@ class Descent:
     def __init__(
         self, prepared: PreparedModel, feeds: Feeds, value: ir.Value, names: Collection[str]
     ) -> None:
-        self._reference, self._feeds, self._name = prepared.reference, feeds, value.name or ""
+        self._run, self._feeds = partial(_tensor, prepared.reference, value), feeds
         self._names = list(names)
         part = extract(prepared.model, ancestors(prepared.model.graph, [value]), [value])
-        backward = grad(part, of=self._name, wrt=self._names)
+        backward = grad(part, of=value.name or "", wrt=self._names)
         self._backward = Reference(backward)
         self._inputs = [v.name or "" for v in backward.graph.inputs if not v.is_initializer()]
         self._slopes = self._backward.outputs[-len(self._names) :]
-
-    def _run(self, feeds: Feeds) -> Array:
-        result: Array = self._reference.native(feeds, outputs=[self._name])[self._name]
-        return result
 
     @np.errstate(all="ignore")
     def solve(self, target: Array, margin: Array, confine: Confine) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from executor.validation.inputs.constraints import Constraints
+from executor.validation.numerics.casting import is_whole
 from interchange.files.arrays import widened
 from interchange.operators import Domain
 from interchange.signatures import Meaning, Role, Signature
@@ -110,10 +111,6 @@ def between(
         wide = np.uint64 if high >= 2**63 else np.int64
         return np.asarray(rng.integers(low, high, shape, wide, endpoint=True)).astype(dtype)
     return np.asarray(rng.uniform(*bounds, shape)).astype(dtype)
-
-
-def is_whole(dtype: DType) -> bool:
-    return dtype.kind == "b" or "int" in dtype.name
 
 
 def ragged(rows: int, steps: int) -> Array:
