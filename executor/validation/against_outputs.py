@@ -56,6 +56,7 @@ def check_outputs(
             repro = example if value.is_graph_output() else None
             findings.fault(value, side, Cause.MODEL, message, example=repro)
             wrong.append(value)
+    findings.note_float64_failure(expectation.float64_failure)
     return wrong
 
 

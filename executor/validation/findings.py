@@ -119,6 +119,13 @@ class Findings:
     def note_rounding(self, difference: str, node: ir.Node | str, side: str) -> None:
         self.note(NoteKind.ILL_CONDITIONED, f"{difference}, as rounding can make it", node, side)
 
+    def note_float64_failure(self, failure: str | None) -> None:
+        if failure is not None:
+            message = (
+                "The reference fails in float64, so its results in the declared types stood in"
+            )
+            self.note(NoteKind.UNCHECKED, f"{message}: {failure}", "float64")
+
     def note_padding(self, output: str, deviation: Deviation, side: str) -> None:
         message = f"{output!r} differs at padded positions alone, by up to {deviation.error:.3g}"
         self.note(NoteKind.PADDING, message, output, side)

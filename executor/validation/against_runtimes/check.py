@@ -65,6 +65,7 @@ class RuntimeCheck:
             backend.check_whole(feeds, expect, replays.get(backend))
         check_overflow(context, expect, self._observer.origins.values())
         self._observer.close_sample(feeds, native, context.findings)
+        context.findings.note_float64_failure(expect().float64_failure)
         return expect()
 
     @property

@@ -50,13 +50,14 @@ class _Batch:
         self.example, self.names = side_by_side(prepared, runs, fixes_sizes=fixes_sizes)
 
 
-def _exact(prepared: PreparedModel, runs: Sequence[NodeRun]) -> dict[NodeRun, Sequence[Any]]:
+def _exact(context: Context, runs: Sequence[NodeRun]) -> dict[NodeRun, Sequence[Any]]:
     """The outputs in float64, of the nodes that round."""
     runs = [r for r in runs if traits(r.node).rounds and any(map(is_float, r.arrays()))]
-    example, names = side_by_side(prepared, runs)
+    example, names = side_by_side(context.prepared, runs)
     try:
         results = Reference(example.model).exact(example.feeds) if runs else {}
-    except ExecutionError:
+    except ExecutionError as error:
+        context.findings.note_float64_failure(str(error))
         return {}
     return {run: list(map(results.get, own)) for run, own in zip(runs, names, strict=True)}
 
@@ -101,7 +102,7 @@ class Replay:
         """Passes the nodes that plainly agree."""
         answers, self._answers = self._answers, []
         doubtful = [(run, actual) for run, actual in answers if not self._passes(run, actual)]
-        exact = _exact(self._prepared, [run for run, _ in doubtful])
+        exact = _exact(self._context, [run for run, _ in doubtful])
         for run, actual in doubtful:
             if not self._passes(run, actual, exact.get(run, run.outputs)):
                 self._suspects.append(run)

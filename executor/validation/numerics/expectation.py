@@ -31,14 +31,16 @@ class Expectation:
         self.reference = reference
         self.feeds = feeds
         self.native = reference.native(feeds) if native is None else native
+        self.float64_failure: str | None = None
+        """Why `exact` had to fall back on the declared types, if it did."""
         self._trials: dict[tuple[Tolerance, int], dict[str, Any]] = {}
 
     @cached_property
     def exact(self) -> dict[str, Any]:
         try:
             exact = self.reference.exact(self.feeds)
-        except ExecutionError:
-            exact = {}
+        except ExecutionError as error:
+            exact, self.float64_failure = {}, str(error)
         # Where rounding decides a shape, float64 says nothing of the values.
         return {
             name: exact[name] if name in exact and _alike(exact[name], value) else widen(value)

@@ -8,6 +8,7 @@ import pytest
 
 import executor as ex
 import interchange as ix
+from executor.validation.against_runtimes import replay
 from tests.support.folders import scores, text_folder
 from tests.support.graphs import (
     blamed,
@@ -100,6 +101,27 @@ def test_too_new_an_opset_is_one_finding():
 def test_an_unusable_backend_is_an_error():
     with pytest.raises(ix.BackendError, match="Did you mean 'cpu'"):
         ex.compare(perceptron(), backends=["cpuu"])
+
+
+@pytest.mark.parametrize("sides", [{}, {"backends": [], "expected": {"y": [5]}}])
+def test_a_model_that_fails_in_float64_says_so(sides):
+    # Only float32 rounds the index to 0, which is within the table.
+    model = parse("""g (float[1] x, float[1] big) => (float[1] y) <float[2] table = {5, 6}>
+        { s = Add(x, big) d = Sub(s, big) i = Cast <to = 7> (d) y = Gather(table, i) }""")
+    report = ex.compare(model, feeds={"x": [3], "big": [1e8]}, **sides)
+    assert (report.faults, noted(report, "unchecked")) == ([], ["float64"])
+    assert "Gather" in str(report)
+
+
+def test_nodes_that_fail_in_float64_say_so(compare_faulty, monkeypatch):
+    class Failing(replay.Reference):
+        def exact(self, feeds):
+            raise ix.ExecutionError("no float64 here")
+
+    monkeypatch.setattr(replay, "Reference", Failing)
+    report = compare_faulty(perceptron(), "Tanh")
+    assert [fault.node for fault in report.faults] == ["squash"]
+    assert noted(report, "unchecked") == ["float64"]
 
 
 def test_a_threshold_is_ill_conditioned_and_no_fault(compare_faulty):
