@@ -14,4 +14,6 @@ attending      speech through an encoder and a decoder, as in Whisper
 aligned        speech through a CTC model
 transcription  `transcribe`
 transcripts    its result, as text, subtitles or JSON
+trial_decoding a short decode that records what each model is fed
+folder_writing a copy of a folder, with other models in it
 """

@@ -38,14 +38,8 @@ class Folder:
     documents: dict[str, str]
     is_one_file: bool = False
     """A model was named rather than its folder, so the folder's way of decoding does not apply."""
-
-    @property
-    def root(self) -> Path:
-        """Where its configs lie on this machine."""
-        inner = self.models["model"].absolute().parent
-        return (
-            inner.parent if inner.name == "onnx" and not (inner / "config.json").exists() else inner
-        )
+    sources: tuple[Path, ...] = ()
+    """Where its other files lie: the folder itself, perhaps after a parent that has its configs."""
 
     def path(self, document: str) -> str:
         return str(Path(self.name, document))
@@ -105,9 +99,11 @@ def read_folder(source: PathLike, variant: str | None = None) -> Folder:
         found = (*root.iterdir(), *root.glob("onnx/*"))
         names = [path.relative_to(root).as_posix() for path in found]
     # The models may have a folder of their own, below the configs.
-    is_inner = root.absolute().name == "onnx" and "config.json" not in names
-    documents = (read_documents(root.absolute().parent) if is_inner else {}) | read_documents(root)
-    folder = Folder(str(source), {}, documents)
+    parent, sources = root.absolute().parent, [root]
+    if root.absolute().name == "onnx" and "config.json" not in names and read_documents(parent):
+        sources.insert(0, parent)
+    documents = {name: text for each in sources for name, text in read_documents(each).items()}
+    folder = Folder(str(source), {}, documents, sources=tuple(sources))
     folder.models.update((r, root / n) for r, n in _choose(folder, names, variant).items())
     return folder
 

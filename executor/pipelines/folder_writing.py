@@ -1,5 +1,6 @@
 """Writes a copy of an exported folder with other models in it."""
 
+import re
 import shutil
 from collections.abc import Mapping
 
@@ -11,7 +12,7 @@ from interchange.files import atomic, save
 from interchange.files.storage import PathLike, as_path, atomic_folder, opened
 
 # Other variants, and the weights that were exported, would not match the new models.
-_WEIGHTS = frozenset({".onnx", ".onnx_data", ".data", ".safetensors", ".bin", ".pt", ".h5"})
+_WEIGHTS = re.compile(r"\.(onnx\w*|data|safetensors|bin|pth?|h5|msgpack|gguf)(\.|$)")
 
 
 def check_target(path: PathLike) -> None:
@@ -25,10 +26,10 @@ def write_folder(folder: Folder, models: Mapping[str, ir.Model], path: PathLike)
     """`models` are by the names of their files. Those that it lacks are copied."""
     with atomic_folder(path) as target:
         for source in folder.models.values():
-            place = target / source.absolute().relative_to(folder.root)
+            place = target / source.relative_to(folder.sources[-1])
             place.parent.mkdir(exist_ok=True)
             save(models.get(source.name, source), place)
-        for source in folder.root.iterdir():
-            if source.is_file() and _WEIGHTS.isdisjoint(source.suffixes):
+        for source in (file for each in folder.sources for file in each.iterdir()):
+            if source.is_file() and not _WEIGHTS.search(source.name):
                 with opened(source) as old, atomic(target / source.name) as new:
                     shutil.copyfileobj(old, new)

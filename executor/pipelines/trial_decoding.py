@@ -67,7 +67,9 @@ def trial_decode(pipeline: Pipeline, given: str | PathLike | None) -> Decode:
             raise InputError(f"{pipeline.folder.name} needs its tokenizer, and a text as prompt.")
         ends = pipeline.settings().end_tokens or codec.end_tokens
         request = Request(pipeline, Settings(max_tokens=_TOKENS, end_tokens=ends))
-        (answer,) = request.run([codec.encode(given or _PROMPT)])
+        if not (prompt := codec.encode(given or _PROMPT)):
+            raise InputError(f"The text {given!r} has no token to start from.")
+        (answer,) = request.run([prompt])
         text = codec.decode(answer.tokens)
     else:
         listener = listener_for(pipeline, beams=1)

@@ -1,5 +1,6 @@
 """Quantises each model of an exported folder, on what real decodes feed it."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,8 @@ def quantize_folder(
 def _recorded(folder: Folder, given: Any, show: ProgressCallback) -> dict[str, Groups]:
     pipeline = open_folder(folder, "cpu", as_shipped=True)
     recorders, is_text = record(pipeline, []), pipeline.reads_text
+    if isinstance(given, str | os.PathLike) and os.path.exists(given):  # noqa: PTH110
+        given = read_passages([os.fspath(given)])
     samples = list(given) if isinstance(given, list | tuple) else [given]
     if given is not None and not all(_fits(sample, is_text) for sample in samples):
         wanted = "texts" if is_text else "recordings"
@@ -74,7 +77,10 @@ def _recorded(folder: Folder, given: Any, show: ProgressCallback) -> dict[str, G
 
 
 def _fits(sample: Any, is_text: bool) -> bool:
-    return isinstance(sample, str) and bool(sample) if is_text else is_recording(sample)
+    if not is_text:
+        return is_recording(sample)
+    is_sound_file = is_recording(sample) and os.path.isfile(sample)  # noqa: PTH113
+    return isinstance(sample, str) and bool(sample) and not is_sound_file
 
 
 def read_passages(paths: Sequence[str]) -> list[str]:
@@ -83,7 +89,10 @@ def read_passages(paths: Sequence[str]) -> list[str]:
     def found(path: Path) -> Iterator[str]:
         if path.is_dir():
             with read_errors(path):
-                yield from filter(is_recording, map(str, sorted(path.iterdir())))
+                recordings = list(filter(is_recording, map(str, sorted(path.iterdir()))))
+            if not recordings:
+                raise InputError(f"{path} holds no recording. For texts, name each file.")
+            yield from recordings
         elif is_recording(path):
             yield str(path)
         else:

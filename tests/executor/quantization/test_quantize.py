@@ -188,6 +188,26 @@ def test_a_folder_takes_texts_and_no_tensors(tmp_path):
         ex.quantize(text_folder(tmp_path), feeds=draws(2))
 
 
+def test_a_path_is_not_taken_for_a_text(tmp_path):
+    source = text_folder(tmp_path / "source")
+    (tmp_path / "talk.wav").touch()
+    with pytest.raises(ix.InputError, match="are texts"):
+        ex.quantize(source, feeds=[str(tmp_path / "talk.wav")])
+    with pytest.raises(ix.InputError, match="holds no recording"):
+        ex.quantize(source, feeds=source)
+    (tmp_path / "prompts.txt").write_text("a b c\nd e f\n")
+    read, listed = (
+        ex.quantize(source, "float16", feeds=feeds)
+        for feeds in (str(tmp_path / "prompts.txt"), ["a b c", "d e f"])
+    )
+    assert read.error == listed.error
+
+
+def test_a_text_without_tokens_is_refused(tmp_path):
+    with pytest.raises(ix.InputError, match="has no token"):
+        ex.quantize(text_folder(tmp_path), feeds=[" "])
+
+
 def test_a_metric_takes_the_place_of_the_error():
     def worst(right, found):
         return np.abs(found["y"] - right["y"]).max()
