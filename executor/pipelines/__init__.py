@@ -9,9 +9,9 @@ generation     `generate`
 chat           a conversation that keeps its cache
 front_end      from samples to what a speech model takes
 recordings     a recording, window by window
-listening      what the two kinds of speech model share
-attending      speech through an encoder and a decoder, as in Whisper
-aligned        speech through a CTC model
+transcriber    what the two kinds of speech model share
+seq2seq        speech through an encoder and a decoder, as in Whisper
+ctc            speech through a CTC model
 transcription  `transcribe`
 transcripts    its result, as text, subtitles or JSON
 trial_decoding a short decode that records what each model is fed

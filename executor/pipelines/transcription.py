@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from executor.jobs import Worker
-from executor.pipelines.aligned import AlignedListener
-from executor.pipelines.attending import AttendingListener
+from executor.pipelines.ctc import CtcTranscriber
 from executor.pipelines.folder import Folder
-from executor.pipelines.listening import Listener
 from executor.pipelines.pipeline import Pipeline, as_pipeline, open_folder
 from executor.pipelines.recordings import open_recording
+from executor.pipelines.seq2seq import Seq2SeqTranscriber
+from executor.pipelines.transcriber import Transcriber
 from executor.pipelines.transcripts import Segment, Transcript
 from interchange.arguments import check_integers, typechecked
 from interchange.errors import InputError
@@ -45,34 +45,34 @@ def transcribe(
     if not isinstance(folder, Pipeline) and not hasattr(audio, "ndim"):
         with opened(audio):  # A wrong name should not wait for the models.
             pass
-    listener = listener_for(as_pipeline(folder), beams, language, task, timestamps)
+    transcriber = transcriber_for(as_pipeline(folder), beams, language, task, timestamps)
     texts, segments = [], []
-    with open_recording(audio, listener.rate) as recording:
-        for found in listener.segments(recording):
+    with open_recording(audio, transcriber.rate) as recording:
+        for found in transcriber.segments(recording):
             texts.append(found.text)
             start, end = round(found.start, 3), round(found.end, 3)
             segments.append(replace(found, start=start, end=end, text=found.text.strip()))
             if on_segment is not None:
                 on_segment(segments[-1])
-    duration = recording.length / listener.rate
-    return Transcript("".join(texts).strip(), segments, listener.language, duration)
+    duration = recording.length / transcriber.rate
+    return Transcript("".join(texts).strip(), segments, transcriber.language, duration)
 
 
-def listener_for(
+def transcriber_for(
     pipeline: Pipeline,
     beams: int | None = None,
     language: str | None = None,
     task: str | None = None,
     timestamps: bool = True,
-) -> Listener:
+) -> Transcriber:
     if pipeline.folder.is_one_file:
         raise InputError(f"To transcribe, name the model's folder: {pipeline.folder.name}.")
     if pipeline.encoder:
-        return AttendingListener(pipeline, beams, language, task, timestamps)
-    listener = AlignedListener(pipeline, beams)
+        return Seq2SeqTranscriber(pipeline, beams, language, task, timestamps)
+    transcriber = CtcTranscriber(pipeline, beams)
     if language is not None or task not in (None, "transcribe"):
         raise InputError("A CTC model writes what it hears. Leave the language and the task out.")
-    return listener
+    return transcriber
 
 
 def open_transcriber(
@@ -85,7 +85,7 @@ def open_transcriber(
     """A job's worker. The configs travel as text, so another machine needs no folder."""
     folder = Folder("", dict(zip(roles, models, strict=True)), documents)
     pipeline = open_folder(folder, **opening)
-    listener_for(pipeline, **settings)  # Wrong settings are reported once.
+    transcriber_for(pipeline, **settings)  # Wrong settings are reported once.
 
     def work(recording: Path, target: Path) -> dict[str, Any]:
         transcript = transcribe(pipeline, recording, **settings)

@@ -7,12 +7,12 @@ import numpy as np
 
 from executor.decoding.settings import Settings
 from executor.decoding.stage import logits_of
-from executor.pipelines.aligned import AlignedListener
-from executor.pipelines.attending import AttendingListener
+from executor.pipelines.ctc import CtcTranscriber
 from executor.pipelines.generation import Request
 from executor.pipelines.pipeline import Pipeline
 from executor.pipelines.recordings import open_recording
-from executor.pipelines.transcription import listener_for
+from executor.pipelines.seq2seq import Seq2SeqTranscriber
+from executor.pipelines.transcription import transcriber_for
 from executor.runtimes.base import Runtime
 from interchange.errors import InputError
 from interchange.files.storage import PathLike
@@ -72,13 +72,13 @@ def trial_decode(pipeline: Pipeline, given: str | PathLike | None) -> Decode:
         (answer,) = request.run([prompt])
         text = codec.decode(answer.tokens)
     else:
-        listener = listener_for(pipeline, beams=1)
-        with open_recording(given or _sweep(listener.rate), listener.rate) as recording:
-            if isinstance(listener, AlignedListener):
-                return Decode(next(listener.frames(recording)).argmax(1).tolist(), "")
-            assert isinstance(listener, AttendingListener)
-            answer = listener.answer(recording.window(0, listener.window)[0], _TOKENS)
-        text = listener.codec.decode([t for t in answer.tokens if not listener.is_time(t)])
+        transcriber = transcriber_for(pipeline, beams=1)
+        with open_recording(given or _sweep(transcriber.rate), transcriber.rate) as recording:
+            if isinstance(transcriber, CtcTranscriber):
+                return Decode(next(transcriber.frames(recording)).argmax(1).tolist(), "")
+            assert isinstance(transcriber, Seq2SeqTranscriber)
+            answer = transcriber.answer(recording.window(0, transcriber.window)[0], _TOKENS)
+        text = transcriber.codec.decode([t for t in answer.tokens if not transcriber.is_time(t)])
     return Decode(answer.tokens + ([] if answer.end is None else [answer.end]), text)
 
 

@@ -3,7 +3,7 @@
 check        the module as one side of a comparison, and its tree of layers
 diagnosis    experiments on the module, which tell why the file differs
 weights      whether the file holds a layer's weights
-parting      the first operation of the module that the file gets wrong
+divergence   the first operation of the module that the file gets wrong
 matching     which tensors of the file equal which of the module
 scopes       the layers that the exporters say nodes come from
 recording    a run of the module, operation by operation

@@ -10,8 +10,8 @@ from math import inf, log10
 import onnx_ir as ir
 
 from executor.validation.against_module.diagnosis import Blame, Diagnostician
+from executor.validation.against_module.divergence import Divergence, DivergenceSearch
 from executor.validation.against_module.matching import Matching, earlier_steps
-from executor.validation.against_module.parting import Parting, PartingSearch
 from executor.validation.against_module.recording import Step
 from executor.validation.against_module.scopes import declared_layer
 from executor.validation.against_outputs import check_outputs
@@ -26,7 +26,7 @@ from executor.validation.results import Fault, Layer
 from interchange.errors import Error
 from interchange.graph.flow import downstream, first_output
 
-_MOST_PARTINGS = 3  # Outputs that go wrong in different places.
+_MOST_DIVERGENCES = 3  # Outputs that go wrong in different places.
 
 
 class ModuleCheck:
@@ -42,7 +42,7 @@ class ModuleCheck:
     def add(self, feeds: Feeds, wrong: list[ir.Value]) -> None:
         if wrong:
             self._failing = self._failing or self._without_padding(feeds, wrong)
-        elif len(self._agreeing) < _MOST_PARTINGS:
+        elif len(self._agreeing) < _MOST_DIVERGENCES:
             self._agreeing.append(feeds)
 
     def _without_padding(self, feeds: Feeds, wrong: list[ir.Value]) -> tuple[Feeds, list[ir.Value]]:
@@ -108,13 +108,13 @@ class ModuleCheck:
         errors: dict[str, float] = {}
         is_opaque = all(not step.place.lines for step in matching.recording.steps)
         wrong = [] if is_opaque else [value for value in wrong if value in matching.outputs]
-        for _ in range(_MOST_PARTINGS):
+        for _ in range(_MOST_DIVERGENCES):
             if wrong:
-                parting = PartingSearch(matching, wrong[0]).find()
-                blame = Diagnostician(matching, parting, self._agreeing).blame()
-                errors[blame.layer] = matching.distance(parting.step, parting.value)
-                reached = downstream(self._graph, [parting.value]) | {wrong[0]}
-                self._move([v for v in wrong if v in reached], parting, blame)
+                divergence = DivergenceSearch(matching, wrong[0]).find()
+                blame = Diagnostician(matching, divergence, self._agreeing).blame()
+                errors[blame.layer] = matching.distance(divergence.step, divergence.value)
+                reached = downstream(self._graph, [divergence.value]) | {wrong[0]}
+                self._move([v for v in wrong if v in reached], divergence, blame)
                 wrong = [value for value in wrong if value not in reached]
         if self._findings.blames(EXPECTED) and any(m.training for m in self._modules.values()):
             message = "The module is in training mode, where dropout and batch statistics act"
@@ -122,13 +122,13 @@ class ModuleCheck:
         self._findings.revise(lambda fault, value: self._with_layer(matching, fault, value))
         return tuple(self._layers(matching, errors))
 
-    def _move(self, outputs: list[ir.Value], parting: Parting, blame: Blame) -> None:
-        value = parting.value
+    def _move(self, outputs: list[ir.Value], divergence: Divergence, blame: Blame) -> None:
+        value = divergence.value
         if (
-            not parting.nodes
+            not divergence.nodes
         ):  # A tensor that is stored, or is right in itself, shows in its reader.
             readers = (first_output(use.node) for use in value.uses())
-            value = next((v for v in readers if v in parting.wrong), value)
+            value = next((v for v in readers if v in divergence.wrong), value)
         lead = f"{blame.reason}. " if blame.reason else ""
         self._findings.move(
             outputs,
@@ -173,7 +173,7 @@ class ModuleCheck:
     def _layers(self, matching: Matching, errors: dict[str, float]) -> Iterator[Layer]:
         """The modules that ran, and the containers around them, in the order of running."""
         right = matching.values_like
-        cleared = set(earlier_steps(s for s in right if s.sketch and s.sketch.is_telling))
+        cleared = set(earlier_steps(s for s in right if s.sketch and s.sketch.is_distinctive))
         results: dict[str, list[Step]] = {"": list(matching.outputs.values())}
         for call in matching.recording.calls:
             parts = call.layer.split(".")

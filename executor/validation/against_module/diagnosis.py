@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.validation.against_module import weights
+from executor.validation.against_module.divergence import Divergence
 from executor.validation.against_module.matching import Matching
-from executor.validation.against_module.parting import Parting
 from executor.validation.against_module.recording import Changes, Decision, Place, Recording, Step
 from executor.validation.against_module.scopes import declared_layer
 from executor.validation.against_module.sketches import SketchIndex
@@ -46,11 +46,15 @@ class Blame(NamedTuple):
 class Diagnostician:
     """`agreeing` are samples on which the file and the module gave the same outputs."""
 
-    def __init__(self, matching: Matching, parting: Parting, agreeing: Sequence[Feeds]) -> None:
-        self._matching, self._parting, self._agreeing = matching, parting, agreeing
+    def __init__(
+        self, matching: Matching, divergence: Divergence, agreeing: Sequence[Feeds]
+    ) -> None:
+        self._matching, self._divergence, self._agreeing = matching, divergence, agreeing
         self._subject, self._feeds = matching.subject, matching.feeds
         self._layers = dict(self._subject.module.named_modules())
-        self._wrong = SketchIndex({v: own for v, own in parting.wrong.items() if own.is_telling})
+        self._wrong = SketchIndex(
+            {v: own for v, own in divergence.wrong.items() if own.is_distinctive}
+        )
 
     def blame(self) -> Blame:
         """The surest tests come first: those in which a changed module equals the file."""
@@ -68,10 +72,10 @@ class Diagnostician:
     @cached_property
     def _arrays(self) -> dict[ir.Value | None, Any]:
         """The file's wrong tensor, and the constants that it is computed from."""
-        prepared, parting = self._matching.prepared, self._parting
-        read = {value for node in parting.nodes for value in node.inputs} & prepared.constants
+        prepared, divergence = self._matching.prepared, self._divergence
+        read = {value for node in divergence.nodes for value in node.inputs} & prepared.constants
         run = partial(prepared.reference.native, self._feeds)
-        return recorded(run, {*read, parting.value}, None)
+        return recorded(run, {*read, divergence.value}, None)
 
     @cached_property
     def _stored(self) -> list[Array]:
@@ -82,7 +86,7 @@ class Diagnostician:
     def _weights(self) -> list[tuple[Step, str, Any]]:
         return [
             (step, name, tensor)
-            for step in self._parting.steps
+            for step in self._divergence.steps
             for name, tensor in step.weights.items()
             if tensor.is_floating_point()
         ]
@@ -90,42 +94,42 @@ class Diagnostician:
     @cached_property
     def _culprit(self) -> Blame:
         """Where the file goes wrong, if nothing tells why."""
-        parting = self._parting
-        if parting.steps:
+        divergence = self._divergence
+        if divergence.steps:
             return Blame.at(self._in_fused.place, reason=self._fusion)
         # The file does more than the module, which is the fault of the layer that it follows.
-        place, reason = parting.step.place, "The file does more here than the module"
-        declared = (declared_layer(node, self._layers) for node in reversed(parting.nodes))
+        place, reason = divergence.step.place, "The file does more here than the module"
+        declared = (declared_layer(node, self._layers) for node in reversed(divergence.nodes))
         layer = next((name for name in declared if name is not None), place.call.layer)
-        later = self._matching.recording.steps[parting.step.number :]
+        later = self._matching.recording.steps[divergence.step.number :]
         place = next((step.place for step in later if step.place.call.layer == layer), place)
         return Blame(layer, place.source, None, reason)
 
     @property
     def _fusion(self) -> str:
         layers = dict.fromkeys(
-            step.place.call.layer for step in self._parting.steps if step.weights
+            step.place.call.layer for step in self._divergence.steps if step.weights
         )
-        if not self._parting.nodes:
-            return f"The file leaves out {self._parting.step.function}"
+        if not self._divergence.nodes:
+            return f"The file leaves out {self._divergence.step.function}"
         return f"The file fuses {' and '.join(layers)}" if 1 < len(layers) < 4 else ""
 
     @cached_property
     def _in_fused(self) -> Step:
         """Of a convolution and the normalisation that is folded into it, the one that is wrong."""
-        steps, last = self._parting.steps, self._parting.step
+        steps, last = self._divergence.steps, self._divergence.step
         pairs = (
             (read, step)
             for step in steps
             for read in step.reads
             if step.weights and read in steps and any(x.ndim > 1 for x in read.weights.values())
         )
-        if (pair := next(pairs, None)) is None or self._parting.value not in self._arrays:
+        if (pair := next(pairs, None)) is None or self._divergence.value not in self._arrays:
             return last
         numbers = [step.number for step in (*pair, last)]
         again = Recording(self._subject, self._feeds, keep=numbers).steps
         inner, outer, result = (again[number].array for number in numbers)
-        theirs = widened(self._arrays[self._parting.value])
+        theirs = widened(self._arrays[self._divergence.value])
         if inner is None or outer is None or result is None or outer.ndim < 2:
             return last
         if not inner.shape == outer.shape == result.shape or theirs.size != result.size:
@@ -151,15 +155,15 @@ class Diagnostician:
         remedy = "Call eval() before exporting and before comparing"
         if any(
             STANDS_FOR in node.meta and node.meta[STANDS_FOR][2] == "Dropout"
-            for node in self._parting.nodes
+            for node in self._divergence.nodes
         ):
             reason = (
                 f"It looks like a module left in training mode: the file drops values. {remedy}"
             )
             yield self._culprit._replace(diagnosis=Diagnosis.TRAINING_MODE, reason=reason)
         # A layer that does nothing in eval mode comes just after the last tensor that is right.
-        step = self._parting.step
-        steps = self._parting.steps[::-1] or self._matching.recording.steps[step.number :][:2]
+        step = self._divergence.step
+        steps = self._divergence.steps[::-1] or self._matching.recording.steps[step.number :][:2]
         places = {
             call.module: s.place._replace(call=call)
             for s in steps[::-1]
@@ -174,8 +178,8 @@ class Diagnostician:
                 yield Blame.at(places[module], Diagnosis.TRAINING_MODE, reason)
 
     def _decisions(self) -> Iterator[Blame]:
-        """Tries the other answer to the questions that the module asked nearest to the parting."""
-        number = self._parting.step.number
+        """Tries the other answer to the questions that the module asked nearest the divergence."""
+        number = self._divergence.step.number
         asked = sorted(
             self._matching.recording.decisions, key=lambda d: abs(d.steps_before - number - 0.5)
         )
@@ -185,7 +189,7 @@ class Diagnostician:
             if any(self._explains(Changes({decision.place.key: each})) for each in answers):
                 yield _decided(decision, "With the other answer, the module equals the file")
         # Code that is meant for the exporter alone may not run here at all.
-        calls = {step.place.call for step in (*self._parting.steps, self._parting.step)}
+        calls = {step.place.call for step in (*self._divergence.steps, self._divergence.step)}
         if not self._stale_weights:
             for decision in (d for d in asked if d.place.call in calls):
                 if decision.is_export_flag or type(decision.answer) is not bool:
@@ -213,7 +217,7 @@ class Diagnostician:
                 found.append((2, step, name))
             elif (
                 weight.ndim > 1
-                and step is not self._parting.step
+                and step is not self._divergence.step
                 and weights.is_folded(weight, self._stored)
             ):
                 found.append((1, step, name))
@@ -290,13 +294,13 @@ class Diagnostician:
         return (resized(inputs, self._feeds, each) for each in options if each != sizes)
 
     def _fork(self, other: Recording) -> Place | None:
-        """Where a run of the module takes a path that another run does not, next to the parting."""
-        mine, parting = self._matching.recording.steps, self._parting
+        """Where a run of the module takes a path that another run does not, by the divergence."""
+        mine, divergence = self._matching.recording.steps, self._divergence
         known, theirs = ({_path(step) for step in steps} for steps in (mine, other.steps))
-        own = next((step for step in parting.steps if _path(step) not in theirs), None)
-        # What only the other run does comes after the last step that both have before the parting.
-        before = own or next(iter(parting.steps), None)
-        earlier = mine[: before.number if before else parting.step.number + 1]
+        own = next((step for step in divergence.steps if _path(step) not in theirs), None)
+        # What only the other run does follows the last shared step before the divergence.
+        before = own or next(iter(divergence.steps), None)
+        earlier = mine[: before.number if before else divergence.step.number + 1]
         shared = next((_path(s) for s in reversed(earlier) if _path(s) in theirs), None)
         pairs = zip(other.steps, other.steps[1:], strict=False)
         extra = next((b for a, b in pairs if _path(a) == shared and _path(b) not in known), None)

@@ -23,7 +23,7 @@ class Sketch:
 
     shape: tuple[int, ...]
     numbers: Array
-    is_telling: bool
+    is_distinctive: bool
     """It holds floats that an unrelated tensor will not equal by chance."""
 
     @property
@@ -56,7 +56,7 @@ def sketch(tensor: Any) -> Sketch | None:
         return None
     flat = np.asarray(array, np.promote_types(array.dtype, np.float32)).ravel()
     low, high = flat.min(), flat.max()
-    is_telling = kind == "f" and (low != high if flat.size > 1 else low not in (0, 1))
+    is_distinctive = kind == "f" and (low != high if flat.size > 1 else low not in (0, 1))
     if not (low > _MASKED and high < inf):
         flat = np.nan_to_num(np.where(flat > _MASKED, flat, -1), posinf=1)
     rows, rest = divmod(flat.size, _WIDTH)
@@ -66,7 +66,7 @@ def sketch(tensor: Any) -> Sketch | None:
         draws = np.random.default_rng(0).uniform(-0.5, 0.5, rows)
         weights = (draws + np.copysign(0.75, draws)).astype(flat.dtype)
         numbers += weights @ flat[: rows * _WIDTH].reshape(rows, _WIDTH)
-    return Sketch(tensor.shape, numbers, bool(is_telling))
+    return Sketch(tensor.shape, numbers, bool(is_distinctive))
 
 
 class SketchIndex(Generic[Item]):

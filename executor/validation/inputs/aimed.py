@@ -17,7 +17,7 @@ from executor.validation.inputs.search import FeedSearch
 from executor.validation.inputs.steering import Descent, Elementwise
 from executor.validation.inputs.thresholds import Threshold, Thresholds
 from executor.validation.inputs.trees import beside
-from executor.validation.inputs.validity import Doubts
+from executor.validation.inputs.validity import Hazards
 from executor.validation.numerics.casting import kind_of
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import is_float
@@ -100,7 +100,7 @@ class Aiming:
             Other(self._prepared, {name: name for name in tame.feeds}),
             *filter(None, [other]),
         ]
-        self._doubts: set[tuple[ir.Node, str]] | None = None
+        self._hazards: set[tuple[ir.Node, str]] | None = None
         self._thresholds = Thresholds(self._prepared)
 
     def samples(self, *, at_thresholds: bool) -> Iterator[Aimed]:
@@ -184,24 +184,24 @@ class Aiming:
 
     def _valid(self, aim: str, samples: Iterable[Feeds], most: float = inf) -> Iterator[Aimed]:
         for feeds in samples:
-            known = self._known_doubts()
-            if (found := self._doubts_of(feeds)) is not None and found <= known:
+            known = self._known_hazards()
+            if (found := self._hazards_of(feeds)) is not None and found <= known:
                 yield Aimed(aim, feeds)
                 if (most := most - 1) <= 0:
                     return
 
-    def _known_doubts(self) -> set[tuple[ir.Node, str]]:
-        if self._doubts is None:
-            self._doubts = self._doubts_of(self._base.feeds) or set()
-        return self._doubts
+    def _known_hazards(self) -> set[tuple[ir.Node, str]]:
+        if self._hazards is None:
+            self._hazards = self._hazards_of(self._base.feeds) or set()
+        return self._hazards
 
-    def _doubts_of(self, feeds: Feeds) -> set[tuple[ir.Node, str]] | None:
+    def _hazards_of(self, feeds: Feeds) -> set[tuple[ir.Node, str]] | None:
         """None if the model fails, or if the values make it compute far more."""
-        doubts = Doubts(self._prepared, follows_onnx=self._follows_onnx)
+        hazards = Hazards(self._prepared, follows_onnx=self._follows_onnx)
         attempt = Attempt(self._base.recipe, 4 * self._base.bytes_computed + TINY_BYTES)
 
         def watch(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
-            for hook in attempt.watch, doubts, self._thresholds:
+            for hook in attempt.watch, hazards, self._thresholds:
                 hook(node, inputs, outputs)
 
         try:
@@ -209,7 +209,7 @@ class Aiming:
         except (ExecutionError, LimitError, TooCostly):
             check_deadline()
             return None
-        return doubts.found
+        return hazards.found
 
     def _at_thresholds(self, side: Other) -> Iterator[Aimed]:
         thresholds = (
@@ -217,7 +217,7 @@ class Aiming:
         )
         if not thresholds.is_needed:
             return
-        self._known_doubts()
+        self._known_hazards()
         if thresholds is not self._thresholds:
             side.prepared.reference.native(self._feeds_for(side), thresholds)
         graph = side.prepared.model.graph

@@ -14,10 +14,10 @@ from executor.validation.unspecified import open_points
 from interchange.operators import traits
 
 
-class Doubts:
-    """A hook that lists where a run leaves firm ground. A sample may do so only as a tame one does.
+class Hazards:
+    """A hook that lists overflow, NaN and unspecified results. A sample must add none.
 
-    Unless the other side `follows_onnx`, the order of ties in a TopK is a doubt too.
+    Unless the other side `follows_onnx`, the order of ties in a TopK is a hazard too.
     """
 
     def __init__(self, prepared: PreparedModel, *, follows_onnx: bool) -> None:

@@ -27,7 +27,7 @@ _TENSORS_AT_ONCE = 12  # The module is run again for each such number of tensors
 
 
 @dataclass
-class Parting:
+class Divergence:
     """A tensor of the module, and the tensor that the file has in its place."""
 
     step: Step
@@ -44,7 +44,7 @@ class _Ended(Exception):
     """A trial run has shown what it can."""
 
 
-class PartingSearch:
+class DivergenceSearch:
     """Puts tensors of the module into the file, the earliest first, until what follows is right.
 
     Only that tells a tensor which is wrong from one which the other side never computes.
@@ -67,7 +67,7 @@ class PartingSearch:
         self._rest, self._feeds = Reference(piece.model), piece.feeds
         """The part of the file that may be wrong, with the tensors that it starts from."""
 
-    def find(self) -> Parting:
+    def find(self) -> Divergence:
         matching, trials = self._matching, list(islice(self._trials(), _MOST_TRIALS))
         arrays: dict[int, Array | None] = {}
         for at, (step, value) in enumerate(trials):
@@ -76,16 +76,16 @@ class PartingSearch:
                 again = Recording(matching.subject, matching.feeds, keep=keep).steps
                 arrays = {n: again[n].array if n < len(again) else None for n in keep}
             if (array := arrays[step.number]) is not None and self._repairs(step, value, array):
-                return self._parting(step, value)
-        return self._parting(matching.outputs[self._output], self._output)
+                return self._divergence(step, value)
+        return self._divergence(matching.outputs[self._output], self._output)
 
-    def _parting(self, step: Step, value: ir.Value) -> Parting:
+    def _divergence(self, step: Step, value: ir.Value) -> Divergence:
         matching = self._matching
         is_right = step in matching.values_like
         steps = [] if is_right else earlier_steps([step], matching.values_like)
         way = upstream([value], matching.steps_like) if value in self._values else set()
         later = downstream(self._graph, [value]) & self._values
-        return Parting(
+        return Divergence(
             step,
             value,
             steps,
@@ -114,7 +114,7 @@ class PartingSearch:
             if value in reached or (way and value in self._prepared.constants)
         ]
         alike = sorted(found, key=lambda value: -own.likeness(matching.sketches[value]))
-        if not own.is_telling:
+        if not own.is_distinctive:
             return alike[:1]
         first = [value for value in found if value in self._values][:3]
         layer = step.place.call.layer
@@ -131,7 +131,7 @@ class PartingSearch:
             assert found.sketch is not None
             assert given is not None
             is_copy = found.sketch.distance(given) <= bound
-            return found.number > step.number and found.sketch.is_telling and not is_copy
+            return found.number > step.number and found.sketch.is_distinctive and not is_copy
 
         def hook(node: ir.Node, inputs: Sequence[Any], outputs: list[Any]) -> None:
             nonlocal left, is_repaired

@@ -12,9 +12,9 @@ from executor.decoding.constraints import Constraints
 from executor.decoding.rows import Rows
 from executor.decoding.search import Answer, sample
 from executor.pipelines.languages import CODES
-from executor.pipelines.listening import Listener
 from executor.pipelines.pipeline import Pipeline
 from executor.pipelines.recordings import Recording
+from executor.pipelines.transcriber import Transcriber
 from executor.pipelines.transcripts import Segment
 from interchange.errors import FileError, InputError, listing
 from interchange.tensors import Array
@@ -23,7 +23,7 @@ _TICK = 0.02  # The seconds from one timestamp token to the next.
 _MOST_TOKENS = 448  # Whisper's, for a folder that gives no length.
 
 
-class AttendingListener(Listener):
+class Seq2SeqTranscriber(Transcriber):
     def __init__(
         self,
         pipeline: Pipeline,

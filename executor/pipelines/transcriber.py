@@ -16,7 +16,7 @@ from interchange.tensors import Array, describe_tensor
 _LEAST_SECONDS = 0.1  # A model of waveforms fails on less than the reach of its convolutions.
 
 
-class Listener(ABC):
+class Transcriber(ABC):
     """Transcribes one recording with a pipeline."""
 
     language: str | None = None

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from executor.decoding.ctc import Label, best_path, prefix_search
 from executor.decoding.stage import logits_of
-from executor.pipelines.listening import Listener
 from executor.pipelines.pipeline import Pipeline
 from executor.pipelines.recordings import Recording
 from executor.pipelines.text import special_tokens
+from executor.pipelines.transcriber import Transcriber
 from executor.pipelines.transcripts import Segment
 from interchange.errors import FileError, InputError
 from interchange.tensors import Array
@@ -17,7 +17,7 @@ _MARGIN = 1 / 6  # This much at each end of a chunk is only context, and its fra
 _PAUSE_SECONDS, _MOST_CHARACTERS = 0.5, 72
 
 
-class AlignedListener(Listener):
+class CtcTranscriber(Transcriber):
     def __init__(self, pipeline: Pipeline, beams: int | None = None) -> None:
         super().__init__(pipeline)
         self._beams, self._stride = beams or 1, 1
