@@ -25,8 +25,8 @@ _MOST_STEPS = 16
 
 
 def _tensor(reference: Reference, value: ir.Value, feeds: Feeds) -> Array:
-    tensor: Array
-    (tensor,) = reference.native(feeds, outputs=[value.name or ""]).values()
+    name = value.name or ""
+    tensor: Array = reference.native(feeds, outputs=[name])[name]
     return tensor
 
 
