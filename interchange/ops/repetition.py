@@ -34,6 +34,8 @@ def repeat_interleave(
     """Repeats each slice along `dim` in place, all equally often or each by its own count. Without
     `dim`, the input is flattened. `output_size` states the length that results."""
     x = flatten(input) if dim is None else as_value(input)
+    if not x.ndim:
+        raise BuildError(f"A scalar has no dimension {dim} to repeat along. Leave out `dim`.")
     axis = axis_of(x, dim or 0) % x.ndim
     sizes = list(x.size())
     count = (

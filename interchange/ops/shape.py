@@ -294,6 +294,8 @@ def unflatten(input: Operand, dim: int, sizes: Sequence[SizeLike]) -> Value:
     given = product([part for part in parts if not isinstance(part, int) or part != -1])
     if isinstance(given, int) and isinstance(whole := old[axis], int) and given and whole % given:
         raise BuildError(f"Dimension {dim} of {x.type} does not split into {list(sizes)}.")
+    if isinstance(given, int) and not given and any(isinstance(n, int) and n == -1 for n in parts):
+        raise BuildError(f"Beside a size of 0, the -1 in {list(sizes)} could be any size.")
     parts = [old[axis] // given if isinstance(n, int) and n == -1 else n for n in parts]
     return reshape(x, *old[:axis], *parts, *old[axis + 1 :])
 

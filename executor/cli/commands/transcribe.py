@@ -94,6 +94,8 @@ def command(
     named = format_of(output) if output else checked_format(format or ("txt", "json")[as_json])
     if format not in (None, named):
         raise InputError(f"For --format {format}, give -o a file that ends with .{format}.")
+    if as_json and output is None and named != "json":
+        raise InputError(f"--json prints JSON. For --format {named} too, give -o a file.")
     if output is not None:
         check_writable(output)
     with opened(audio):  # A wrong name should not wait for the models.

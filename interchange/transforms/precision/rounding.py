@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky
 
 from interchange.tensors import Array
 
@@ -64,6 +63,8 @@ class Compensation:
     @classmethod
     def of(cls, hessians: list[Array], damping: float) -> "Compensation":
         """From the blocks along the diagonal of the error's Hessian, which it overwrites."""
+        from scipy.linalg import cholesky  # Slow to import. Unlike NumPy's, it works in place.
+
         spans, residuals, start = [], [], 0
         floor = np.mean(np.concatenate([block.diagonal() for block in hessians])) * damping / 10
         for block in hessians:
