@@ -13,7 +13,7 @@ from benchmarks.harness import Figure, in_fresh_process, peak_bytes, plain_sessi
 
 MIB = 2**20
 SIZES = {"300 MB in one file": (18, 2048), "2.1 GB": (32, 4096)}
-TARGETS = {"run on cpu": 1.5, "grad and save": 1.5, "compare": 2.0, "quantize": 3.0}
+TARGETS = {"run on cpu": 1.5, "grad and save": 1.5, "compare": 2.0, "quantize": 2.0}
 PEER = "onnxruntime alone"
 
 

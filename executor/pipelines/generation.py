@@ -99,6 +99,9 @@ def generate(
     pipeline = as_pipeline(session)
     if signature is not None:
         sessions = {**pipeline.sessions, "model": pipeline.decoders[0].with_signature(signature)}
+        if later := sessions.get("later"):
+            own = {name: facts for name, facts in signature.items() if name in later.signature}
+            sessions["later"] = later.with_signature(own)
         pipeline = Pipeline(pipeline.folder, sessions)
     folder = pipeline.folder
     is_preprocessed = "preprocessor_config.json" in folder.documents and not folder.is_one_file

@@ -39,9 +39,10 @@ class Recorder:
         return results
 
     def steps(self) -> dict[int, dict[str, Any]]:
-        """The feeds of the run with the emptiest cache and of the last one, by their numbers."""
+        """The feeds of the run that reads the prompt and of the last one, by their numbers."""
         sizes = [sum(np.size(x) for x in feeds.values()) for feeds in self.feeds]
         first = len(sizes) - 1 - int(np.argmin(sizes[::-1]))
+        first = 0 if sizes[0] > sizes[-1] else first  # Recurrent state does not grow.
         return {number + 1: self.feeds[number] for number in (first, len(sizes) - 1)}
 
 

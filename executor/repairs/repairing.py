@@ -241,6 +241,8 @@ class _Repair:
             return
         model, wanted = copy_model(self._model), self._candidates[fault.backend]
         nodes = [node for node in model.graph if traits(node).control_flow]
+        if Piece(self._model, fault.feeds).is_right(self._model, wanted):
+            return
         changes, piece = declare_operands(model, nodes), Piece(model, fault.feeds)
         if not piece.is_right(model, wanted):
             labels = tuple(map(label, nodes))

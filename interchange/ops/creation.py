@@ -113,7 +113,10 @@ def eye(n: SizeLike, m: SizeLike = None, *, dtype: DTypeLike = "float32") -> Val
 
 
 def one_hot(input: Operand, num_classes: SizeLike = -1) -> Value:
-    """int64 rows with a 1 at each index. By default the largest index decides their length."""
+    """int64 rows with a 1 at each index. By default the largest index decides their length.
+
+    A negative index that is known only at run time counts from the end, as in ONNX.
+    """
     ids, count = integers(input, "The input of one_hot"), as_size(num_classes)
     if isinstance(count, int) and count == -1:
         count = op.reduce_max(ids, keepdims=0) + 1

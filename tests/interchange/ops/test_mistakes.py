@@ -80,6 +80,8 @@ MISTAKES = [
     (lambda: x.gather(0, ids), "same rank"),
     (lambda: ix.embedding(x, x), "must hold integers, but is float32[2,3]"),
     (lambda: ix.embedding([-1], x), "Index -1 is out of range"),
+    (lambda: ix.unflatten(ix.zeros(0), 0, (0, -1)), "could be any size"),
+    (lambda: ix.repeat_interleave(1.0, 2, 0), "scalar has no dimension"),
     (lambda: ix.one_hot([5], 3), "below num_classes, which is 3"),
     (lambda: ix.where(x, x, x), "must be bool, not float32[2,3]"),
     (lambda: x.clamp(), "min, max or both"),
