@@ -16,7 +16,7 @@ from executor.session import Session
 from executor.stepping import keeps_state_on_device
 from executor.training.batches import Batches
 from executor.training.checkpoints import Checkpoint, digest
-from executor.training.loop import REMEDY, Loop
+from executor.training.loop import Loop, remedy
 from executor.training.records import read_records
 from executor.training.results import TrainingResult
 from executor.training.schedules import Schedule
@@ -116,6 +116,8 @@ def train(
     check_rates(lr, clip)
     if validation is None and (patience or metrics):
         raise InputError("`patience` and `metrics` need `validation` (--validation).")
+    if pooling != "mean" and not head:
+        raise InputError("`pooling` is for a new `head` (--head).")
     rule, rates = make_optimizer(optimizer, settings), Schedule(lr, schedule, warmup)
     opened = partial(Session, backend=backend, threads=threads, options=lean_options(backend))
 
@@ -190,7 +192,8 @@ def train(
 
     weights = reached.best or steps.on_host(steps.weights)
     if broken := [n for n, x in weights.items() if was_finite[n] and not np.isfinite(x).all()]:
-        raise ExecutionError(f"The last step left NaN or infinity in {listing(broken)}. {REMEDY}")
+        hint = remedy(steps)
+        raise ExecutionError(f"The last step left NaN or infinity in {listing(broken)}. {hint}")
     steps.state.clear()
     trained, parts = subject.trained(weights)
     history = (reached.losses, loop.per_epoch or len(reached.losses), reached.validation)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from executor.interruption import Interruption
 from executor.training.checkpoints import Checkpoint
 from executor.training.schedules import Schedule
@@ -16,7 +18,15 @@ from executor.training.validator import Validator
 from interchange.errors import ExecutionError, InputError
 from interchange.files.storage import PathLike
 
-REMEDY = "Lower the learning rate, or look for NaN in the data."
+
+def remedy(steps: Steps) -> str:
+    """For a loss or weights that are no longer finite."""
+    if any(x.dtype == np.float16 for x in steps.on_host(steps.weights).values()):
+        return (
+            "AdamW's squares and small steps vanish in float16. Train adapters, which are float32 "
+            "(--lora), or lower the learning rate of sgd."
+        )
+    return "Lower the learning rate, or look for NaN in the data."
 
 
 @dataclass
@@ -68,8 +78,8 @@ class Loop:
         losses, total = self.reached.losses, self.epochs * self.per_epoch
         for proposal in interruption.until_signal(self._proposals(epoch)):
             if not math.isfinite(proposal.loss):
-                number = len(losses) + 1
-                raise ExecutionError(f"The loss is {proposal.loss} at step {number}. {REMEDY}")
+                number, hint = len(losses) + 1, remedy(self.steps)
+                raise ExecutionError(f"The loss is {proposal.loss} at step {number}. {hint}")
             with self._changing:
                 proposal.apply()
                 losses.append(proposal.loss)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 from executor.data.reading import UnnamedValueError, read_bundle
 from executor.ports import Port
@@ -31,11 +31,11 @@ class GivenBatches:
         if isinstance(data, Iterator) and not is_read_once:
             data = list(data)
         self._data = data
-        self.per_epoch: int | None = None
-        if isinstance(data, Sized):
-            self.per_epoch = len(data)
-        elif not is_read_once:
-            self.per_epoch = sum(1 for _ in data)
+        self.per_epoch: int | None
+        try:
+            self.per_epoch = len(cast(Sized, data))
+        except TypeError:  # A DataLoader has the method even where its data set has no length.
+            self.per_epoch = None if is_read_once else sum(1 for _ in data)
 
     def epoch(self, number: int) -> Iterator[Mapping[str, Any]]:
         for batch in self._data:

@@ -85,7 +85,9 @@ class InPlaceSteps:
         self.session = open_session(step)
         del step
         gc.collect()  # So are the copies that opening has made.
-        self.state: dict[str, Any] = read_weights(model, self.weights)
+        # In any other order, the flat view that is updated would be a copy.
+        stored = read_weights(model, self.weights).items()
+        self.state: dict[str, Any] = {name: np.asarray(x, order="C") for name, x in stored}
         self.ports = [port for port in self.session.inputs if port.name not in self.state]
         self._counter = names.unique("step")
         self._slots = {w: [names.unique(f"{w}_{s}") for s in rule.slots] for w in self._gradients}

@@ -21,10 +21,8 @@ from interchange.files import ModelLike, as_model
 from interchange.tensors import Array
 from interchange.transforms.adapters import lora
 from interchange.transforms.adapters.projections import find_projections
-from interchange.transforms.heads import with_head
+from interchange.transforms.heads import LABELS_KEY, with_head
 from interchange.transforms.training import eval_mode, with_weights
-
-LABELS_KEY = "onnxloom.labels"
 
 
 class Subject:

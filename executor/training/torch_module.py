@@ -1,6 +1,7 @@
 """An ONNX model as a module of PyTorch."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import ml_dtypes
@@ -50,6 +51,7 @@ class OnnxModule(torch.nn.Module):  # type: ignore[misc,name-defined]
                 owner.register_buffer(key, _tensor(array))
             else:
                 owner.register_parameter(key, torch.nn.Parameter(_tensor(array), name in trained))
+        self._dtypes = {name: x.dtype for name, x in self._stored().items()}
 
     def _place(self, name: str) -> tuple[Any, str, str]:
         """The module that holds a tensor, its key there, and its whole path."""
@@ -73,7 +75,13 @@ class OnnxModule(torch.nn.Module):  # type: ignore[misc,name-defined]
         given = dict(zip(self._inputs, positional, strict=False))
         if len(given) < len(positional) or given.keys() & named.keys():
             raise InputError(f"The model takes {listing(self._inputs)}, each once.")
-        feeds = self._stored() | given | named
+        stored = self._stored()
+        for name in (name for name, x in stored.items() if x.dtype != self._dtypes[name]):
+            raise InputError(
+                f"The file computes with {self._paths[name]} in {self._dtypes[name]}, and the "
+                f"module cannot change that to {stored[name].dtype}. Export it in that type."
+            )
+        feeds = stored | given | named
         wrt = tuple(name for name, x in feeds.items() if getattr(x, "requires_grad", False))
         opened = self._open(wrt if torch.is_grad_enabled() else ())
         outputs = _Run.apply(opened, feeds, *(feeds[name] for name in opened[0].gradients))
@@ -103,7 +111,11 @@ class _Run(torch.autograd.Function):  # type: ignore[misc,name-defined]
     @staticmethod
     def forward(context: Any, opened: _Opened, feeds: Mapping[str, Any], *wrt: Any) -> Any:
         passes, forward, backward = opened
-        arrays = {name: _array(x) for name, x in feeds.items()}
+        # PyTorch notices a change in place to a tensor that is saved. Anything else is copied.
+        watched = {
+            n: x for n, x in feeds.items() if torch.is_tensor(x) and n not in passes.statistics
+        }
+        arrays = {n: _array(x) if n in watched else deepcopy(_array(x)) for n, x in feeds.items()}
         found = arrays | forward.run(arrays)
         for name, output in passes.statistics.items():
             feeds[name].copy_(_tensor(found[output]))
@@ -116,23 +128,30 @@ class _Run(torch.autograd.Function):  # type: ignore[misc,name-defined]
         context.mark_non_differentiable(
             *(y for name, y in pairs if torch.is_tensor(y) and name not in passes.seeds)
         )
-        context.save_for_backward(*wrt)  # PyTorch then notices a change in place.
+        context.save_for_backward(*wrt, *(x for n, x in watched.items() if n in context.kept))
+        context.set_materialize_grads(False)
+        context.shapes = {name: (found[name].shape, found[name].dtype) for name in passes.seeds}
         return outputs
 
     @staticmethod
     def backward(context: Any, *given: Any) -> Any:
         if torch.is_grad_enabled():
             raise GradientError("to_torch has no second derivative. Use interchange.hessian.")
-        (passes, _, backward), wrt = context.opened, context.saved_tensors
+        (passes, _, backward), saved = context.opened, context.saved_tensors
         pairs = zip(passes.outputs, given, strict=True)
-        seeds = {passes.seeds[name]: _array(g) for name, g in pairs if name in passes.seeds}
+        used = {name: _array(g) for name, g in pairs if g is not None and name in passes.seeds}
+        seeds = {
+            seed: used[name] if name in used else np.zeros(*context.shapes[name])
+            for name, seed in passes.seeds.items()
+        }
         found = backward.run(context.kept | seeds)
-        gradients = (found[output] for output in passes.gradients.values())
-        return (
-            None,
-            None,
-            *(_tensor(g, x.device).to(x.dtype) for g, x in zip(gradients, wrt, strict=True)),
+        # None, unlike zeros, keeps an optimiser's decay and momentum off an unused head.
+        reached = {name for output in used for name in passes.reached[output]}
+        gradients = (
+            _tensor(found[output], x.device).to(x.dtype) if name in reached else None
+            for (name, output), x in zip(passes.gradients.items(), saved, strict=False)
         )
+        return None, None, *gradients
 
 
 def _array(x: Any) -> Any:

@@ -15,6 +15,7 @@ from interchange.transforms.training.losses import IGNORED_CLASS
 
 Metrics: TypeAlias = Mapping[str, Callable[[Array, Any], float]]
 _OF_CLASSES = ("cross_entropy", "nll", "next_token")
+_OF_ELEMENTS = ("mse", "l1", "huber", "binary_cross_entropy")
 
 
 class Validator:
@@ -52,7 +53,9 @@ class Validator:
                 chosen, wanted = chosen[:, :-1], wanted[:, 1:]
             hits = (chosen == wanted)[wanted != IGNORED_CLASS]
             yield from [("", hits.size), ("accuracy", hits.sum().item() / max(hits.size, 1))]
-        elif self._loss == "binary_cross_entropy":
+        elif self._loss in _OF_ELEMENTS:
+            yield "", prediction.size
+        if self._loss == "binary_cross_entropy":
             yield "accuracy", float(np.mean((prediction > 0) == (target > 0.5)))
         for name, metric in self._metrics.items():
             yield name, float(metric(prediction, target))

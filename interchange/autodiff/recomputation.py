@@ -6,6 +6,7 @@ from math import isqrt
 from interchange.autodiff.activity import active_terms
 from interchange.autodiff.backward import backpropagate
 from interchange.autodiff.cotangents import add_gradients, or_zeros
+from interchange.autodiff.masking import Hazards
 from interchange.autodiff.scheduling import delayed, zero_after
 from interchange.builder.calls import assume
 from interchange.builder.expression import Call, Term, ancestors
@@ -21,7 +22,7 @@ def gradients_recomputing(cost: Value, xs: Sequence[Value]) -> list[Value]:
     calls = ancestors([cost.term])[1]
     active = active_terms(calls, {x.term for x in xs})
     found = {cost.term: constant(1, cost.dtype)}
-    latest = list(found.values())
+    latest, masked = list(found.values()), _behind_masks(calls)
     segments = _segments([call for call in calls if not active.isdisjoint(call.outputs)])
     for number, segment in enumerate(reversed(list(segments))):
         own = {term for call in segment for term in call.outputs}
@@ -30,15 +31,26 @@ def gradients_recomputing(cost: Value, xs: Sequence[Value]) -> list[Value]:
         # The last segment's activations are still there, and a draw cannot be repeated.
         is_kept = not number or any(map(_draws, segment))
         copies = {} if is_kept else _replayed(segment, entries, latest)
-        given = (term for call in segment for term in call.outputs if term in found)
+        given = [term for call in segment for term in call.outputs if term in found]
         seeds = [(Value(copies.get(term, term)), found[term]) for term in given]
         targets = {copies.get(term, term): term for term in entries if term}
-        results = backpropagate(seeds, targets, boundary=targets)
+        results = backpropagate(
+            seeds, targets, boundary=targets, masked=not masked.isdisjoint(given)
+        )
         for copy, gradient in results.items():
             term = targets[copy]
             found[term] = add_gradients(found[term], gradient) if term in found else gradient
         latest = [found[targets[copy]] for copy in results] or latest
     return [or_zeros(found.get(x.term), x) for x in xs]
+
+
+def _behind_masks(calls: Sequence[Call]) -> set[Term | None]:
+    """The terms whose gradients hold the zeros of a Where, which may lie in a later segment."""
+    found: set[Term | None] = set()
+    for call in reversed(calls):
+        if Hazards(not found.isdisjoint(call.outputs)).behind(call).masked:
+            found.update(call.operands)
+    return found
 
 
 def _draws(call: Call) -> bool:

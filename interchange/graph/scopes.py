@@ -3,6 +3,7 @@
 import ast
 import re
 from contextlib import suppress
+from itertools import pairwise
 
 import onnx_ir as ir
 
@@ -29,16 +30,24 @@ def layer_path(node: ir.Node) -> str | None:
         return scopes[-1] or None
     for name in (node.name or "", node.outputs[0].name or ""):
         if parts := _FUSION.sub("", _PART.sub("", name)).strip("/").split("/")[:-1]:
-            path = parts[0]
-            for part in parts[1:]:  # A member of a container repeats the container's name.
-                own, last = part.partition(".")[0], path.rpartition(".")[2]
-                path += part.removeprefix(own) if "." in part and own == last else f".{part}"
-            return path
+            # A member of a container repeats the container's name: `/blocks.0/blocks.0.1/`.
+            pairs = pairwise([*parts, ""])
+            return ".".join(part for part, inner in pairs if not inner.startswith(f"{part}."))
     return None
 
 
-def is_rewritten(node: ir.Node) -> bool:
-    return bool(_PART.search(node.name or ""))
+def first_call(path: str) -> str:
+    """PyTorch's tracing exporter calls a layer `fc_1` when it meets `fc` again."""
+    return re.sub(r"_\d+$", "", path)
+
+
+def is_made_up(name: str) -> bool:
+    return bool(_MADE_UP.fullmatch(name))
+
+
+def is_inside_rewrite(value: ir.Value) -> bool:
+    """The results of a rewrite keep their names, and only its inner tensors get new ones."""
+    return bool(_PART.search(value.name or ""))
 
 
 def readable_names(model: ir.Model) -> dict[str, str]:
@@ -48,8 +57,8 @@ def readable_names(model: ir.Model) -> dict[str, str]:
     for value in values:
         match = _MADE_UP.fullmatch(value.name or "")
         if match and (tensor := stored_tensor(value)) is not None and len(tensor.shape):
-            paths = {layer_path(node) for node, _ in readers(value)}
-            if len(paths) == 1 and (path := paths.pop()):
+            paths = {path for node, _ in readers(value) if (path := layer_path(node))}
+            if (path := min(paths, default="")) and all(path in (p, first_call(p)) for p in paths):
                 rest = re.sub(r"_merged_\d+", "", match["rest"] or "")
                 found.setdefault(f"{path}.weight{rest}", []).append(value.name or "")
     taken = {value.name for value in values}

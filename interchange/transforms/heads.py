@@ -1,21 +1,24 @@
 """A new output layer on a saved encoder."""
 
 import math
+from itertools import count
 
 import numpy as np
 import onnx_ir as ir
 
 from interchange import ops
 from interchange.arguments import check_integers, typechecked
-from interchange.builder.adapted import Adapters
+from interchange.builder.adapted import Adapters, factor_names
 from interchange.builder.expression import name_scope
 from interchange.builder.leaves import parameter
 from interchange.builder.models import LiftedModel
 from interchange.builder.value import Value
 from interchange.errors import InputError, ModelError, listing, suggestion
 from interchange.files import ModelLike, as_model
+from interchange.graph.queries import named_values
 from interchange.signatures import Polarity, Role, Signature
 
+LABELS_KEY = "onnxloom.labels"
 _POOLINGS = ("mean", "first", "none")
 _NAME = "classifier"
 
@@ -43,9 +46,12 @@ def with_head(
     name = of or next((name for name, y in lifted.outputs.items() if y.type.is_float), "")
     if name not in lifted.tensors:
         raise InputError(f"The model has no tensor {name!r}. {suggestion(name, lifted.tensors)}")
-    stem = next(s for s in (_NAME, f"new_{_NAME}") if f"{s}.weight" not in lifted.tensors)
+    stems = ("new_" * times + _NAME for times in count())
+    stem = next(s for s in stems if not lifted.tensors.keys() & {f"{s}.weight", f"{s}.bias"})
     with name_scope(stem):
         features = _pooled(lifted, lifted.tensors[name], pooling)
+        if features.dtype.itemsize == 2:  # Half types would lose an optimiser's small steps.
+            features = features.float()
     if not isinstance(width := features.shape[-1], int):
         raise ModelError(f"A head needs a fixed number of features, but {name} is {features.type}.")
     rng, bound = np.random.default_rng(seed), 1 / math.sqrt(width)
@@ -57,8 +63,14 @@ def with_head(
         lifted.outputs = {"logits": ops.linear(features, *weights)}
     lifted.source.graph.outputs.clear()  # What they declare is not for the new one.
     result = lifted.to_model()
+    result.metadata_props.pop(LABELS_KEY, None)  # They name the classes of an earlier head.
     if adapters := Adapters.of(result):
-        adapters.also_trained += [weight.name or "" for weight in weights]
+        # What only the old outputs needed has gone, with its adapters.
+        left = {name for graph in result.graphs() for name in named_values(graph)}
+        adapters.paths = [path for path in adapters.paths if factor_names(path)[0] in left]
+        adapters.sums = {name: paths for name, paths in adapters.sums.items() if name in left}
+        trained = [*adapters.also_trained, *(weight.name or "" for weight in weights)]
+        adapters.also_trained = [name for name in trained if name in left]
         adapters.store(result)
     return result
 
@@ -66,6 +78,8 @@ def with_head(
 def _pooled(lifted: LiftedModel, x: Value, pooling: str) -> Value:
     if x.type.shape is None or x.ndim not in (2, 3, 4) or not x.type.is_float:
         raise ModelError(f"A head reads floats of 2 to 4 dimensions, not {x.type}. Choose `of`.")
+    if x.ndim == 4 and pooling != "mean":
+        raise InputError(f"An image's {x.type} is pooled by its mean, not by {pooling!r}.")
     if x.ndim == 2 or pooling == "none":
         return x
     if x.ndim == 4:

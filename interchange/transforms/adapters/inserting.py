@@ -68,8 +68,8 @@ def lora(
     inline_functions(result)
     if result.opset_imports.get("", 0) < _PADS_AS_INPUT:
         set_opset(result, OLDEST_OPSET)
-    projections = [(each, each.parts) for each in find_projections(result)]
-    shapes = {p.path: (each.inputs, p.end - p.start) for each, own in projections for p in own}
+    projections = find_projections(result)
+    shapes = {p.path: (each.inputs, p.end - p.start) for each in projections for p in each.parts}
     if not shapes:
         raise ModelError("The model has no linear layer with stored weights to put adapters on.")
     if adapter is None:
@@ -111,10 +111,10 @@ class _Inserter:
         self._model, self._adapters, self._factors = model, adapters, factors
         self._rewriter = Rewriter(model)
 
-    def insert(self, projections: Sequence[tuple[Projection, list[Part]]]) -> None:
+    def insert(self, projections: Sequence[Projection]) -> None:
         terms, sums = self._rewriter.terms, dict[ir.Value, ir.Value]()
-        for projection, every in projections:
-            if not (parts := [part for part in every if part.path in self._factors]):
+        for projection in projections:
+            if not (parts := [part for part in projection.parts if part.path in self._factors]):
                 continue
             operands = projection.ends or (projection.weight,)
             dtype = terms[operands[-1]].type.dtype

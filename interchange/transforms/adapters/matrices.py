@@ -12,7 +12,6 @@ from interchange.graph.queries import node_label, operator_name
 from interchange.operators import traits
 from interchange.operators.blocks import bnb4_weights, nbits_weights
 from interchange.tensors import Array, to_array
-from interchange.transforms.adapters.projections import Projection
 
 
 def _dequantized(
@@ -26,6 +25,19 @@ def _dequantized(
     return np.asarray((codes - (0 if zero is None else spread(zero))) * spread(scale))
 
 
+def _sliced(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+    index = [slice(None)] * x.ndim
+    for at, axis in enumerate(range(len(starts)) if axes is None else axes):
+        step = 1 if steps is None else int(steps[at])
+        index[int(axis)] = slice(int(starts[at]), int(ends[at]), step)
+    return x[tuple(index)]
+
+
+def _split(x: Array, split: Any = None, *, axis: int = 0, num_outputs: int) -> list[Array]:
+    sizes = [-(-x.shape[axis] // num_outputs)] * num_outputs if split is None else split
+    return np.split(x, np.cumsum(sizes, dtype=int)[:-1], axis)
+
+
 # What exporters and quantisers put between a stored tensor and its layer.
 _STEPS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -35,11 +47,10 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "Cast": lambda x, **_: x,
     "Identity": lambda x: x,
     "Transpose": lambda x, perm=None: x.transpose(perm),
-    "Reshape": lambda x, shape, **_: x.reshape(shape.astype(int)),
+    "Reshape": lambda x, shape, **_: x.reshape([int(n) or x.shape[i] for i, n in enumerate(shape)]),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "Split": lambda x, sizes=None, *, axis=0, num_outputs=0: np.split(
-        x, num_outputs if sizes is None else sizes.astype(int).cumsum()[:-1], axis
-    ),
+    "Slice": _sliced,
+    "Split": _split,
     "DequantizeLinear": _dequantized,
 }
 
@@ -52,7 +63,8 @@ def matrix_of(value: ir.Value) -> Array:
     assert node is not None
     if (step := _STEPS.get(node.op_type)) is None:
         raise _unknown(node)
-    found = step(*(x and matrix_of(x) for x in node.inputs), **_attributes(node))
+    given = _attributes(node) | ({"num_outputs": len(node.outputs)} if step is _split else {})
+    found = step(*(x and matrix_of(x) for x in node.inputs), **given)
     return np.asarray(found[value.index() or 0] if isinstance(found, list) else found)
 
 
@@ -67,9 +79,8 @@ def _unknown(node: ir.Node) -> ModelError:
     )
 
 
-def affine_map(projection: Projection, x: ir.Value, y: ir.Value) -> tuple[Array, Array]:
+def affine_map(node: ir.Node, x: ir.Value, y: ir.Value) -> tuple[Array, Array]:
     """W and b of `y = x @ W + b`, for a quantised layer without the rounding of its input."""
-    node = projection.node
     matrix, bias = _of_node(node, y)
     read = node.inputs[0]
     while read is not x and read is not None and (step := read.producer()):

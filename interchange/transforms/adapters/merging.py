@@ -44,7 +44,7 @@ def merge_lora(model: ModelLike) -> ir.Model:
     _remove_sums(result, adapters)
     del result.metadata_props[METADATA_KEY]
     merger = _Merger(result, changes)
-    for projection in list(find_projections(result)):
+    for projection in find_projections(result):
         merger.merge(projection)
     if merger.unmerged:
         raise _edited(min(merger.unmerged))
@@ -104,7 +104,7 @@ class _Merger:
     def _replace_layer(self, projection: Projection, change: Array, name: str) -> None:
         assert projection.ends is not None
         x, y = projection.ends
-        matrix, bias = affine_map(projection, x, y)
+        matrix, bias = affine_map(projection.node, x, y)
         dtype, anchor = self._terms[y].type.dtype, y.producer()
         assert anchor is not None
         x = self._results.get(x, x)

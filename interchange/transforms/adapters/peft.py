@@ -19,7 +19,16 @@ CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PREFIX = "base_model.model."
 _FACTOR = re.compile(r"(.+)\.lora_[AB]\.weight")
 # Each would change what the two matrices mean.
-_UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "lora_bias", "alora_invocation_tokens")
+_UNSUPPORTED = (
+    "use_dora",
+    "rank_pattern",
+    "alpha_pattern",
+    "lora_bias",
+    "alora_invocation_tokens",
+    "layer_replication",
+)
+# These first take something out of the model's own weights, which the adapter then makes up for.
+_CHANGES_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 def adapter_files(path: PathLike) -> tuple[Path, Path]:
@@ -45,6 +54,8 @@ def read_adapter(
     factors = {}
     for theirs in paths:
         ours = _matching(theirs.removeprefix(_PREFIX), shapes, file)
+        if ours in factors:
+            raise FileError(f"{file} adapts several layers that could be the model's {ours}.")
         a, b = factors[ours] = arrays[factor_names(theirs)[0]], arrays[factor_names(theirs)[1]]
         if (a.shape, b.shape) != ((rank, shapes[ours][0]), (shapes[ours][1], rank)):
             raise FileError(
@@ -61,7 +72,10 @@ def _read_config(path: Path) -> tuple[int, float]:
             rank, alpha = int(config["r"]), float(config["lora_alpha"])
         except (ValueError, KeyError, TypeError):
             raise FileError(f"{path} is no LoRA config: it needs r and lora_alpha.") from None
-    if used := [key for key in _UNSUPPORTED if config.get(key)]:
+    used = [key for key in _UNSUPPORTED if config.get(key)]
+    if str(start := config.get("init_lora_weights")).lower().startswith(_CHANGES_BASE):
+        used.append(f"init_lora_weights to {start!r}")
+    if used:
         raise FileError(
             f"{path} sets {used[0]}, which is not implemented. Merge the adapter with PEFT, and "
             "export the result."

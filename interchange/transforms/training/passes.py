@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from interchange.autodiff import registry
 from interchange.autodiff.activity import depends_on
+from interchange.autodiff.backward import backpropagate
+from interchange.autodiff.cotangents import or_zeros
 from interchange.autodiff.selection import DifferentiableModel
-from interchange.autodiff.values import vector_jacobian_product
 from interchange.builder import op
 from interchange.files import ModelLike, as_model
 from interchange.graph.editing import discard_unused
@@ -28,6 +29,8 @@ class Passes(NamedTuple):
     """For each output that has a gradient, the input of `backward` that takes it."""
     gradients: dict[str, str]
     """For each input or weight that the outputs depend on, the output of `backward`."""
+    reached: dict[str, set[str]]
+    """For each output that has a gradient, the inputs and weights that it depends on."""
     statistics: dict[str, str]
     """For each running statistic, the output of `forward` with its next value."""
 
@@ -41,19 +44,19 @@ def split_passes(
     lifted = DifferentiableModel(source)
     outputs, every = list(lifted.outputs), list(lifted.outputs.values())
     ys = {n: y for n, y in lifted.outputs.items() if y.type.is_float and not y.type.container}
-    sources = depends_on(list(ys.values()))
-    used = [
-        name
-        for name, x in zip(wrt, lifted.select(wrt) if wrt else (), strict=True)
-        if x.term in sources
-    ]
+    given = dict(zip(wrt, lifted.select(wrt) if wrt else (), strict=True))
+    sources = {name: depends_on([y]) for name, y in ys.items() if given}
+    reached = {y: {n for n, x in given.items() if x.term in own} for y, own in sources.items()}
+    used = [name for name in wrt if any(name in own for own in reached.values())]
     seeds = {name: lifted.add_input(f"{name}_grad", y.type) for name, y in ys.items() if used}
     with registry.straight_through(straight_through):
         xs = lifted.select_wrt(used, list(ys.values())) if used else []
-        slopes = vector_jacobian_product([ys[name] for name in seeds], xs, list(seeds.values()))
+        pairs = [(ys[name], seed) for name, seed in seeds.items()]
+        # An output that the caller leaves unused gets zeros, which must stay zeros.
+        found = backpropagate(pairs, [x.term for x in xs], masked=len(seeds) > 1)
     gradients = {
-        name: lifted.add_output(f"{name}_grad", op.identity(slope))
-        for name, slope in zip(used, slopes, strict=True)
+        name: lifted.add_output(f"{name}_grad", op.identity(or_zeros(found.get(x.term), x)))
+        for name, x in zip(used, xs, strict=True)
     }
     updates = statistics_updates(every, xs)
     statistics = {
@@ -64,7 +67,7 @@ def split_passes(
     whole = lifted.to_model()
     inputs = {name: seed.name or "" for name, seed in seeds.items()}
     backward = _cut_off(whole, gradients.values(), inputs.values()) if used else None
-    return Passes(whole, backward, outputs, inputs, gradients, statistics)
+    return Passes(whole, backward, outputs, inputs, gradients, reached, statistics)
 
 
 def _cut_off(whole: ir.Model, gradients: Collection[str], seeds: Collection[str]) -> ir.Model:
