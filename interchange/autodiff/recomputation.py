@@ -40,7 +40,8 @@ def gradients_recomputing(cost: Value, xs: Sequence[Value]) -> list[Value]:
         for copy, gradient in results.items():
             term = targets[copy]
             found[term] = add_gradients(found[term], gradient) if term in found else gradient
-        latest = [found[targets[copy]] for copy in results] or latest
+        newest = (found[targets[copy]] for copy in results)
+        latest = [gradient for gradient in newest if not gradient.type.container] or latest
     return [or_zeros(found.get(x.term), x) for x in xs]
 
 

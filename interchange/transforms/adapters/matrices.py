@@ -14,15 +14,29 @@ from interchange.operators.blocks import bnb4_weights, nbits_weights
 from interchange.tensors import Array, to_array
 
 
-def _dequantized(
-    codes: Array, scale: Array, zero: Any = None, *, axis: int = 1, block_size: int = 0, **_: Any
-) -> Array:
-    def spread(x: Array) -> Array:
-        if block_size:
-            return x.repeat(block_size, axis).take(range(codes.shape[axis]), axis)
-        return x.reshape([-1 if at == axis % codes.ndim else 1 for at in range(codes.ndim)])
+def _spread(x: Any, like: Array, *, axis: int = 1, block_size: int = 0, **_: Any) -> Any:
+    """A scale or a zero point, for each element of `like`."""
+    if x is None:
+        return 0
+    if block_size:
+        return x.repeat(block_size, axis).take(range(like.shape[axis]), axis)
+    return x.reshape([-1 if at == axis % like.ndim else 1 for at in range(like.ndim)])
 
-    return np.asarray((codes - (0 if zero is None else spread(zero))) * spread(scale))
+
+def _dequantized(codes: Array, scale: Array, zero: Any = None, **given: Any) -> Any:
+    return (codes - _spread(zero, codes, **given)) * _spread(scale, codes, **given)
+
+
+def _quantized(node: ir.Node) -> Array:
+    """As a file that was trained with rounding has it. The zero point gives the type."""
+    x, scale, zero, *_ = (*node.inputs, None)
+    tensor = stored_tensor(zero) if zero else None
+    if not (x and scale and zero) or tensor is None or not tensor.dtype.is_integer():
+        raise _unknown(node)
+    real = matrix_of(x).astype(np.float32)  # Wider, a tie could round the other way.
+    step, offset = (_spread(matrix_of(v), real, **_attributes(node)) for v in (scale, zero))
+    codes = np.rint(real / step.astype(np.float32)) + offset
+    return np.asarray(codes.clip(tensor.dtype.min, tensor.dtype.max))
 
 
 def _sliced(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
@@ -49,8 +63,10 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, perm=None: x.transpose(perm),
     "Reshape": lambda x, shape, **_: x.reshape([int(n) or x.shape[i] for i, n in enumerate(shape)]),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(map(int, np.ravel(axes)))),
     "Slice": _sliced,
     "Split": _split,
+    "QuantizeLinear": _quantized,
     "DequantizeLinear": _dequantized,
 }
 
@@ -63,6 +79,8 @@ def matrix_of(value: ir.Value) -> Array:
     assert node is not None
     if (step := _STEPS.get(node.op_type)) is None:
         raise _unknown(node)
+    if step is _quantized:
+        return _quantized(node)
     given = _attributes(node) | ({"num_outputs": len(node.outputs)} if step is _split else {})
     found = step(*(x and matrix_of(x) for x in node.inputs), **given)
     return np.asarray(found[value.index() or 0] if isinstance(found, list) else found)

@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 from scipy.special import log_softmax
 
@@ -274,3 +276,82 @@ def test_ctc_reads_only_the_real_frames():
 def test_mistakes(data, settings, message):
     with pytest.raises(ix.InputError, match=message):
         ex.train(network(), data, "cross_entropy", **settings)
+
+
+def test_a_weight_in_column_order_is_trained():
+    model = network(1)
+    right = ex.train(model, DATA, "cross_entropy", lr=0.1, epochs=3).losses
+    model.graph.initializers["w0"].const_value = ir.tensor(np.asfortranarray(WEIGHTS[0]), name="w0")
+    found = ex.train(model, DATA, "cross_entropy", lr=0.1, epochs=3).losses
+    np.testing.assert_allclose(found, right, rtol=1e-6)
+
+
+def test_a_loader_whose_data_set_has_no_length():
+    class Loader:
+        def __len__(self):
+            raise TypeError
+
+        def __iter__(self):
+            return iter(BATCHES)
+
+    assert len(ex.train(network(), Loader(), "cross_entropy", epochs=2).losses) == 12
+
+
+def test_the_validation_loss_is_a_mean_over_elements():
+    model = ix.build({"y": ix.input("x", "float32", ["n", "t", 4]) @ ix.parameter(WEIGHTS[0])})
+    losses = [
+        ex.train(model, [(X[None], X[None])], "mse", validation=[(x, x) for x in xs]).validation
+        for xs in ([X[None]], [X[None, :2], X[None, 2:]])
+    ]
+    assert losses[1][0] == pytest.approx(losses[0][0])
+
+
+def test_a_float16_model_learns_with_adapters_and_a_head_and_else_says_why_not():
+    x = ix.input("x", "float16", ["n", 4])
+    model = ix.build({"y": x @ ix.parameter(WEIGHTS[0].astype("e"), "w")})
+    data = {"x": X.astype("e") / 100, "target": CLASSES}
+    losses = ex.train(model, data, "cross_entropy", lora=2, head=4, lr=0.01, epochs=3).losses
+    assert losses[-1] < losses[0]
+    with pytest.raises(ix.ExecutionError, match="float16"):
+        ex.train(model, data, "cross_entropy", epochs=3)
+
+
+def test_a_new_head_forgets_the_old_classes():
+    model = ix.with_head(ix.with_head(network(), 3), 3)
+    model.metadata_props["onnxloom.labels"] = json.dumps({"version": 1, "labels": list("abc")})
+    assert "onnxloom.labels" not in ix.with_head(model, 2).metadata_props
+
+
+def test_a_pooling_that_would_do_nothing_is_refused():
+    with pytest.raises(ix.InputError, match="--head"):
+        ex.train(network(), DATA, "cross_entropy", pooling="first")
+    image = ix.build({"y": ix.input("x", "float32", ["n", 3, 4, 4]).relu()})
+    with pytest.raises(ix.InputError, match="by its mean"):
+        ix.with_head(image, 2, pooling="none")
+
+
+AWKWARD = """<ir_version: 8, opset_import: ["": 17]> g (float[n, 4] x) => (float y)
+<float[4] w = {0.1, 0.2, 0.3, 0.4}, int64 k = {3}, int64 one = {1}, bool go = {1}, float z = {0}> {
+    a = Mul(x, w)  positive = Greater(a, z)  l = Log(a)  m = Mul(a, l)  s = Sin(m)
+    b = Where(positive, s, z)  total = ReduceSum<keepdims=0>(x)  c = Greater(total, z)
+    d = If(c) <then_branch = t () => (float[n, 4] p) {p = Mul(b, w)},
+               else_branch = e () => (float[n, 4] q) {q = Mul(b, a)}>
+    last, each = Loop(k, go, d) <body = f (int64 i, bool on, float[n, 4] h)
+        => (bool on2, float[n, 4] h2, float[n, 4] o) {
+        on2 = Identity(on)  u = Mul(h, w)  h2 = Add(u, b)  o = Cos(h2)}>
+    parts = SplitToSequence(each)  part = SequenceAt(parts, one)
+    r = Add(part, last)  y = ReduceSum<keepdims=0>(r)
+}"""
+
+
+@pytest.mark.parametrize("root", [0, 1])
+def test_recomputation_cuts_anywhere_among_masks_bodies_and_sequences(root, monkeypatch):
+    monkeypatch.setattr("interchange.autodiff.recomputation.isqrt", lambda _: root)
+    model = onnx.parser.parse_model(AWKWARD)
+    steps = [ix.training_step(model, optimizer="sgd", lr=1, recompute=r) for r in (False, True)]
+    for x in X, -X:
+        right, found = (
+            ex.Session(step).run({"x": x} | ix.initial_state(step, model))["w_next"]
+            for step in steps
+        )
+        np.testing.assert_allclose(found, right, rtol=1e-5, equal_nan=False)

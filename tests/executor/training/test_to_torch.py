@@ -97,3 +97,33 @@ def test_only_adapters_are_trained_and_a_second_derivative_is_refused():
         torch.autograd.grad(
             module(torch.eye(2), 1)[0].sum(), module.layer.lora_B.weight, create_graph=True
         )
+
+
+def test_an_unused_output_adds_nothing():
+    import torch
+
+    w, v = (ix.parameter(np.ones(2, "f"), name) for name in "wv")
+    h = ix.input("x", "float32", [2]) * w
+    module = ex.to_torch(ix.build({"used": h, "unused": (h * 200).exp() * v}))
+    module(torch.tensor([0.0, 1.0]))[0].sum().backward()
+    assert (module.w.grad.tolist(), module.v.grad) == ([0, 1], None)
+
+
+def test_an_input_that_changes_before_the_backward_pass():
+    import torch
+
+    module, tensor, array = ex.to_torch(tiny()), torch.ones(3, 2), np.ones((3, 2), "f")
+    first, second = (module(x, 1)[0].sum() for x in (tensor, array))
+    tensor *= 5
+    array *= 5
+    with pytest.raises(RuntimeError, match="inplace"):
+        first.backward()
+    second.backward()
+    torch.testing.assert_close(module.layer.weight.grad, torch.full((2, 2), 3 * np.e))
+
+
+def test_another_type_is_refused():
+    import torch
+
+    with pytest.raises(ix.InputError, match=r"cannot change that to torch\.float64"):
+        ex.to_torch(tiny()).double()(torch.eye(2).double(), 1)

@@ -175,3 +175,114 @@ def test_peft_files_are_checked_as_they_are_read(tmp_path):
         path.write_text(json.dumps(config | change))
         with pytest.raises(ix.FileError, match=message):
             ix.lora(exported(), adapter=tmp_path)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(
+    "change", [{"init_lora_weights": "pissa_niter_4"}, {"layer_replication": [[0, 1]]}]
+)
+def test_an_adapter_for_changed_base_weights_is_refused(change, tmp_path):
+    ex.save_adapter(ix.lora(exported(), 4), tmp_path)
+    config = json.loads((path := tmp_path / "adapter_config.json").read_text())
+    path.write_text(json.dumps(config | change))
+    with pytest.raises(ix.FileError, match=next(iter(change))):
+        ix.lora(exported(), adapter=tmp_path)
+
+
+def parsed(nodes, names, opset=17, **weights):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": {opset}]> g (float[n, 64] x) => (float[n, m] y)'
+        f"{{{nodes}}}"
+    )
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    for node, name in zip(model.graph.node, names, strict=False):
+        node.name = name
+    return model
+
+
+def trained(model):
+    """With adapters that do something, and their paths."""
+    adapted, rng = ix.lora(model, 2), np.random.default_rng(0)
+    stored = {n: v for n, v in adapted.graph.initializers.items() if ".lora_" in n}
+    factors = {n: rng.normal(0, 0.2, v.shape.numpy()) for n, v in stored.items()}
+    paths = [name.removesuffix(".lora_A.weight") for name in stored if "lora_A" in name]
+    return ix.with_weights(adapted, factors), paths
+
+
+SQUARES = np.random.default_rng(1).normal(0, 0.1, (2, 64, 64)).astype("f")
+
+
+@pytest.mark.parametrize(
+    ("scopes", "second", "paths"),
+    [
+        (["fc", "fc_1"], 0, ["fc"]),
+        (["fc", "fc_1"], 1, ["fc", "fc_1"]),
+        (["fc", "tied"], 0, ["fc", "tied"]),
+        (["cell", "cell"], 0, ["cell"]),
+        (["cell", "cell"], 1, ["cell.matrix_0", "cell.matrix_1"]),
+        (["a.0/a.0.1", "a.1/b/b.0"], 1, ["a.0.1", "a.1.b.0"]),
+    ],
+)
+def test_each_layer_has_one_adapter(scopes, second, paths):
+    names = [f"/{scope}/MatMul_{at}" for at, scope in enumerate(scopes)]
+    nodes = "h = MatMul(x, val_0) y = MatMul(h, val_1)"
+    adapted, found = trained(parsed(nodes, names, val_0=SQUARES[0], val_1=SQUARES[second]))
+    assert found == paths
+    assert distance(stock(ix.merge_lora(adapted)), stock(adapted)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (11, "v, rest = Split<axis=1, split=[24, 40]>(w)"),
+        (13, "rest, v = Split<axis=1>(w)"),
+        (13, "v = Slice(w, start, end, start)"),
+        (13, "q = QuantizeLinear(w, scale, zero) v = DequantizeLinear(q, scale, zero)"),
+    ],
+)
+def test_a_weight_that_the_file_computes_is_merged(opset, nodes):
+    small = {"start": np.array([1]), "end": np.array([9]), "zero": np.array(3, "int8")}
+    small["scale"] = np.array(0.001, "f")
+    adapted, _ = trained(parsed(f"{nodes} y = MatMul(x, v)", [], opset, w=SQUARES[0], **small))
+    found, right = (
+        ex.Session(model, "reference").run({"x": X})["y"]
+        for model in (ix.merge_lora(adapted), adapted)
+    )
+    assert distance(found, right) < 1e-5
+
+
+def test_an_adapter_reads_what_its_layer_reads_after_a_rewrite():
+    nodes = "h = Add(x, bias) y = MatMul(h, w)"
+    model = parsed(nodes, ["/first/MatMul/part_1"], w=SQUARES[0], bias=W1[:, 0])
+    a, b = FACTORS["net.up.lora_A.weight"], FACTORS["net.down.lora_B.weight"]
+    adapted = ix.with_weights(ix.lora(model, 4), {"w.lora_A.weight": a, "w.lora_B.weight": b})
+    assert distance(stock(adapted), (X + W1[:, 0]) @ (SQUARES[0] + (b @ a).T)) < 1e-5
+
+
+def test_a_head_drops_the_adapters_of_what_it_replaces():
+    adapted = ix.with_weights(ix.lora(exported(), 4), FACTORS)
+    headed = ix.with_head(ix.with_head(adapted, 3), 2, of="h")
+    assert distance(stock(ix.merge_lora(headed)), stock(headed)) < 1e-5
+    assert len(ix.grad(headed).graph.outputs) == 1 + 2 + 2
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_attention_and_a_layer_called_twice_from_pytorch(dynamo, tmp_path):
+    import torch
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.mha = torch.nn.Linear(64, 64), torch.nn.MultiheadAttention(64, 2)
+
+        def forward(self, x):
+            h = self.fc(self.fc(x[:, None]).tanh())
+            return self.mha(h, h, h)[0]
+
+    path = tmp_path / "m.onnx"
+    torch.onnx.export(Net().eval(), (torch.tensor(X),), path, input_names=["x"], dynamo=dynamo)
+    adapted, paths = trained(path)
+    assert (len(paths), paths[0], paths[2]) == (3, "fc", "mha.out_proj")
+    assert distance(stock(ix.merge_lora(adapted)), stock(adapted)) < 1e-5
