@@ -89,7 +89,7 @@ def by_peers(original: Path, given: Sequence[Batch]) -> Iterator[tuple[str, onnx
     nncf.disable_logging()
     kind = nncf.ModelType.TRANSFORMER
     yield "NNCF", nncf.quantize(newer, nncf.Dataset(given), model_type=kind)
-    yield "onnxsim", onnxsim.quantize_dynamic(newer)
+    yield "onnxsim", onnxsim.simplify(onnxsim.quantize_dynamic(newer))[0]
 
 
 def memory_of_search(path: Path, feeds: Sequence[Batch]) -> int:

@@ -119,8 +119,8 @@ class _Run(torch.autograd.Function):  # type: ignore[misc,name-defined]
         found = arrays | forward.run(arrays)
         for name, output in passes.statistics.items():
             feeds[name].copy_(_tensor(found[output]))
-        kept = (port.name for port in backward.inputs if port.name in found) if backward else ()
-        context.opened, context.kept = opened, {name: found[name] for name in kept}
+        read = backward.inputs if backward else ()
+        context.opened, kept = opened, {p.name: found[p.name] for p in read if p.name in found}
         devices = (x.device for x in reversed(list(feeds.values())) if torch.is_tensor(x))
         device = next(devices, None)
         outputs = tuple(_tensor(found[name], device) for name in passes.outputs)
@@ -128,7 +128,9 @@ class _Run(torch.autograd.Function):  # type: ignore[misc,name-defined]
         context.mark_non_differentiable(
             *(y for name, y in pairs if torch.is_tensor(y) and name not in passes.seeds)
         )
-        context.save_for_backward(*wrt, *(x for n, x in watched.items() if n in context.kept))
+        # PyTorch frees what is saved after the backward pass, so the arrays go with a tensor.
+        (holder := torch.empty(0)).kept = kept
+        context.save_for_backward(*wrt, *(x for n, x in watched.items() if n in kept), holder)
         context.set_materialize_grads(False)
         context.shapes = {name: (found[name].shape, found[name].dtype) for name in passes.seeds}
         return outputs
@@ -144,7 +146,7 @@ class _Run(torch.autograd.Function):  # type: ignore[misc,name-defined]
             seed: used[name] if name in used else np.zeros(*context.shapes[name])
             for name, seed in passes.seeds.items()
         }
-        found = backward.run(context.kept | seeds)
+        found = backward.run(saved[-1].kept | seeds)
         # None, unlike zeros, keeps an optimiser's decay and momentum off an unused head.
         reached = {name for output in used for name in passes.reached[output]}
         gradients = (

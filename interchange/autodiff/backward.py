@@ -48,17 +48,19 @@ def backpropagate(
     *,
     boundary: Collection[Term] = (),
     masked: bool = False,
+    hazards: defaultdict[Term, Hazards] | None = None,
 ) -> dict[Term, Value]:
     """The gradient of each target, given pairs of an output and its gradient.
 
     A target that no gradient reaches has no entry. Terms of the `boundary` count as independent:
     what lies behind them is left to the caller. `masked` says that the seeds come from a Where.
+    A caller that goes on from the boundary passes `hazards`, which is read and added to.
     """
     seeds, boundary = list(seeds), set(boundary)
     _, calls = ancestors((y.term for y, _ in seeds), stop=boundary.__contains__)
     active = active_terms(calls, targets)
     gradients: dict[Term, Value] = {}
-    hazards: defaultdict[Term, Hazards] = defaultdict(Hazards)
+    hazards = defaultdict(Hazards) if hazards is None else hazards
     start = next_serial()
 
     def accumulate(term: Term, gradient: Value, held: Hazards) -> None:

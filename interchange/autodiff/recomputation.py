@@ -1,5 +1,6 @@
 """Gradients that keep a few activations, and compute the others again when they need them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import isqrt
 
@@ -22,7 +23,7 @@ def gradients_recomputing(cost: Value, xs: Sequence[Value]) -> list[Value]:
     calls = ancestors([cost.term])[1]
     active = active_terms(calls, {x.term for x in xs})
     found = {cost.term: constant(1, cost.dtype)}
-    latest, masked = list(found.values()), _behind_masks(calls)
+    latest, hazards = list(found.values()), defaultdict[Term, Hazards](Hazards)
     segments = _segments([call for call in calls if not active.isdisjoint(call.outputs)])
     for number, segment in enumerate(reversed(list(segments))):
         own = {term for call in segment for term in call.outputs}
@@ -34,24 +35,15 @@ def gradients_recomputing(cost: Value, xs: Sequence[Value]) -> list[Value]:
         given = [term for call in segment for term in call.outputs if term in found]
         seeds = [(Value(copies.get(term, term)), found[term]) for term in given]
         targets = {copies.get(term, term): term for term in entries if term}
-        results = backpropagate(
-            seeds, targets, boundary=targets, masked=not masked.isdisjoint(given)
-        )
+        hazards.update({copies.get(term, term): hazards[term] for term in given})
+        results = backpropagate(seeds, targets, boundary=targets, hazards=hazards)
         for copy, gradient in results.items():
             term = targets[copy]
+            hazards[term] = hazards[term].joined(hazards[copy])
             found[term] = add_gradients(found[term], gradient) if term in found else gradient
         newest = (found[targets[copy]] for copy in results)
         latest = [gradient for gradient in newest if not gradient.type.container] or latest
     return [or_zeros(found.get(x.term), x) for x in xs]
-
-
-def _behind_masks(calls: Sequence[Call]) -> set[Term | None]:
-    """The terms whose gradients hold the zeros of a Where, which may lie in a later segment."""
-    found: set[Term | None] = set()
-    for call in reversed(calls):
-        if Hazards(not found.isdisjoint(call.outputs)).behind(call).masked:
-            found.update(call.operands)
-    return found
 
 
 def _draws(call: Call) -> bool:

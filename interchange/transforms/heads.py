@@ -9,8 +9,9 @@ import onnx_ir as ir
 from interchange import ops
 from interchange.arguments import check_integers, typechecked
 from interchange.builder.adapted import Adapters, factor_names
+from interchange.builder.assertions import zero_unless
 from interchange.builder.expression import name_scope
-from interchange.builder.leaves import parameter
+from interchange.builder.leaves import constant, parameter
 from interchange.builder.models import LiftedModel
 from interchange.builder.value import Value
 from interchange.errors import InputError, ModelError, listing, suggestion
@@ -101,5 +102,14 @@ def _real_positions(lifted: LiftedModel, signature: Signature, x: Value) -> Valu
             is_real = given.ne(0) if meaning.polarity is Polarity.KEEP else given.eq(0)
             return is_real.transpose(0, 1) if meaning.time_axis == 0 else is_real
         if meaning.role is Role.LENGTHS:
-            return ops.arange(x.size(1)) < given.reshape(-1, 1)
+            steps = [
+                each.size(axis)
+                for each in lifted.inputs
+                if (axis := signature[each.name or ""].time_axis) is not None and each.type.shape
+            ]
+            is_strided = ops.ne(x.size(1), steps[0]) if steps else constant(False)
+            zero = zero_unless(
+                is_strided, "a mean over lengths needs an output for each input step"
+            )
+            return ops.arange(x.size(1)) + zero < given.reshape(-1, 1)
     return None

@@ -186,6 +186,15 @@ def test_a_head_pools_the_real_positions():
         np.testing.assert_allclose(logits(headed, **feeds), read @ w.T + b, rtol=1e-4, atol=1e-5)
 
 
+def test_lengths_do_not_count_the_steps_of_a_strided_encoder():
+    feeds = ex.generate_feeds("example:tagger", sizes={"time": 6})
+    assert logits(ix.with_head("example:tagger", 2), **feeds).shape == (3, 2)
+    x, lengths = ix.input("x", "float32", ["n", "time", 8]), ix.input("lengths", "int32", ["n"])
+    strided = ix.build({"y": ix.as_function("example:tagger")(x, lengths)["logits"][:, ::2]})
+    with pytest.raises(ix.ExecutionError, match="an output for each input step"):
+        logits(ix.with_head(strided, 2), **feeds)
+
+
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return str(path)

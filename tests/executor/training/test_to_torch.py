@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -127,3 +128,14 @@ def test_another_type_is_refused():
 
     with pytest.raises(ix.InputError, match=r"cannot change that to torch\.float64"):
         ex.to_torch(tiny()).double()(torch.eye(2).double(), 1)
+
+
+def test_activations_are_freed_by_the_backward_pass():
+    import torch
+
+    y = ex.to_torch(tiny())(torch.eye(2), 1)[0]
+    activations = [weakref.ref(x) for x in y.grad_fn.saved_tensors[-1].kept.values()]
+    y.sum().backward(retain_graph=True)
+    y.sum().backward()
+    assert activations
+    assert not any(reference() is not None for reference in activations)
