@@ -96,15 +96,14 @@ def erf(g: Value, y: Value, x: Value) -> Gradients:
 
 @vjp("Gelu", pointwise=True)
 def gelu(g: Value, y: Value, x: Value, *, approximate: str) -> Gradients:
-    square = x * x
     if approximate == "tanh":
-        scale, cubic = sqrt(2 / pi), 0.044715
+        square, scale, cubic = x * x, sqrt(2 / pi), 0.044715
         gate = op.tanh(x * (square * (scale * cubic) + scale))
         slope = x * (1 - gate * gate) * (square * (3 * scale * cubic) + scale)
     else:
-        gate = op.erf(x * sqrt(0.5))
-        slope = x * op.exp(square * -0.5) * sqrt(2 / pi)
-    return g * ((gate + slope + 1) * 0.5)
+        u = x * sqrt(0.5)
+        gate, slope = op.erf(u), u * op.exp(log(2 / sqrt(pi)) - u * u)
+    return g * 0.5 * (gate + slope + 1)  # A runtime folds the half into the product that gives g.
 
 
 @decomposition("GeGLU")

@@ -2,10 +2,8 @@
 
 from interchange.autodiff.axes import (
     count_up,
-    product,
     reshaped,
     run_time_rank,
-    sizes_of,
     swap_last_axes,
 )
 from interchange.autodiff.cofactors import cofactors
@@ -41,14 +39,12 @@ def _transposed(matrix: Value) -> Value:
 
 def _outer_sum(a: Value, b: Value) -> Value:
     """The transpose of `a` times `b`."""
-    # The Reshape keeps onnxruntime from folding the Transpose into the product, which is slower.
-    return op.matmul(reshaped(op.transpose(a), size_of(a, 1), size_of(a, 0)), b)
+    # The Flatten keeps onnxruntime from folding the Transpose into the product, which is slower.
+    return op.matmul(op.flatten(op.transpose(a)), b)
 
 
 def _rows(x: Value) -> Value:
-    if rank_of(x) == 2:
-        return x
-    return reshaped(x, product(sizes_of(x, 0, -1)), size_of(x, -1))
+    return x if rank_of(x) == 2 else op.flatten(x, axis=-1)
 
 
 def _of_matrices(g: Value, a: Value, b: Value) -> tuple[Value, Value]:
