@@ -104,8 +104,7 @@ class Batches:
 
 def held_out(count: int, fraction: float, seed: int) -> list[Array]:
     """The numbers of the samples to validate on, and of the others."""
-    size = max(round(count * fraction), 1)
-    if not 0 < fraction < 1 or size >= count:
+    if not 0 < fraction < 1 or (size := max(round(count * fraction), 1)) >= count:
         raise InputError(
             f"A validation share of {fraction:g} must leave some of the {count} samples on each "
             "side. Give a share between 0 and 1."
