@@ -18,7 +18,7 @@ from interchange.errors import InputError, ModelError, listing
 from interchange.files import ModelLike, as_model
 from interchange.files.reading import model_in
 from interchange.files.storage import PathLike
-from interchange.graph.editing import hide_unfeedable_inputs
+from interchange.graph.editing import discard_unused, hide_unfeedable_inputs
 from interchange.graph.inlining import inline_functions
 from interchange.tensors import Array, onnx_type, to_tensor
 from interchange.transforms.adapters.peft import read_adapter
@@ -73,10 +73,18 @@ def lora(
     if not shapes:
         raise ModelError("The model has no linear layer with stored weights to put adapters on.")
     if adapter is None:
-        factors = _initial({path: shapes[path] for path in _chosen(shapes, targets)}, rank, seed)
+        # By default nothing is adapted whose results would change by that alone.
+        spared = {p.path for each in projections if each.is_integer_attention for p in each.parts}
+        offered = {path: None for path in shapes if targets is not None or path not in spared}
+        factors = _initial(
+            {path: shapes[path] for path in _chosen(offered or shapes, targets)}, rank, seed
+        )
     else:
         rank, alpha, factors = read_adapter(adapter, shapes)
     adapters = Adapters(rank, float(alpha or rank), list(factors))
+    for each in projections:
+        if each.is_integer_attention and any(part.path in factors for part in each.parts):
+            _in_floats(result, each.node)
     _Inserter(result, adapters, factors).insert(projections)
     if swappable:
         result.graph.inputs.extend(result.graph.initializers[name] for name in adapters.weights)
@@ -95,6 +103,26 @@ def _chosen(paths: Mapping[str, object], targets: str | Sequence[str] | None) ->
             raise InputError(f"No linear layer matches {target!r}. There are {listing(paths, 8)}.")
         chosen |= own
     return [path for path in paths if path in chosen]
+
+
+def _in_floats(model: ir.Model, attention: ir.Node) -> None:
+    """Turns a QAttention into an Attention on the unrounded input. The file keeps its codes."""
+    levels, codes, bias, _, scale, mask, _, zero, past = (*attention.inputs, *[None] * 4)[:9]
+    rounding = levels.producer() if levels else None
+    assert rounding is not None
+
+    def weight(codes: Value, scale: Value, *zeros: Value) -> Value:
+        wide = [op.cast(x, to=scale.dtype) for x in (codes, *zeros)]
+        return op.mul(op.sub(*wide) if zeros else wide[0], scale)
+
+    (matrix,) = Rewriter(model).insert(attention, weight, *filter(None, (codes, scale, zero)))
+    inputs = rounding.inputs[0], matrix, bias, mask, past
+    attention.op_type = "Attention"
+    attention.resize_inputs(0)
+    attention.resize_inputs(len(inputs))
+    for at, value in enumerate(inputs):
+        attention.replace_input_with(at, value)
+    discard_unused(rounding.outputs)
 
 
 def _initial(shapes: Mapping[str, tuple[int, int]], rank: int, seed: int) -> _Factors:

@@ -50,6 +50,11 @@ class Projection:
         return self.node.inputs[1]
 
     @property
+    def is_integer_attention(self) -> bool:
+        """Then neither its result nor its weight has a place for an adapter."""
+        return traits(self.node).attends and bool(traits(self.node).quantized_inputs)
+
+    @property
     def scale(self) -> float:
         return self.node.attributes.get_float("alpha", 1.0)
 
@@ -164,8 +169,9 @@ def _projection(node: ir.Node, terms: Mapping[ir.Value, Term]) -> Projection | N
         return None
     inputs, outputs = sizes[::-1] if is_transposed else sizes
     if traits(node).attends or traits(node).approximated or "activation" in given:
-        is_float = terms[weight].type.is_float
-        return Projection(node, inputs, outputs, None, is_transposed) if is_float else None
+        found, rounding = Projection(node, inputs, outputs, None, is_transposed), x.producer()
+        is_dynamic = found.is_integer_attention and rounding and traits(rounding).dynamic_scale
+        return found if is_dynamic or terms[weight].type.is_float else None
     if not terms[x].type.is_float:
         if not (rounding := x.producer()) or not traits(rounding).dynamic_scale:
             return None

@@ -1,6 +1,7 @@
 """Adapters from PEFT on the files that are deployed, beside PyTorch on the float model."""
 
 import numpy as np
+import onnx
 import pytest
 
 import executor as ex
@@ -51,17 +52,25 @@ def errors(module, model, feeds, output):
     )
 
 
-@pytest.mark.parametrize(("form", "most"), [("float", 1e-4), ("fused", 1e-4), ("int8", 0.3)])
+@pytest.mark.parametrize(
+    ("form", "most"), [("float", 1e-4), ("fused", 1e-4), ("int8", 0.3), ("fused int8", 0.3)]
+)
 def test_minilm(form, most, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers import optimizer
     from transformers import AutoModel
 
     module = AutoModel.from_pretrained(MINILM, add_pooling_layer=False)
     module = with_adapters(module, tmp_path, ["query", "value", "dense"])
     source = model_path("minilm_quantized" if form == "int8" else "minilm")
-    if form == "fused":
+    if "fused" in form:
         source = optimizer.optimize_model(str(source), "bert", 12, 384).model
         assert sum(node.op_type == "Attention" for node in source.graph.node) == 6
+    if form == "fused int8":
+        narrow = {"per_channel": True, "reduce_range": True}
+        types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+        quantize_dynamic(source, source := tmp_path / "int8.onnx", extra_options=types, **narrow)
+        assert sum(node.op_type == "QAttention" for node in ix.lora(source).graph) == 6
     feeds = model_feeds("minilm")
     feeds["token_type_ids"] *= 0
     found = errors(module, ix.lora(source, adapter=tmp_path), feeds, "last_hidden_state")
