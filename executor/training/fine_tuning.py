@@ -170,6 +170,8 @@ def train(
         session = opened(objective.for_validation(subject.model, steps.weights))
         validator = Validator(session, held_back, loss, metrics or {})
 
+    # Counted before resuming, or a checkpoint's overflow would pass for the model's own.
+    finite = {name: np.isfinite(x).sum() for name, x in steps.on_host(steps.weights).items()}
     reached = Checkpoint({}, {}, [])
     if checkpoint is not None:
         run = {"loss": [getattr(loss, "__name__", loss), of], "optimizer": optimizer, "lr": lr}
@@ -185,13 +187,12 @@ def train(
         run |= {"batch_size": batch_size, "seed": seed, "data": source.identity(), **settings}
         run |= {"model": fingerprint(subject.model)} | {k: v for k, v in newer.items() if v}
         reached = _resumed(checkpoint, run, steps, source, accumulate, is_vague=callable(loss))
-    was_finite = {name: np.isfinite(x).all() for name, x in steps.on_host(steps.weights).items()}
     stopping, saving = (validator, patience), (checkpoint, checkpoint_every)
     loop = Loop(steps, source, rates, epochs, accumulate, *stopping, *saving, progress, reached)
     loop.run()
 
     weights = reached.best or steps.on_host(steps.weights)
-    if broken := [n for n, x in weights.items() if was_finite[n] and not np.isfinite(x).all()]:
+    if broken := [n for n, x in weights.items() if np.isfinite(x).sum() < finite[n]]:
         hint = remedy(steps)
         raise ExecutionError(f"The last step left NaN or infinity in {listing(broken)}. {hint}")
     steps.state.clear()

@@ -1,10 +1,10 @@
 """What is trained: a model or an exported folder, perhaps with adapters and a new head."""
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from glob import escape
+from operator import itemgetter
 from typing import Any
 
 import onnx_ir as ir
@@ -18,6 +18,7 @@ from executor.training.records import Record, label_names
 from interchange.builder.adapted import Adapters
 from interchange.errors import InputError
 from interchange.files import ModelLike, as_model
+from interchange.files.metadata import encode_entry, read_entry
 from interchange.tensors import Array
 from interchange.transforms.adapters import lora
 from interchange.transforms.adapters.projections import find_projections
@@ -68,7 +69,7 @@ class Subject:
         if not _are_named(records):
             self.labels = label_names(records)
             return
-        stored = json.loads(self.model.metadata_props.get(LABELS_KEY, "{}")).get("labels")
+        stored = read_entry(self.model, LABELS_KEY, itemgetter("labels"), "Give a new `head`.")
         names = self._documents.config("config.json", "id2label")
         self.labels = stored or [str(names.get(str(number))) for number in range(len(names))]
         if not self.labels:
@@ -106,7 +107,7 @@ class Subject:
         """The model with new weights, and the files of a folder that change with it."""
         model = eval_mode(with_weights(self.model, weights))
         if self.labels:
-            model.metadata_props[LABELS_KEY] = json.dumps({"version": 1, "labels": self.labels})
+            model.metadata_props[LABELS_KEY] = encode_entry({"labels": self.labels})
         if self.folder is None:
             return model, {}
         paths = [path for role, path in self.folder.models.items() if role != "encoder"]

@@ -364,3 +364,46 @@ def test_recomputation_cuts_anywhere_among_masks_bodies_and_sequences(root, monk
             for step in steps
         )
         np.testing.assert_allclose(found, right, rtol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("other", [1, -np.inf])
+def test_a_last_step_that_overflows_is_refused_after_resuming_too(other, tmp_path):
+    w = ix.parameter(np.float32([1, other]), "w")
+    model = ix.build({"y": ix.input("x", "float32", ["n"]) * w[0]})
+    data, settings = {"x": [1e10], "target": [0]}, {"optimizer": "sgd", "lr": 1e30}
+    for _ in range(2):
+        with pytest.raises(ix.ExecutionError, match="last step left NaN or infinity in 'w'"):
+            ex.train(model, data, "mse", checkpoint=tmp_path / "run.npz", **settings)
+
+
+def test_class_names_of_a_later_format_are_refused():
+    model = network()
+    model.metadata_props["onnxloom.labels"] = json.dumps({"version": 2, "labels": list("abcd")})
+    with pytest.raises(ix.ModelError, match="has version 2"):
+        ex.train(model, [{"text": "a", "label": "b"}])
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("loss", ["ctc", "next_token"])
+def test_sequence_losses_equal_pytorchs(loss):
+    import torch
+
+    x, target = X.reshape(4, 6, 4), CLASSES.reshape(4, 6) % 3 + 1
+    target = np.where(np.arange(6) < [[3], [2], [3], [2]], target, -100)
+    w, classes, right = torch.tensor(WEIGHTS[0], requires_grad=True), torch.tensor(target), []
+    optimizer = torch.optim.AdamW([w], 0.05)
+    for _ in range(5):
+        optimizer.zero_grad()
+        y = (torch.tensor(x) @ w).log_softmax(-1)
+        if loss == "ctc":
+            lengths = torch.full((4,), 6), (classes > 0).sum(1)
+            cost = torch.nn.functional.ctc_loss(y.transpose(0, 1), classes.clamp(0), *lengths)
+        else:
+            cost = torch.nn.functional.nll_loss(y[:, :-1].transpose(1, 2), classes[:, 1:])
+        cost.backward()
+        optimizer.step()
+        right.append(cost.item())
+    frames = ix.input("x", "float32", ["batch", "time", 4])
+    model = ix.build({"logits": frames @ ix.parameter(WEIGHTS[0], "w")})
+    result = ex.train(model, [{"x": x, "target": target}] * 5, loss, lr=0.05)
+    np.testing.assert_allclose(result.losses, right, rtol=1e-4)
