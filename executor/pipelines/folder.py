@@ -90,6 +90,15 @@ def is_folder(source: object) -> bool:
     return is_exported or _is_repository(source)
 
 
+def folder_or_none(source: Any, variant: str | None) -> Folder | None:
+    """The folder that an argument names, or None if it is a model."""
+    if is_folder(source):
+        return read_folder(source, variant)
+    if variant is not None:
+        raise InputError("A variant is chosen among the files of a folder, but this is none.")
+    return None
+
+
 def read_folder(source: PathLike, variant: str | None = None) -> Folder:
     """The files of a folder, of a repository, or of one model and what lies beside it."""
     root = _download(str(source), variant) if _is_repository(source) else as_path(source)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from executor.pipelines.folder import Folder
 from interchange.errors import FileError
 from interchange.files import atomic, save
-from interchange.files.storage import PathLike, as_path, atomic_folder, opened
+from interchange.files.storage import PathLike, as_path, atomic_folder, is_occupied, opened
 
 # Other variants, and the weights that were exported, would not match the new models.
 _WEIGHTS = re.compile(r"\.(onnx\w*|data|safetensors|bin|pth?|h5|msgpack|gguf)(\.|$)")
@@ -18,7 +18,7 @@ _WEIGHTS = re.compile(r"\.(onnx\w*|data|safetensors|bin|pth?|h5|msgpack|gguf)(\.
 def check_target(path: PathLike) -> None:
     """Fails before long work whose result could not be written."""
     target = as_path(path)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if is_occupied(target):
         raise FileError(f"{target} exists already. Name a new or an empty folder.")
 
 

@@ -1,7 +1,6 @@
 """`quantize`: plans from gradients, and confirms by running."""
 
 import gc
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from executor.pipelines.folder import is_folder, read_folder
+from executor.pipelines.folder import folder_or_none
 from executor.quantization.folders import quantize_folder
 from executor.quantization.halves import HalfPlanner
 from executor.quantization.integers import IntegerPlanner
@@ -89,16 +88,13 @@ def quantize(
         raise InputError(f"max_error must be above 0, not {max_error}.")
     if activations not in (None, *_ACTIVATIONS):
         raise InputError(f"`activations` is one of {listing(_ACTIVATIONS)}, not {activations!r}.")
-    if variant is not None and not is_folder(model):
-        raise InputError("A variant is chosen among the files of a folder, but this is none.")
     if to in _HALVES and (activations or own_operators):
         raise InputError(f"`activations` and `own_operators` are for integers, not for {to}.")
     with ExitStack() as stack:
         show = progress or stack.enter_context(terminal_progress()) or (lambda *_: None)
-        if is_folder(model):
+        if folder := folder_or_none(model, variant):
             settings = {"activations": activations, "own_operators": own_operators, "seed": seed}
             one = partial(quantize, to=to, max_error=max_error, metric=metric, backend=backend)
-            folder = read_folder(os.fspath(model), variant)  # type: ignore[arg-type]
             return quantize_folder(folder, feeds, partial(one, progress=show, **settings), show)
         working = as_model(model)
         if node := next(filter(is_random, all_nodes(working)), None):

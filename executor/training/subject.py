@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from executor.pipelines.folder import Folder, is_folder, read_configs, read_folder
+from executor.pipelines.folder import Folder, folder_or_none, is_folder, read_configs, read_folder
 from executor.pipelines.pipeline import Pipeline
 from executor.pipelines.preparation import declared_signature, unmerged
 from executor.pipelines.text import Codec, find_codec, folder_codec
@@ -28,13 +28,8 @@ from interchange.transforms.training import eval_mode, with_weights
 
 class Subject:
     def __init__(self, given: ModelLike, variant: str | None) -> None:
-        source: Any = given
-        self._given, self.folder = (
-            source,
-            read_folder(source, variant) if is_folder(given) else None,
-        )
-        if variant is not None and self.folder is None:
-            raise InputError("A variant is chosen among the files of a folder, but this is none.")
+        self._given: Any = given
+        self.folder = folder_or_none(given, variant)
         model = as_model(self.folder.models["model"] if self.folder else given)
         # Of a decoder in two parts, the first reads whole texts.
         parts = unmerged(model) if self.folder else {"model": model}

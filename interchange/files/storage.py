@@ -128,13 +128,18 @@ def atomic(path: PathLike, mode: Literal["wb", "w"] = "wb") -> Iterator[IO[Any]]
             draft.replace(target)
 
 
+def is_occupied(path: Path) -> bool:
+    """Whether a file, or a folder with something in it, stands where a folder is to be made."""
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+
+
 @contextmanager
 def atomic_folder(path: PathLike) -> Iterator[Path]:
     """A folder to fill, which appears at `path` only once the block ends without an error."""
     named = as_path(path)
     target = real_path(named)
     with write_errors(named):
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        if is_occupied(target):
             raise FileError(f"{named} already exists. Name a folder that is new or empty.")
         with _draft(target) as draft:
             draft.mkdir(parents=True)

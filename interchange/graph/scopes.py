@@ -53,7 +53,7 @@ def is_inside_rewrite(value: ir.Value) -> bool:
 def readable_names(model: ir.Model) -> dict[str, str]:
     """For each weight with a made-up name, one from the path of its layer, if only it has that."""
     values = [value for graph in model.graphs() for value in stored_values(graph)]
-    found: dict[str, list[str]] = {value.name or "": [] for value in values}
+    found: dict[str, list[str]] = {}
     for value in values:
         match = _MADE_UP.fullmatch(value.name or "")
         if match and (tensor := stored_tensor(value)) is not None and len(tensor.shape):

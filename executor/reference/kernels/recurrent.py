@@ -23,9 +23,7 @@ Activation: TypeAlias = Callable[[Array], Array]
 Cell: TypeAlias = Callable[..., Sequence[Array]]
 
 _QUICK_STEPS = 8  # From here on, a quick walk repays its buffers.
-_COPYING_STEPS = (
-    64  # And from here on, several rows repay a copy of R in the order that BLAS likes.
-)
+_COPYING_STEPS = 64  # From here on, several rows repay a copy of R in the order that BLAS likes.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # Each with the parameters that it takes. Their defaults are those of the operator of that name.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {

@@ -20,6 +20,7 @@ from interchange.files.reading import model_in
 from interchange.files.storage import PathLike
 from interchange.graph.editing import discard_unused, hide_unfeedable_inputs
 from interchange.graph.inlining import inline_functions
+from interchange.ops.promotion import to
 from interchange.tensors import Array, onnx_type, to_tensor
 from interchange.transforms.adapters.peft import read_adapter
 from interchange.transforms.adapters.projections import Part, Projection, find_projections
@@ -202,15 +203,14 @@ def _joined(
     a = op.concat(*downs, axis=0) if downs[1:] else downs[0]
     b = op.concat(*ups, axis=1) if ups[1:] else ups[0]
     pair = (op.transpose(x, perm=[1, 0]) for x in (a, b if scale == 1 else op.mul(b, scale)))
-    return [x if x.dtype == like.dtype else op.cast(x, to=like.dtype) for x in pair]
+    return [to(x, like.dtype) for x in pair]
 
 
 def _beside(
     projection: Projection, parts: Sequence[Part], scale: float, y: Value, x: Value, *factors: Value
 ) -> Value:
     a, b = _joined(projection, parts, scale, y, *factors)
-    x = x if x.dtype == y.dtype else op.cast(x, to=y.dtype)
-    return op.add(y, op.matmul(op.matmul(x, a), b))
+    return op.add(y, op.matmul(op.matmul(to(x, y.dtype), a), b))
 
 
 def _onto_weight(
