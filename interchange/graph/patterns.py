@@ -12,6 +12,7 @@ a commutative operator match in either order.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from math import sqrt
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,65 +20,79 @@ import onnx_ir as ir
 
 from interchange.graph.constants import constant
 from interchange.graph.queries import operator_name
-from interchange.operators import traits
+from interchange.operators.traits import Use, traits
 from interchange.tensors import FLOAT_TYPES
 
 Pattern: TypeAlias = tuple[Any, ...]
-Constants: TypeAlias = Callable[[ir.Value], Any]
+Lookup: TypeAlias = Callable[[Any], Any]
 
 
 class Match(NamedTuple):
     """The nodes that a pattern covers, and the values that its names stand for."""
 
-    nodes: frozenset[ir.Node]
-    values: Mapping[str, ir.Value]
+    nodes: frozenset[Any]
+    values: Mapping[str, Any]
 
+
+def _gelu_spellings() -> Iterator[Pattern]:
+    for scaled in (("Div", "x", sqrt(2)), ("Mul", "x", sqrt(0.5))):
+        gate = ("Add", ("Erf", scaled), 1.0)
+        for halving, by in ("Mul", 0.5), ("Div", 2.0):
+            yield halving, ("Mul", "x", gate), by
+            yield "Mul", (halving, "x", by), gate
+            yield "Mul", "x", (halving, gate, by)
+
+
+GELU = tuple(_gelu_spellings())
+"""`x * (erf(x / sqrt(2)) + 1) / 2`, in the orders that exporters write it."""
 
 _stored_number = partial(constant, most=1)
 
 
 def matches(
-    pattern: Pattern, node: ir.Node, constants: Constants = _stored_number
+    pattern: Pattern,
+    node: Use,
+    constants: Lookup = _stored_number,
+    producer: Lookup = ir.Value.producer,
 ) -> Iterator[Match]:
-    """Each way in which a pattern ends at a node. `constants` may know more than the file holds."""
-    return _match_node(pattern, node, Match(frozenset(), {}), constants)
+    """Each way in which a pattern ends at a node. `constants` may know more than the file holds.
+    With both look-ups, the nodes and values may be an expression's calls and terms."""
+    return _Matcher(constants, producer).node(pattern, node, Match(frozenset(), {}))
 
 
-def _match_node(
-    pattern: Pattern, node: ir.Node | None, match: Match, constants: Constants
-) -> Iterator[Match]:
-    if node is None or operator_name(node) != pattern[0] or any(v.name for v in node.outputs[1:]):
-        return
-    inputs = list(node.inputs)
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    if len(inputs) == len(pattern) - 1:
-        extended = Match(match.nodes | {node}, match.values)
-        yield from _match_inputs(pattern[1:], inputs, extended, constants)
-        if len(inputs) == 2 and traits(node).commutative:
-            yield from _match_inputs(pattern[1:], inputs[::-1], extended, constants)
+class _Matcher(NamedTuple):
+    constants: Lookup
+    producer: Lookup
 
+    def node(self, pattern: Pattern, node: Any, match: Match) -> Iterator[Match]:
+        if node is None or operator_name(node) != pattern[0]:
+            return
+        inputs = list(node.inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if len(inputs) == len(pattern) - 1 and not any(v.name for v in node.outputs[1:]):
+            extended = Match(match.nodes | {node}, match.values)
+            yield from self.inputs(pattern[1:], inputs, extended)
+            if len(inputs) == 2 and traits(node).commutative:
+                yield from self.inputs(pattern[1:], inputs[::-1], extended)
 
-def _match_inputs(
-    patterns: Sequence[Any], values: Sequence[ir.Value | None], match: Match, constants: Constants
-) -> Iterator[Match]:
-    if not patterns:
-        yield match
-    elif values[0] is not None:
-        for begun in _match_value(patterns[0], values[0], match, constants):
-            yield from _match_inputs(patterns[1:], values[1:], begun, constants)
+    def inputs(
+        self, patterns: Sequence[Any], values: Sequence[Any], match: Match
+    ) -> Iterator[Match]:
+        if not patterns:
+            yield match
+        elif values[0] is not None:
+            for begun in self.value(patterns[0], values[0], match):
+                yield from self.inputs(patterns[1:], values[1:], begun)
 
-
-def _match_value(
-    pattern: Pattern | str | float, value: ir.Value, match: Match, constants: Constants
-) -> Iterator[Match]:
-    if isinstance(pattern, tuple):
-        yield from _match_node(pattern, value.producer(), match, constants)
-    elif isinstance(pattern, str):
-        if match.values.get(pattern, value) is value:
-            yield Match(match.nodes, {**match.values, pattern: value})
-    elif _is_number(constants(value), pattern):
-        yield match
+    def value(self, pattern: Pattern | str | float, value: Any, match: Match) -> Iterator[Match]:
+        if isinstance(pattern, tuple):
+            yield from self.node(pattern, self.producer(value), match)
+        elif isinstance(pattern, str):
+            if match.values.get(pattern, value) is value:
+                yield Match(match.nodes, {**match.values, pattern: value})
+        elif _is_number(self.constants(value), pattern):
+            yield match
 
 
 def _is_number(array: Any, number: float) -> bool:

@@ -8,7 +8,6 @@ alone decide what is an error, and how it is worded.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from math import sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +19,7 @@ from executor.reference.kernels.normalization import standardize
 from executor.reference.optimizer.in_place import FULL_FLOATS
 from executor.reference.program import RunState, subprogram
 from executor.reference.steps import DISCARD, Step
-from interchange.graph.patterns import Match, Pattern, matches
+from interchange.graph.patterns import GELU, Match, Pattern, matches
 from interchange.operators import traits
 from interchange.tensors import FLOAT_TYPES, Array
 
@@ -62,15 +61,7 @@ def _normalized_conv(steps: list[Step], constants: dict[str, Array]) -> Fused | 
     return lambda x: conv(x, weights, bias, **convolution)
 
 
-def _gelu_patterns() -> Iterator[Pattern]:
-    for scaled in (("Div", "x", sqrt(2)), ("Mul", "x", sqrt(0.5))):
-        gate = ("Add", ("Erf", scaled), 1.0)
-        yield "Mul", ("Mul", "x", gate), 0.5
-        yield "Mul", ("Mul", "x", 0.5), gate
-        yield "Mul", "x", ("Mul", gate, 0.5)
-
-
-@_rule(*_gelu_patterns())
+@_rule(*GELU)
 def _gelu(steps: list[Step], constants: dict[str, Array]) -> Fused:
     return gelu
 

@@ -13,6 +13,7 @@ SPELLINGS = [
     f"{GATE}  m = Mul(x, a)  z = Mul(m, half)",
     f"{GATE}  m = Mul(half, x)  z = Mul(a, m)",
     f"{GATE}  m = Div(a, two)  z = Mul(m, x)",
+    f"{GATE}  m = Mul(a, x)  z = Div(m, two)",
 ]
 LOOKALIKES = [
     f"{GATE}  m = Mul(x, a)  z = Mul(m, two)",
