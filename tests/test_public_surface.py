@@ -17,8 +17,8 @@ from executor import backend, testing
 from executor.cli.application import _application
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-# How the builder itself reads a Value, and how the loops pass a signature on.
-INTERNAL = {"term", "type", "with_signature"}
+# How the builder itself reads a Value, how loops pass a signature on, and how jobs join reports.
+INTERNAL = {"term", "type", "with_signature", "tallies"}
 
 
 def arguments(function):

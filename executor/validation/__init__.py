@@ -15,6 +15,7 @@ A module imports only from the lines below its own.
     report                the results, with the ways to show and store them
     rendering/            results as text, as a page and as a repro
     results, kinds        faults, notes and measurements; their causes and kinds
+    coverage              the branches, thresholds and leaves that samples reach
     graphs/               the prepared model, and small models that are cut out of it
     numerics/             the float64 reference, tolerances and the conditioning check
 

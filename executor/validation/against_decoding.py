@@ -10,6 +10,7 @@ import numpy as np
 from executor.pipelines.folder import Folder
 from executor.pipelines.pipeline import open_folder
 from executor.pipelines.trial_decoding import Decode, record, trial_decode
+from executor.validation.coverage import coverage_of
 from executor.validation.kinds import Cause, NoteKind
 from executor.validation.numerics.tolerance import Tolerance, permitted_precision
 from executor.validation.report import Report
@@ -69,6 +70,9 @@ def _include(whole: Report, part: Report, file: str) -> None:
     whole.notes += (replace(note, message=f"{file}: {note.message}") for note in part.notes)
     whole.nodes += (replace(row, position=start + row.position) for row in part.nodes)
     whole.outputs += (replace(row, position=start + row.position) for row in part.outputs)
+    for key, tally in part.tallies.items():
+        whole.tallies[f"{file} {key}"] = tally._replace(name=f"{tally.name} in {file}")
+    whole.coverage = coverage_of(whole.tallies)
 
 
 def _judge(

@@ -27,6 +27,7 @@ from executor.validation.against_runtimes.candidate import Candidate
 from executor.validation.against_runtimes.check import RuntimeCheck
 from executor.validation.against_runtimes.child import RuntimeFailure
 from executor.validation.context import Context, Progress, ProgressCallback, terminal_progress
+from executor.validation.coverage import coverage_of
 from executor.validation.expected import ModuleCall, call, has_overflowed, read_expected
 from executor.validation.findings import Findings
 from executor.validation.graphs.prepared import PreparedModel
@@ -350,7 +351,8 @@ class _Comparison:
             raise InputError("The list of feeds is empty, so nothing was compared.")
         if not self._opaque:
             self._runtimes.conclude()
-            self._report.coverage = self._runtimes.coverage
+            self._report.tallies = self._runtimes.tallies()
+            self._report.coverage = coverage_of(self._report.tallies)
         if self._module:
             self._report.layers = self._module.conclude()
         if self._models:

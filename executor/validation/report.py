@@ -4,11 +4,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from executor.runtimes.base import Description
+from executor.validation.coverage import Coverage
 from executor.validation.kinds import Cause, Diagnosis, NoteKind
 from executor.validation.rendering.page import write_page
 from executor.validation.rendering.repro import write_repro
 from executor.validation.rendering.terminal import verdict
-from executor.validation.results import Coverage, Fault, Layer, Measurement, Note, Results, Sample
+from executor.validation.results import Fault, Layer, Measurement, Note, Results, Sample
 from interchange.files.storage import PathLike
 
 # Pickled reports look their classes up here.

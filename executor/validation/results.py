@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from executor.runtimes.base import Description
+from executor.validation.coverage import Coverage, Tallies
 from executor.validation.graphs.submodels import Example
 from executor.validation.kinds import OTHER, Cause, Diagnosis, NoteKind
-
-_MISSED_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -105,25 +104,6 @@ class Sample:
     inputs: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Coverage:
-    """How many of the graph's `branches`, `thresholds` or `leaves` the samples reached."""
-
-    kind: str
-    reached: int
-    total: int
-    missed: tuple[str, ...] = ()
-    """The first few of the others."""
-
-    @classmethod
-    def of(cls, kind: str, reached: Mapping[str, bool]) -> "Coverage":
-        missed = [name for name, is_reached in reached.items() if not is_reached]
-        return cls(kind, len(reached) - len(missed), len(reached), tuple(missed[:_MISSED_KEPT]))
-
-    def __str__(self) -> str:
-        return f"{self.reached:,} of {self.total:,} {self.kind}"
-
-
 @dataclass(repr=False)
 class Results:
     """Everything that a `Report` holds."""
@@ -141,6 +121,8 @@ class Results:
     layers: tuple[Layer, ...] = ()
     """The tree of a PyTorch module: each layer is followed by those inside it."""
     coverage: tuple[Coverage, ...] = ()
+    tallies: Tallies = field(default_factory=dict, compare=False)
+    """What `coverage` is counted from. Unlike the counts, those of two reports can be joined."""
 
     @property
     def ok(self) -> bool:

@@ -16,6 +16,7 @@ from executor.validation.against_runtimes.observation import Observer
 from executor.validation.against_runtimes.overflow import check_overflow
 from executor.validation.against_runtimes.replay import Replay, replay_nodes
 from executor.validation.context import Context
+from executor.validation.coverage import Tallies
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.graphs.submodels import Example, NodeRun, side_by_side
 from executor.validation.kinds import Cause, NoteKind
@@ -23,7 +24,6 @@ from executor.validation.numerics.deviation import Deviation, near
 from executor.validation.numerics.expectation import Expectation, is_spoilt
 from executor.validation.numerics.reference import Feeds
 from executor.validation.numerics.tolerance import Tolerance, is_float
-from executor.validation.results import Coverage
 from interchange.errors import listing
 from interchange.graph.constants import is_constant_node
 from interchange.graph.flow import descendants, first_output
@@ -68,9 +68,8 @@ class RuntimeCheck:
         context.findings.note_float64_failure(expect().float64_failure)
         return expect()
 
-    @property
-    def coverage(self) -> tuple[Coverage, ...]:
-        return self._observer.coverage()
+    def tallies(self) -> Tallies:
+        return self._observer.tallies()
 
     def conclude(self) -> None:
         findings = self._context.findings

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from executor.validation.coverage import Tallies, Tally
 from executor.validation.findings import Findings
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs.thresholds import Thresholds
 from executor.validation.kinds import NoteKind
 from executor.validation.numerics.tolerance import is_float
-from executor.validation.results import Coverage
 from interchange.graph.flow import bodies, descendants
 from interchange.graph.moves import moves, origins
 from interchange.graph.queries import node_label
@@ -109,15 +109,16 @@ class Observer:
                     message = f"The output {name!r} was constant at {number:g}, {advice}"
                     findings.note(NoteKind.CONSTANT, message, name)
 
-    def coverage(self) -> tuple[Coverage, ...]:
-        owners = (node for node in self._prepared.scopes if traits(node).control_flow)
+    def tallies(self) -> Tallies:
         branches = {
-            f"{node_label(node)}.{name}": body in self._ran
-            for node in owners
+            f"{position} {name}": Tally(
+                "branches", f"{node_label(node)}.{name}", np.array([[body in self._ran]])
+            )
+            for node, position in self._prepared.positions.items()
+            if traits(node).control_flow
             for name, body in bodies(node).items()
         }
-        found = (Coverage.of("branches", branches), *self._thresholds.coverage())
-        return tuple(each for each in found if each.total)
+        return branches | self._thresholds.tallies()
 
     def _unvisited(self, graph: ir.Graph) -> Iterator[tuple[ir.Node, str]]:
         for node in graph:

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from executor.validation.coverage import Tallies, Tally
 from executor.validation.graphs.prepared import PreparedModel
 from executor.validation.inputs.trees import Trees
 from executor.validation.numerics.casting import kind_of
 from executor.validation.numerics.tolerance import SENTINEL, is_float
-from executor.validation.results import Coverage
 from interchange.files.arrays import widened
 from interchange.graph.queries import node_attributes, node_label
 from interchange.operators import traits
@@ -35,11 +35,15 @@ class Threshold:
     above: bool = False
 
     @property
-    def is_reached(self) -> bool:
-        """Both results have been seen: for a test of equality, the constant and anything else."""
+    def results(self) -> tuple[bool, bool]:
+        """Which have been seen: for a test of equality, the constant and anything else."""
         if traits(self.node).compares and traits(self.node).commutative:
-            return self.on and (self.below or self.above)
-        return self.below and self.above
+            return self.on, self.below or self.above
+        return self.below, self.above
+
+    @property
+    def is_reached(self) -> bool:
+        return all(self.results)
 
     @property
     def is_step(self) -> bool:
@@ -102,25 +106,22 @@ class Thresholds:
             if limit.size and (np.abs(limit) < largest).all():
                 yield Threshold(node, value, limit.reshape(()) if limit.size == 1 else limit)
 
-    def coverage(self) -> tuple[Coverage, Coverage]:
-        """Of the thresholds, and of the leaves. What lies in a body that never ran is not known."""
-        tests = {f"{each}#{n}": each.is_reached for n, each in enumerate(self) if not each.is_step}
-        own = Coverage.of("thresholds", tests)
-        missed = tuple(name.rpartition("#")[0] for name in own.missed)
-        splits = [trees.splits() for trees in self.trees.values()]
-        leaves = [trees.leaves() for trees in self.trees.values()]
-        return (
-            _sum("thresholds", [Coverage(own.kind, own.reached, own.total, missed), *splits]),
-            _sum("leaves", leaves),
-        )
+    def tallies(self) -> Tallies:
+        """What lies in a body that never ran is not known."""
+        positions = self._prepared.positions
+        found = {
+            f"{positions[node]} {number}": Tally("thresholds", str(each), np.array([each.results]))
+            for node, own in self._found.items()
+            for number, each in enumerate(own)
+            if not each.is_step
+        }
+        for node, trees in self.trees.items():
+            found[f"{positions[node]} splits"] = trees.splits()
+            found[f"{positions[node]} leaves"] = trees.leaves()
+        return found
 
 
 _NUMBERS = ("floats", "integers")
-
-
-def _sum(kind: str, parts: Sequence[Coverage]) -> Coverage:
-    missed = tuple(name for part in parts for name in part.missed)
-    return Coverage(kind, sum(p.reached for p in parts), sum(p.total for p in parts), missed)
 
 
 def _broadcasts(a: Array, b: Array) -> bool:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from executor.reference.kernels.ml.scores import feature_rows
 from executor.reference.kernels.ml.trees import branches_of
-from executor.validation.results import Coverage
+from executor.validation.coverage import Tally
 from interchange.graph.queries import node_label
 from interchange.tensors import Array, DType
 
@@ -43,21 +43,17 @@ class Trees:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             self._is_reached[self._branches.leaves(rows[start : start + _ROWS_AT_ONCE])] = True
 
-    def leaves(self) -> Coverage:
-        reached, total = int(self._is_reached.sum()), len(self._is_reached)
-        missed = (f"{total - reached:,} leaves of {self._label}",) * (reached < total)
-        return Coverage("leaves", reached, total, missed)
+    def leaves(self) -> Tally:
+        return Tally("leaves", f"leaves of {self._label}", self._is_reached[:, None], True)
 
-    def splits(self) -> Coverage:
+    def splits(self) -> Tally:
         """A split counts once leaves have been reached by both of its ways."""
         is_entered = np.concatenate([np.zeros(len(self._children), bool), self._is_reached[::-1]])
         while (
             is_entered[: len(self._children)] != (found := is_entered[self._children].any(1))
         ).any():
             is_entered[: len(self._children)] = found
-        reached, total = int(is_entered[self._children].all(1).sum()), len(self._children)
-        missed = (f"{total - reached:,} splits of {self._label}",) * (reached < total)
-        return Coverage("thresholds", reached, total, missed)
+        return Tally("thresholds", f"splits of {self._label}", is_entered[self._children], True)
 
     @cached_property
     def _parents(self) -> Array:

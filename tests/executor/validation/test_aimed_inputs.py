@@ -1,11 +1,14 @@
 """What a comparison must not pass, although tame inputs at one size would."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
 
 import executor as ex
 import interchange as ix
+from executor.cli import main
 from tests.support.nodes import node_model
 
 
@@ -81,6 +84,30 @@ def test_coverage_counts_thresholds_and_leaves():
     forest = model("(float[n, 4] x) => (float[n, 1] y)", TREE.format("BRANCH_LEQ"))
     counts = {c.kind: (c.reached, c.total) for c in ex.compare(forest).coverage if c.total}
     assert counts == {"thresholds": (1, 1), "leaves": (2, 2)}
+
+
+BRANCHING = f"""{constant("c", 5)} m = ReduceMax <keepdims = 0> (x) t = Greater(m, c)
+    y = If (t) <then_branch = a () => (float[n, 1] p) {{ {TREE.replace("y =", "p =")} }},
+                else_branch = b () => (float[n, 1] q) {{ q = ReduceMean <axes = [1]> (x) }}>"""
+
+
+@pytest.mark.parametrize(
+    ("numbers", "counts"),
+    [
+        ([0, 1], {"branches": (1, 2), "thresholds": (0, 1)}),
+        ([0, 9], {"branches": (2, 2), "thresholds": (1, 2), "leaves": (1, 2)}),
+        ([999, 0, 9], {"branches": (2, 2), "thresholds": (2, 2), "leaves": (2, 2)}),
+    ],
+)
+def test_the_samples_of_a_folder_add_up_their_coverage(numbers, counts, tmp_path, capsys):
+    body = BRANCHING.replace("{}", "BRANCH_LEQ")
+    onnx.save(model("(float[n, 4] x) => (float[n, 1] y)", body, 17), tmp_path / "m.onnx")
+    (tmp_path / "in").mkdir()
+    for at, number in enumerate(numbers):
+        np.save(tmp_path / "in" / f"{at}.npy", np.full((1, 4), number, "f"))
+    assert main(["compare", str(tmp_path / "m.onnx"), "-i", f"x={tmp_path / 'in'}", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)["coverage"]
+    assert {row["kind"]: (row["reached"], row["total"]) for row in found} == counts
 
 
 @pytest.mark.parametrize(
