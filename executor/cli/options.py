@@ -159,8 +159,3 @@ def parse_numbers(text: str, kind: type, flag: str) -> tuple[Any, ...]:
 
 def parse_sizes(arguments: Iterable[str] | None) -> dict[str, Any]:
     return {k: parse_numbers(v, int, "--size") for k, v in parse_pairs(arguments, "--size").items()}
-
-
-def check_repro_folder(path: Path | None) -> None:
-    if path is not None and path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} already exists. Give --repro a folder that is new or empty.")

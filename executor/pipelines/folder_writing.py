@@ -7,19 +7,11 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from executor.pipelines.folder import Folder
-from interchange.errors import FileError
 from interchange.files import atomic, save
-from interchange.files.storage import PathLike, as_path, atomic_folder, is_occupied, opened
+from interchange.files.storage import PathLike, atomic_folder, opened
 
 # Other variants, and the weights that were exported, would not match the new models.
 _WEIGHTS = re.compile(r"\.(onnx\w*|data|safetensors|bin|pth?|h5|msgpack|gguf)(\.|$)")
-
-
-def check_target(path: PathLike) -> None:
-    """Fails before long work whose result could not be written."""
-    target = as_path(path)
-    if is_occupied(target):
-        raise FileError(f"{target} exists already. Name a new or an empty folder.")
 
 
 def write_folder(folder: Folder, models: Mapping[str, ir.Model], path: PathLike) -> None:

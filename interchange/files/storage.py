@@ -128,9 +128,12 @@ def atomic(path: PathLike, mode: Literal["wb", "w"] = "wb") -> Iterator[IO[Any]]
             draft.replace(target)
 
 
-def is_occupied(path: Path) -> bool:
-    """Whether a file, or a folder with something in it, stands where a folder is to be made."""
-    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+def check_new_folder(path: PathLike) -> None:
+    """Fails, before long work, where `atomic_folder` would find its place taken."""
+    target = as_path(path)
+    with write_errors(target):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise FileError(f"{target} already exists. Name a folder that is new or empty.")
 
 
 @contextmanager
@@ -138,15 +141,13 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
     """A folder to fill, which appears at `path` only once the block ends without an error."""
     named = as_path(path)
     target = real_path(named)
-    with write_errors(named):
-        if is_occupied(target):
-            raise FileError(f"{named} already exists. Name a folder that is new or empty.")
-        with _draft(target) as draft:
-            draft.mkdir(parents=True)
-            yield draft
-            if target.exists():
-                target.rmdir()
-            draft.replace(target)
+    check_new_folder(named)
+    with write_errors(named), _draft(target) as draft:
+        draft.mkdir(parents=True)
+        yield draft
+        if target.exists():
+            target.rmdir()
+        draft.replace(target)
 
 
 @contextmanager

@@ -28,7 +28,6 @@ from executor.cli.options import (
     SizesOption,
     ThreadsOption,
     VariantOption,
-    check_repro_folder,
     option,
     parse_numbers,
     parse_pairs,
@@ -95,7 +94,11 @@ def command(
     samples = find_samples(inputs, jobs, cluster)
     if samples is None:
         start_early(name for name in backends or ["cpu"] if name != "all")
-    check_repro_folder(repro)
+    if repro is not None:
+        # Only now, since this loads onnx, and the backends' processes start meanwhile.
+        from interchange.files.storage import check_new_folder
+
+        check_new_folder(repro)
     arguments: dict[str, Any] = {
         "backends": backends or ["cpu"],
         "expected": expected,

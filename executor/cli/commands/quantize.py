@@ -50,15 +50,14 @@ def command(
     exported folder, -i gives recordings, or a text file with a passage on each line.
     """
     from executor.pipelines.folder import is_folder
-    from executor.pipelines.folder_writing import check_target
     from executor.quantization.folders import read_passages
     from executor.quantization.quantizing import quantize
     from interchange.files import load
-    from interchange.files.storage import check_writable
+    from interchange.files.storage import check_new_folder, check_writable
 
     source: Any = model
     if is_folder(model):
-        check_target(output)
+        check_new_folder(output)
         feeds = read_passages(inputs) if inputs else None
     else:
         check_writable(output)

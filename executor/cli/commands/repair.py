@@ -12,7 +12,6 @@ from executor.cli.options import (
     JsonOption,
     ModelOutputOption,
     SeedOption,
-    check_repro_folder,
     option,
 )
 from executor.cli.printing import echo, note, print_json
@@ -43,9 +42,11 @@ def command(
     from executor.validation.samples import model_file
     from interchange.files import save
     from interchange.files.mending import read_and_mend
+    from interchange.files.storage import check_new_folder
     from interchange.graph.naming import Names
 
-    check_repro_folder(repro)
+    if repro is not None:
+        check_new_folder(repro)
     feeds = given_samples(read_and_mend(model_file(model))[0], inputs) if inputs else None
     result = repair(model, backends or ["cpu"], feeds=feeds, seed=seed or 0)
     save(result.model, output)

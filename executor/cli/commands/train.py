@@ -115,12 +115,11 @@ def command(
     """Fine-tune a model or an exported folder, and write it for inference."""
     from executor.data.plots import check_plot_path
     from executor.pipelines.folder import is_folder
-    from executor.pipelines.folder_writing import check_target
     from executor.training import save_adapter, train
     from executor.training.adapter_files import FOR_ONNXRUNTIME
-    from interchange.files.storage import check_writable
+    from interchange.files.storage import check_new_folder, check_writable
 
-    (check_target if is_folder(model) else check_writable)(output)
+    (check_new_folder if is_folder(model) else check_writable)(output)
     is_swappable = adapter is not None and adapter.suffix == FOR_ONNXRUNTIME
     if (merge or adapter) and lora is None:
         raise InputError("--merge and --save-adapter are for the adapters of --lora RANK.")

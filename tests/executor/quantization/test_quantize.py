@@ -180,7 +180,7 @@ def test_a_folder_is_judged_on_real_decodes_and_still_generates(layout, tmp_path
         source, prompts[8:], max_tokens=3
     )
     assert main(list(map(str, command))) == 2
-    assert "exists already" in capsys.readouterr().err
+    assert "already exists" in capsys.readouterr().err
 
 
 def test_a_folder_takes_texts_and_no_tensors(tmp_path):
