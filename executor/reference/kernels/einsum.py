@@ -5,6 +5,7 @@ import numpy as np
 from executor.reference.kernels.numerics import computes_wide
 from executor.reference.registry import kernel
 from interchange.limits import check_tensor_size
+from interchange.operators.einsum import ELLIPSIS, dotted, einsum_labels
 from interchange.tensors import Array
 
 
@@ -21,21 +22,20 @@ def einsum(*operands: Array, equation: str) -> Array:
 
 def _einsum_shape(equation: str, operands: tuple[Array, ...]) -> tuple[int, ...]:
     """The sizes of the result's axes, in any order."""
-    inputs, arrow, output = equation.partition("->")
-    terms = inputs.split(",")
+    terms, kept = einsum_labels(equation)
     if len(terms) != len(operands):
         raise ValueError(f"the equation {equation!r} needs {len(terms)} inputs")
     sizes: dict[str, int] = {}
     batch: tuple[int, ...] = ()
     for term, operand in zip(terms, operands, strict=True):
-        head, dots, tail = term.partition("...")
+        head, dots, tail = term.partition(ELLIPSIS)
         end = operand.ndim - len(tail)
         if end < len(head) or (end > len(head) and not dots):
-            raise ValueError(f"the term {term!r} does not suit an input of rank {operand.ndim}")
+            problem = f"does not suit an input of rank {operand.ndim}"
+            raise ValueError(f"the term {dotted(term)!r} {problem}")
         batch = np.broadcast_shapes(batch, operand.shape[len(head) : end])
         named = operand.shape[: len(head)] + operand.shape[end:]
         for label, size in zip(head + tail, named, strict=True):
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
-    kept = output if arrow else [label for label in sizes if inputs.count(label) == 1]
     return (*batch, *(size for label, size in sizes.items() if label in kept))

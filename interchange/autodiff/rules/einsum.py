@@ -9,7 +9,7 @@ from interchange.autodiff.registry import Gradients, vjp
 from interchange.builder import op
 from interchange.builder.sizes import filled, shape_of, size_of
 from interchange.builder.value import Value
-from interchange.operators.einsum import ELLIPSIS, einsum_labels
+from interchange.operators.einsum import ELLIPSIS, dotted, einsum_labels
 
 
 @vjp("Einsum")
@@ -38,7 +38,7 @@ def _of_operand(labels: str, x: Value, others: list[tuple[str, Value]]) -> Value
             target += label
     if ELLIPSIS in used and ELLIPSIS not in target:
         target = ELLIPSIS + target
-    equation = f"{','.join(term for term, _ in others)}->{target}".replace(ELLIPSIS, "...")
+    equation = dotted(f"{','.join(term for term, _ in others)}->{target}")
     gradient = op.einsum(*(value for _, value in others), equation=equation)
     if gradient.type.shape is not None and gradient.type.shape == x.type.shape:
         return gradient
