@@ -106,9 +106,7 @@ def quantize(
         candidate = stack.enter_context(_stock_backend(backend))
         timed = partial(candidate.warm_seconds, feeds=samples.held_back[0].feeds)
         before = _size(working), timed(working)
-        inputs = [value.name or "" for value in working.graph.inputs if working.ir_version >= 4]
-        prepare(working, _OPSETS.get(to, OLDEST_OPSET), samples.guiding[0].feeds)
-        if fixed := sorted(set(inputs) - {value.name for value in working.graph.inputs}):
+        if fixed := prepare(working, _OPSETS.get(to, OLDEST_OPSET), samples.guiding[0].feeds):
             samples.notes.append(
                 f"The weights {listing(fixed, 3)} were also inputs, and can no longer be fed. To "
                 "keep one as an input, give it in the samples."

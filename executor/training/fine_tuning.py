@@ -160,13 +160,9 @@ def train(
     source, validator = source_of(data, is_read_once=epochs == 1 and not rates.needs_total), None
     if isinstance(source, Batches):
         source.check_axes(steps.loss)
-    is_share = isinstance(validation, int | float)
+    share = validation if isinstance(validation, int | float) else None
     if validation is not None:
-        held_back = (
-            source.split(validation)
-            if isinstance(validation, int | float)
-            else source_of(validation)
-        )
+        held_back = source_of(validation) if share is None else source.split(share)
         session = opened(objective.for_validation(subject.model, steps.weights))
         validator = Validator(session, held_back, loss, metrics or {})
 
@@ -178,7 +174,7 @@ def train(
         # Older checkpoints lack these settings, so each is recorded only where it is used.
         newer = {
             "straight_through": straight_through,
-            "validation": validator and (validation if is_share else held_back.identity() or True),
+            "validation": validator and (share or held_back.identity() or True),
             "schedule": rates.needs_total and [schedule, epochs],
             "warmup": warmup,
             "clip": clip,

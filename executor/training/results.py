@@ -1,6 +1,6 @@
 """What training arrives at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -8,7 +8,7 @@ import onnx_ir as ir
 from executor.data.plots import new_figure, save_figure
 from executor.pipelines.folder import Folder
 from executor.pipelines.folder_writing import write_folder
-from interchange.files import as_model, save
+from interchange.files import save
 from interchange.files.storage import PathLike
 from interchange.transforms.adapters import merge_lora
 
@@ -33,7 +33,7 @@ class TrainingResult:
 
     def save(self, path: PathLike, *, merge: bool = False) -> None:
         """Writes the model, or a copy of its folder. With `merge`, adapters are folded in."""
-        finish = merge_lora if merge else as_model
+        finish: Callable[[ir.Model], ir.Model] = merge_lora if merge else lambda model: model
         if self.folder is None:
             save(finish(self.model), path)
         else:

@@ -15,7 +15,6 @@ from interchange.errors import GradientError, InputError, listing
 from interchange.extras import require
 from interchange.files import ModelLike, as_model, to_proto
 from interchange.graph.constants import is_fed
-from interchange.graph.scopes import readable_names
 from interchange.transforms.training import eval_mode, with_weights
 from interchange.transforms.training.modes import statistics_updates
 from interchange.transforms.training.passes import Passes, split_passes
@@ -37,7 +36,7 @@ class OnnxModule(torch.nn.Module):  # type: ignore[misc,name-defined]
         self._settings: dict[str, Any] = {"backend": backend, "threads": threads}
         self._inputs = [value.name or "" for value in self._model.graph.inputs if is_fed(value)]
         self._opened: dict[tuple[bool, tuple[str, ...]], _Opened] = {}
-        lifted, readable = DifferentiableModel(self._model), readable_names(self._model)
+        lifted = DifferentiableModel(self._model)
         ys = list(lifted.outputs.values())
         weights = weights_of(ys, through_quantized=True)
         trained = {x.name for x in lifted.default_weights(ys, through_quantized=True)}
@@ -46,7 +45,7 @@ class OnnxModule(torch.nn.Module):  # type: ignore[misc,name-defined]
         for name, array in read_weights(
             self._model, [*(x.name or "" for x in weights), *statistics]
         ).items():
-            owner, key, self._paths[name] = self._place(readable.get(name, name))
+            owner, key, self._paths[name] = self._place(lifted.readable_names.get(name, name))
             if name in statistics:
                 owner.register_buffer(key, _tensor(array))
             else:

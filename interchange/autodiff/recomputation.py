@@ -9,6 +9,7 @@ from interchange.autodiff.backward import backpropagate
 from interchange.autodiff.cotangents import add_gradients, or_zeros
 from interchange.autodiff.masking import Hazards
 from interchange.autodiff.scheduling import delayed, zero_after
+from interchange.autodiff.values import check_dependence
 from interchange.builder.calls import assume
 from interchange.builder.expression import Call, Term, ancestors
 from interchange.builder.leaves import constant
@@ -20,6 +21,7 @@ from interchange.operators import traits
 def gradients_recomputing(cost: Value, xs: Sequence[Value]) -> list[Value]:
     """As `gradients` of a scalar. The forward pass is cut into segments, and only what crosses
     from one to another is kept (Chen et al. 2016)."""
+    check_dependence([cost], xs)
     calls = ancestors([cost.term])[1]
     active = active_terms(calls, {x.term for x in xs})
     found = {cost.term: constant(1, cost.dtype)}

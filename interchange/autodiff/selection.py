@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -32,6 +33,10 @@ class DifferentiableModel(LiftedModel):
         super().__init__(source, GradientLifter)
         self._called: dict[Term, str] = {}
 
+    @cached_property
+    def readable_names(self) -> dict[str, str]:
+        return readable_names(self.source)
+
     def name_of(self, x: Value) -> str:
         """The name under which a tensor was selected."""
         return self._called.get(x.term, x.name or "")
@@ -40,7 +45,7 @@ class DifferentiableModel(LiftedModel):
         """The weights that a name stands for: a tensor's, a readable one, or a glob of either."""
         if name in self.tensors or name in self.inner_names:
             return [name]
-        readable, found = readable_names(self.source), []
+        readable, found = self.readable_names, []
         for weight in weights_of(ys, through_quantized=True):
             names = filter(None, (readable.get(weight.name or ""), weight.name))
             if called := next((n for n in names if n == name or fnmatchcase(n, name)), None):

@@ -21,11 +21,11 @@ LEAST_WEIGHT = 256
 """Elements. Below this, the nodes that widen a tensor take as many bytes as narrowing it saves."""
 
 
-def prepare(model: ir.Model, opset: int, fed: Collection[str] = ()) -> None:
+def prepare(model: ir.Model, opset: int, fed: Collection[str] = ()) -> list[str]:
     """Works in place. Afterwards each weight is an initializer, and a name means one tensor.
 
     The opset is raised to `opset`. A weight that is also listed as an input stops being one, unless
-    it is among `fed`.
+    it is among `fed`. Returns the names of those.
     """
     hide_unfeedable_inputs(model)
     inline_functions(model)
@@ -35,11 +35,13 @@ def prepare(model: ir.Model, opset: int, fed: Collection[str] = ()) -> None:
     fixed = [value for value in inputs if is_weight(value) and value.name not in fed]
     for value in fixed:
         inputs.remove(value)
+    names = sorted(value.name or "" for value in fixed)
     rewrite(model, _folded)
     _rename_duplicates(model)
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=LEAST_WEIGHT)(model)
     for graph in model.graphs():
         discard_unused(list(graph.initializers.values()))
+    return names
 
 
 def is_weight(value: ir.Value) -> bool:

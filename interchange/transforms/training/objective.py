@@ -9,7 +9,7 @@ import onnx_ir as ir
 from interchange.autodiff import registry
 from interchange.autodiff.recomputation import gradients_recomputing
 from interchange.autodiff.selection import DifferentiableModel, Selection
-from interchange.autodiff.values import check_dependence, gradients
+from interchange.autodiff.values import gradients
 from interchange.builder.expression import name_scope
 from interchange.builder.types import Type
 from interchange.builder.value import Value
@@ -56,7 +56,6 @@ class Objective:
         cost = _loss(lifted, self.loss, self.of)[0]
         with registry.straight_through(self.straight_through):
             weights = lifted.select_wrt(self.wrt, [cost])
-            check_dependence([cost], weights)
             slopes = (gradients_recomputing if self.recompute else gradients)(cost, weights)
         with name_scope("statistics"):
             statistics = statistics_updates([cost], weights)
