@@ -1,5 +1,7 @@
 """How onnxruntime stores weights of a few bits, with a scale for each block of them."""
 
+from math import prod
+
 import numpy as np
 
 from interchange.tensors import Array
@@ -45,6 +47,9 @@ def nbits_weights(
     wide = np.result_type(scales, np.float32)
     if not packed.size:  # stands for a projection that is left out
         return np.zeros((K, N), wide)
+    shape = (N, -(-K // block_size), block_size * bits // 8)
+    if packed.size != prod(shape):
+        raise ValueError(f"the attributes ask for weights of shape {shape}, not {packed.shape}")
     blocks = np.arange(K) // block_size if blocks is None else blocks[:K]
     real = unpacked(packed.reshape(N, -1), bits)[:, :K].astype(wide)
     if zero_points is None:

@@ -108,6 +108,15 @@ def gemm(*inputs: Value | None, **attributes: Any) -> Value:
     return y if y.type.shape else assume(y, y.type.with_shape((None, None)))
 
 
+@upgrade("Mod", before=28)
+def mod(a: Value, b: Value, *, fmod: int) -> Value:
+    if fmod or not a.type.is_float:
+        return apply("Mod", [a, b], {"fmod": fmod}, lenient=True)[0]
+    # These versions forbid it, yet files have it, and the reference reads it as opset 28 does.
+    rest = op.mod(a, b, fmod=1)
+    return op.where(op.less(op.mul(op.sign(rest), op.sign(b)), 0), op.add(rest, b), rest)
+
+
 @upgrade("OneHot", before=11)
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
     # A negative index was out of range, where now it counts from the end.

@@ -100,6 +100,14 @@ def test_an_old_operator_keeps_its_meaning(op_type, inputs, attributes, stored):
     assert_equal(run_onnxruntime(new, feeds), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_floored_remainder_of_floats_is_written_for_old_opsets(dtype):
+    a, b = np.array([[-7.5], [-4], [1e-3], [5.25]], dtype), np.array([2, -2, np.inf, 1e-2], dtype)
+    model, feeds = node_model("Mod", a, b, opset=13)
+    assert_standard(new := rewritten(model))
+    assert_equal(run_onnxruntime(new, feeds), [np.remainder(a, b)])
+
+
 @pytest.mark.parametrize("lengths", ["lengths", '""'])
 def test_scan_8(lengths):
     model = onnx.parser.parse_model(SCAN_8.replace("LENGTHS", lengths))

@@ -321,3 +321,13 @@ def test_operators_that_only_gpus_run_equal_their_formulas():
 def test_what_is_not_computed_is_refused(op_type, inputs, attributes):
     with pytest.raises(ix.Error, match=r"do_rotary|[iI]nvented|qk_output"):
         run_reference(*microsoft_model(op_type, *inputs, **attributes))
+
+
+@pytest.mark.parametrize("block_size", [20, 32])
+def test_blocks_of_another_size_than_stated_are_refused(block_size):
+    inputs = f(2, 16), u8(4, 1, 8), scales(4, 1)
+    model, feeds = microsoft_model("MatMulNBits", *inputs, K=16, N=4, block_size=block_size)
+    with pytest.raises(Exception, match=r"block size|expected to have shape"):
+        run_onnxruntime(model, feeds)
+    with pytest.raises(ix.Error, match=r"weights of shape \(4, "):
+        run_reference(model, feeds)
