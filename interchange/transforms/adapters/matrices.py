@@ -11,7 +11,11 @@ from interchange.graph.constants import stored_tensor
 from interchange.graph.queries import node_label, operator_name
 from interchange.operators import traits
 from interchange.operators.blocks import bnb4_weights, nbits_weights
-from interchange.tensors import Array, to_array
+from interchange.tensors import Array, numpy_type, onnx_type, to_array
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(np.float64 if onnx_type(x.dtype).is_floating_point() else np.int64)
 
 
 def _spread(x: Any, like: Array, *, axis: int = 1, block_size: int = 0, **_: Any) -> Any:
@@ -39,6 +43,10 @@ def _quantized(node: ir.Node) -> Array:
     return np.asarray(codes.clip(tensor.dtype.min, tensor.dtype.max))
 
 
+def _divided(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
 def _sliced(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
     index = [slice(None)] * x.ndim
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
@@ -57,8 +65,8 @@ _STEPS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
-    "Div": np.divide,
-    "Cast": lambda x, **_: x,
+    "Div": _divided,
+    "Cast": lambda x, to, **_: _widened(x.astype(numpy_type(to))),
     "Identity": lambda x: x,
     "Transpose": lambda x, perm=None: x.transpose(perm),
     "Reshape": lambda x, shape, **_: x.reshape([int(n) or x.shape[i] for i, n in enumerate(shape)]),
@@ -72,9 +80,9 @@ _STEPS: dict[str, Callable[..., Any]] = {
 
 
 def matrix_of(value: ir.Value) -> Array:
-    """A constant tensor in float64."""
+    """A constant tensor in float64, or in int64 if it holds integers."""
     if (tensor := stored_tensor(value)) is not None:
-        return to_array(tensor).astype(float)
+        return _widened(to_array(tensor))
     node = value.producer()
     assert node is not None
     if (step := _STEPS.get(node.op_type)) is None:

@@ -238,6 +238,8 @@ def test_each_layer_has_one_adapter(scopes, second, paths):
         (13, "rest, v = Split<axis=1>(w)"),
         (13, "v = Slice(w, start, end, start)"),
         (13, "q = QuantizeLinear(w, scale, zero) v = DequantizeLinear(q, scale, zero)"),
+        (13, "d = Div(w, scale) q = Cast<to=7>(d) c = Cast<to=1>(q) v = Mul(c, scale)"),
+        (13, "d = Div(w, scale) q = Cast<to=7>(d) r = Div(q, end) v = Cast<to=1>(r)"),
     ],
 )
 def test_a_weight_that_the_file_computes_is_merged(opset, nodes):
