@@ -14,10 +14,27 @@ from pathlib import Path
 import pytest
 
 from executor.cli import main
-from tests.support.published_folders import folder_path
+from tests.support.published_folders import folder_path, speech_path
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+# Every other page of the manual, a new one too, is about a task.
+NOT_TASKS = {
+    "architecture",
+    "benchmarks",
+    "changelog",
+    "contributing",
+    "glossary",
+    "index",
+    "operators",
+    "tour",
+}
+TASK_PAGES = [
+    page
+    for folder in ("docs", "docs/recipes")
+    for page in sorted((ROOT / folder).glob("*.md"))
+    if page.stem not in NOT_TASKS
+]
 BLOCK = re.compile(
     r"^```(python|bash)(?: ([\w-]+))?\n(.*?)^```(?:\s*^```text output\n(.*?)^```)?",
     re.MULTILINE | re.DOTALL,
@@ -57,8 +74,10 @@ def without_numbers(text):
 @pytest.mark.parametrize(("page", "marks"), list(cases()))
 def test_examples_run(page, marks, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    if page.stem == "teach-an-answer":  # In place of its export, which other tests have cached.
+    if page.stem == "teach-an-answer":  # It starts from the export of another page.
         shutil.copytree(folder_path("smol-int4"), "smol")
+    if page.stem == "text-and-speech" and "peers" in marks:  # The reader's own recording.
+        shutil.copy(speech_path(), "talk.wav")
     variables = {}
     for number, (language, code, output) in enumerate(blocks(page, *marks)):
         if language == "bash":
@@ -70,6 +89,22 @@ def test_examples_run(page, marks, tmp_path, monkeypatch, capfd):
         printed = without_numbers("".join(capfd.readouterr()))
         for part in output.split("...\n"):
             assert without_numbers(part) in printed
+
+
+@pytest.mark.parametrize("page", TASK_PAGES, ids=lambda page: page.stem)
+def test_a_task_page_opens_with_a_checked_example_and_ends_with_the_fine_print(page):
+    text = page.read_text(encoding="utf-8")
+    introduction = text[: text.index("```")]
+    assert "\n## " not in introduction
+    assert len(introduction.split()) <= 80
+
+    example = BLOCK.match(text, len(introduction))
+    assert example, "The first block is neither Python nor shell."
+    _, mark, _, output = example.groups(default="")
+    assert mark in ("", "peers")
+    assert output.strip(".\n"), "No `text output` block follows the first example."
+
+    assert re.findall(r"^## (.*)", BLOCK.sub("", text), re.MULTILINE)[-1:] == ["Fine print"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
