@@ -32,7 +32,7 @@ class CtcTranscriber(Transcriber):
         silent = [special.get("bos_token", "<s>"), special.get("eos_token", "</s>")]
         spelt = {special.get("word_delimiter_token", "|"): " ", **dict.fromkeys(silent, "")}
         case = str.lower if config.get("do_lower_case") else str
-        self._texts = {n: case(spelt.get(text, text)) for text, n in numbers.items()}
+        self.texts = {n: case(spelt.get(text, text)) for text, n in numbers.items()}
         self._added = len(config.get("added_tokens_decoder", ())) + len(silent)
 
     def segments(self, recording: Recording) -> Iterator[Segment]:
@@ -60,7 +60,7 @@ class CtcTranscriber(Transcriber):
         return (is_due and text.endswith(" ")) or len(text) >= 2 * _MOST_CHARACTERS
 
     def text(self, labels: list[Label]) -> str:
-        return "".join(self._texts.get(label.token, "") for label in labels)
+        return "".join(self.texts.get(label.token, "") for label in labels)
 
     def _segment(self, labels: list[Label], recording: Recording) -> Segment:
         frames = [label.frame for label in labels if self.text([label]).strip()]
@@ -89,9 +89,9 @@ class CtcTranscriber(Transcriber):
         logits: Array = self.session.run(self.feeds(samples), [name])[name]
         if logits.ndim != 3:
             raise InputError(f"{folder.name} does not label frames, so it cannot transcribe.")
-        if not 0 <= logits.shape[-1] - len(self._texts) <= self._added:
+        if not 0 <= logits.shape[-1] - len(self.texts) <= self._added:
             raise FileError(
-                f"{folder.path('vocab.json')} is not the model's own: it has {len(self._texts)} "
+                f"{folder.path('vocab.json')} is not the model's own: it has {len(self.texts)} "
                 f"labels, and the model has {logits.shape[-1]}."
             )
         return logits[0].astype("float32", copy=False)  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from executor.decoding.rows import Rows
 from executor.decoding.search import Answer, Propose, sample, speculate
 from executor.decoding.settings import Settings
 from executor.decoding.trials import padding_side, reads_ahead
-from executor.pipelines.pipeline import Pipeline, as_pipeline, load_pipeline
+from executor.pipelines.pipeline import Pipeline, as_pipeline, check_reads_text, load_pipeline
 from executor.pipelines.templates import render_chat
 from executor.pipelines.text import Codec, TextStream, find_codec
 from executor.session import Session
@@ -103,11 +103,7 @@ def generate(
             own = {name: facts for name, facts in signature.items() if name in later.signature}
             sessions["later"] = later.with_signature(own)
         pipeline = Pipeline(pipeline.folder, sessions)
-    folder = pipeline.folder
-    is_preprocessed = "preprocessor_config.json" in folder.documents and not folder.is_one_file
-    if is_preprocessed and not pipeline.reads_text:
-        taken = pipeline.first.inputs[0].name
-        raise InputError(f"{folder.name} takes {taken!r}, and no text. For speech, use transcribe.")
+    check_reads_text(pipeline, "use transcribe")
     settings = pipeline.settings().updated(
         max_tokens=max_tokens,
         temperature=temperature,

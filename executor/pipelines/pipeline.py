@@ -19,7 +19,7 @@ from executor.pipelines.text import Codec, find_codec, folder_codec
 from executor.runtimes.registry import converts_models
 from executor.session import Session
 from interchange.arguments import typechecked
-from interchange.errors import DecodingWarning, FileError, ModelError, listing
+from interchange.errors import DecodingWarning, FileError, InputError, ModelError, listing
 from interchange.files.reading import for_runtime
 from interchange.files.storage import PathLike
 from interchange.tensors import Array
@@ -196,6 +196,14 @@ def open_folder(
                     graph, backend, match_dimensions=False, signature=said, **settings
                 )
     return Pipeline(folder, sessions)
+
+
+def check_reads_text(pipeline: Pipeline, for_speech: str) -> None:
+    folder = pipeline.folder
+    is_preprocessed = "preprocessor_config.json" in folder.documents and not folder.is_one_file
+    if is_preprocessed and not pipeline.reads_text:
+        taken = pipeline.first.inputs[0].name
+        raise InputError(f"{folder.name} takes {taken!r}, and no text. For speech, {for_speech}.")
 
 
 def as_pipeline(source: Session | Pipeline | PathLike) -> Pipeline:

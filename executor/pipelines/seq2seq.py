@@ -88,13 +88,10 @@ class Seq2SeqTranscriber(Transcriber):
         pipeline, settings = self.pipeline, self._settings
         assert pipeline.encoder is not None
         rows = Rows(pipeline.decoder, 1, pipeline.encoder(self.feeds(samples)))
-        prompt = pipeline.opening([])
-        if self._languages and self.language is None:
-            logits = rows.start([prompt])[0]
+        if self.detects_language:
+            logits = rows.start([pipeline.opening([])])[0]
             self.language = max(self._languages, key=lambda code: logits[self._languages[code]])
-        flags = [self._languages.get(self.language or ""), self._task]
-        flags += [] if self._has_times else [self._no_timestamps]
-        prompt += [token for token in flags if token is not None]
+        prompt = self.opening()
         logits = rows.advance(np.array([prompt[rows.tokens.shape[1] :]]))[:, 0]
         room = (pipeline.context_length or _MOST_TOKENS) - len(prompt)
         limit = min(most, room, settings.most_tokens(len(prompt)) or room)
@@ -102,6 +99,16 @@ class Seq2SeqTranscriber(Transcriber):
         answer = Answer(Constraints(settings, prompt, limit, rule))
         (beam_search if settings.beams > 1 else sample)(rows, logits, [answer])
         return answer
+
+    @property
+    def detects_language(self) -> bool:
+        return bool(self._languages) and self.language is None
+
+    def opening(self) -> list[int]:
+        """The tokens before the words, which say the language and the task."""
+        flags = [self._languages.get(self.language or ""), self._task]
+        flags += [] if self._has_times else [self._no_timestamps]
+        return self.pipeline.opening([]) + [token for token in flags if token is not None]
 
     def is_time(self, token: int) -> bool:
         return self._no_timestamps is not None and token > self._no_timestamps

@@ -39,16 +39,22 @@ class Transcriber(ABC):
     def segments(self, recording: Recording) -> Iterator[Segment]:
         """Their texts keep the spaces that join them."""
 
-    def feeds(self, samples: Array) -> dict[str, Array]:
-        """The first model's inputs for a window."""
-        audio = np.pad(samples, (0, max(self.least - len(samples), 0)))[None]
-        features = self.pipeline.features.run({"audio": audio})["features"]
-        if not fits(self._input, features.shape):
+    def feeds(self, *windows: Array) -> dict[str, Array]:
+        """The first model's inputs, with a row for each window. Shorter ones end in silence."""
+        rows = [self._features(samples) for samples in windows]
+        features = np.zeros((len(rows), *max(row.shape for row in rows)), self._input.dtype)
+        for place, row in zip(features, rows, strict=True):
+            place[..., : row.shape[-1]] = row
+        if not fits(self._input, shape := (1, *features.shape[1:])):
             raise ModelError(
                 f"{self.pipeline.folder.path('preprocessor_config.json')} is not the model's own: "
-                f"it gives {describe_tensor(features.dtype, features.shape)}, and the model takes "
+                f"it gives {describe_tensor(rows[0].dtype, shape)}, and the model takes "
                 f"{describe_ports([self._input])}."
             )
         masks = (port for port in self._masks if self.session.signature[port.name].polarity)
-        ones = {port.name: np.ones((1, features.shape[-1]), port.dtype) for port in masks}
-        return {self._input.name: features.astype(self._input.dtype, copy=False), **ones}
+        ones = {port.name: np.ones((len(rows), features.shape[-1]), port.dtype) for port in masks}
+        return {self._input.name: features, **ones}
+
+    def _features(self, samples: Array) -> Array:
+        audio = np.pad(samples, (0, max(self.least - len(samples), 0)))[None]
+        return np.asarray(self.pipeline.features.run({"audio": audio})["features"][0])

@@ -21,9 +21,10 @@ from executor.training.records import read_records
 from executor.training.results import TrainingResult
 from executor.training.schedules import Schedule
 from executor.training.sources import GivenBatches, Source, read_arrays
+from executor.training.speech import for_speech
 from executor.training.steps import InPlaceSteps, Steps, WholeSteps
 from executor.training.subject import Subject
-from executor.training.texts import TextBatches, Tokenizing
+from executor.training.texts import Preparation, TextBatches, Tokenizing
 from executor.training.validator import Metrics, Validator
 from interchange.arguments import check_integers, typechecked
 from interchange.autodiff.selection import Selection
@@ -85,7 +86,8 @@ def train(
     Args:
         model: A model, or an exported folder.
         data: Arrays by name, or an .npz file of them: the model's inputs and the loss's `target`.
-            Or any iterable of such batches. Or texts, as a .jsonl file or a list of dicts.
+            Or any iterable of such batches. Or texts, perhaps with their recordings, as a .jsonl
+            file or a list of dicts.
         epochs: How many times to go through the data, counting those in the checkpoint.
         seed: Fixes the order of the samples, and the first values of new weights.
         checkpoint: A file that is written every `checkpoint_every` steps and whenever training
@@ -130,12 +132,19 @@ def train(
         of = None
     elif records:
         subject.find_labels(records)
-    tokenizing = None
-    if records:
+    preparation: Preparation | None = None
+    if records and records[0].audio is not None:
+        if head or tokenizer is not None or max_tokens is not None or loss is not None:
+            raise InputError(
+                "For recordings, the folder decides the loss and the labels. Leave out `loss`, "
+                "`head`, `tokenizer` and `max_tokens`."
+            )
+        preparation = speech = for_speech(pipeline := subject.pipeline(opened))
+        loss, of = speech.loss, of or logits_of(pipeline.decoders[0])
+    elif records:
         pipeline, codec = subject.for_text(tokenizer, opened)
-        tokenizing = Tokenizing(pipeline, codec, subject.labels, max_tokens)
-        loss = loss or ("cross_entropy" if subject.labels else "next_token")
-        of = of or logits_of(pipeline.decoders[0])
+        preparation = tokenizing = Tokenizing(pipeline, codec, subject.labels, max_tokens)
+        loss, of = loss or tokenizing.loss, of or logits_of(pipeline.decoders[0])
     elif tokenizer is not None or max_tokens is not None:
         raise InputError("`tokenizer` and `max_tokens` are for texts, such as a .jsonl file.")
 
@@ -150,9 +159,9 @@ def train(
 
     def source_of(given: Any, *, is_read_once: bool = False) -> Source:
         if texts := records if given is data else read_records(given):
-            if tokenizing is None:
+            if preparation is None:
                 raise InputError("The validation data are texts, and the training data are not.")
-            return TextBatches(texts, tokenizing, batch_size, seed)
+            return TextBatches(texts, preparation, batch_size, seed)
         if (arrays := read_arrays(given, steps.ports)) is None:
             return GivenBatches(given, steps.ports, is_read_once=is_read_once)
         return Batches(arrays, steps.ports, steps.session.signature, batch_size, seed)

@@ -1,18 +1,21 @@
-"""Reads text data: a JSON object on each line, or a list of such objects."""
+"""Reads texts and transcripts: a JSON object on each line, or a list of such objects."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from executor.data.json_files import parse_json
 from executor.pipelines.folder import read_text
 from interchange.errors import InputError
+from interchange.tensors import Array
 
 _TEXTS = ("text", "prompt", "messages")
 _FORMS = (
-    '{"text": ...}, {"text": ..., "label": ...}, {"prompt": ..., "completion": ...}, or '
-    '{"messages": [...]} that ends with the assistant\'s turn'
+    '{"text": ...}, {"text": ..., "label": ...}, {"prompt": ..., "completion": ...}, '
+    '{"audio": FILE, "text": ...}, or {"messages": [...]} that ends with the assistant\'s turn'
 )
 
 
@@ -22,6 +25,9 @@ class Record(NamedTuple):
     """What the model is given, and does not learn."""
     answer: str | None
     label: str | int | None = None
+    audio: Path | Array | None = None
+    """A recording of the answer."""
+    language: str | None = None
 
 
 def read_records(data: Any) -> list[Record] | None:
@@ -29,9 +35,11 @@ def read_records(data: Any) -> list[Record] | None:
     if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in (".jsonl", ".ndjson"):
         lines = enumerate(read_text(Path(data)).split("\n"), 1)
         places = {f"{data}, line {number}": line for number, line in lines if line.strip()}
-        found = [_record(parse_json(line, place), place) for place, line in places.items()]
+        found = [
+            _record(parse_json(x, place), place, Path(data).parent) for place, x in places.items()
+        ]
     elif isinstance(data, list | tuple) and data and _is_text(data[0]):
-        found = [_record(fields, f"Sample {number}") for number, fields in enumerate(data)]
+        found = [_record(fields, f"Sample {number}", Path()) for number, fields in enumerate(data)]
     else:
         return None
     if not found:
@@ -47,11 +55,16 @@ def _is_text(fields: Any) -> bool:
     return "messages" in fields or any(isinstance(fields.get(key), str) for key in _TEXTS)
 
 
-def _record(fields: Any, place: str) -> Record:
+def _record(fields: Any, place: str, folder: Path) -> Record:
+    """The name of a recording counts from `folder`."""
     match fields:
         case {"text": str(text), "label": str() | int() as label}:
             return Record(place, text, None, label if isinstance(label, str) else int(label))
-        case {"text": str(text)} if "label" not in fields:
+        case {"audio": str() | os.PathLike() | np.ndarray() as audio, "text": str(text)}:
+            source = audio if isinstance(audio, np.ndarray) else folder / audio
+            language = fields.get("language")
+            return Record(place, None, text, None, source, language and str(language))
+        case {"text": str(text)} if not fields.keys() & {"label", "audio"}:
             return Record(place, None, text)
         case {"prompt": str(prompt), "completion": str(answer)}:
             return Record(place, prompt, answer)

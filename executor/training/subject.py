@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from executor.pipelines.folder import Folder, folder_or_none, is_folder, read_configs, read_folder
-from executor.pipelines.pipeline import Pipeline
+from executor.pipelines.pipeline import Pipeline, check_reads_text
 from executor.pipelines.preparation import declared_signature, unmerged
 from executor.pipelines.text import Codec, find_codec, folder_codec
 from executor.session import Session
@@ -78,20 +78,24 @@ class Subject:
         is_path = isinstance(self._given, str | os.PathLike)
         return self.folder or (read_folder(self._given) if is_path else Folder("", {}, {}, True))
 
+    def pipeline(self, opened: Callable[..., Session], folder: Folder | None = None) -> Pipeline:
+        """What knows the meaning of each input. The model that is trained is never run there."""
+        folder = folder or self._documents
+        said = declared_signature(folder, self.model) if self.folder else None
+        sessions = {"model": Session(self.model, "reference", signature=said)}
+        if "encoder" in folder.models:
+            sessions = {"encoder": opened(folder.models["encoder"]), **sessions}
+        return Pipeline(folder, sessions)
+
     def for_text(self, tokenizer: Any, opened: Callable[..., Session]) -> tuple[Pipeline, Codec]:
-        """What knows the meaning of each input. Only an encoder is ever run."""
         folder = self._documents
         if isinstance(tokenizer, str | os.PathLike) and is_folder(tokenizer):
             folder = Folder(folder.name, folder.models, read_configs(tokenizer), folder.is_one_file)
             tokenizer = None
-        said = declared_signature(folder, self.model) if self.folder else None
-        sessions = {"model": Session(self.model, "reference", signature=said)}
-        if "encoder" in folder.models:
-            sessions["encoder"] = opened(folder.models["encoder"])
-        pipeline = Pipeline(folder, sessions)
-        codec = (
-            find_codec(sessions["model"], tokenizer) if tokenizer or not folder.documents else None
-        )
+        pipeline = self.pipeline(opened, folder)
+        check_reads_text(pipeline, 'each sample is {"audio": FILE, "text": ...}')
+        is_own = tokenizer or not folder.documents
+        codec = find_codec(pipeline.decoders[0], tokenizer) if is_own else None
         if codec is None and self.labels and "tokenizer.json" in folder.documents:
             codec = folder_codec(folder, None)
         if (codec := codec or pipeline.codec) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,8 +24,13 @@ class Example(NamedTuple):
     tokens: list[int]
     target: list[int]
     """A class, or for each token itself or -100."""
-    encoded: Sequence[int] = ()
-    """What an encoder reads."""
+    encoded: Any = ()
+    """What an encoder reads: tokens, or a recording."""
+
+
+class Preparation(Protocol):
+    def example(self, record: Record) -> Example: ...
+    def batch(self, examples: Sequence[Example]) -> dict[str, Array]: ...
 
 
 class Tokenizing:
@@ -39,9 +44,16 @@ class Tokenizing:
         self._limit = pipeline.folder.size("context_length", "max_position_embeddings")
         end = special_tokens(pipeline.folder).get("eos_token")
         self._end = codec.encode_as_is(end)[-1:] if end else list(codec.end_tokens[:1])
-        self._stage = Stage(pipeline.decoders[0], ()) if labels else pipeline.decoder.first.stage
+        self.loss = "cross_entropy" if labels else "next_token"
+        # Not the pipeline's own decoder, which warns of a cache that training has no use for.
+        self._decoder = None if labels else pipeline.decoder_with({}, None)
+        self._stage = (
+            self._decoder.first.stage if self._decoder else Stage(pipeline.decoders[0], ())
+        )
 
     def example(self, record: Record) -> Example:
+        if record.audio is not None:
+            raise InputError(f'{record.place} has "audio", and the other samples have none.')
         found = self._classified(record) if self._classes else self._continued(record)
         if not found.tokens:
             raise InputError(f"{record.place} has no tokens.")
@@ -62,7 +74,7 @@ class Tokenizing:
         return Example(tokens, [self._classes[label]])
 
     def _continued(self, record: Record) -> Example:
-        codec, (_, prompt, answer, _) = self._codec, record
+        codec, prompt, answer = self._codec, record.prompt, record.answer
         if prompt is None:
             given, learnt = [], codec.encode(answer or "")
         elif isinstance(prompt, str):
@@ -82,21 +94,24 @@ class Tokenizing:
     def batch(self, examples: Sequence[Example]) -> dict[str, Array]:
         tokens, is_real = padded([example.tokens for example in examples])
         feeds = self._stage.feeds(tokens, is_real, kept=tokens.shape[1])
-        if self._classes:
+        if self._decoder is None:
             return feeds | {"target": np.array([example.target[0] for example in examples])}
-        if encoder := self._pipeline.encoder:
-            feeds |= encoder.of_tokens([example.encoded for example in examples])
-        feeds |= self._pipeline.decoder.first_state(feeds, {}, len(examples))
+        feeds |= self._encoded(examples)
+        feeds |= self._decoder.first_state(feeds, {}, len(examples))
         target = padded([example.target for example in examples])[0]
         return feeds | {"target": np.where(is_real, target, IGNORED_CLASS)}
+
+    def _encoded(self, examples: Sequence[Example]) -> dict[str, Array]:
+        encoder = self._pipeline.encoder
+        return encoder.of_tokens([example.encoded for example in examples]) if encoder else {}
 
 
 class TextBatches:
     def __init__(
-        self, records: Sequence[Record], tokenizing: Tokenizing, size: int, seed: int
+        self, records: Sequence[Record], preparation: Preparation, size: int, seed: int
     ) -> None:
-        self._examples = list(map(tokenizing.example, records))
-        self._tokenizing, self._size, self._seed = tokenizing, size, seed
+        self._examples = list(map(preparation.example, records))
+        self._preparation, self._size, self._seed = preparation, size, seed
 
     @property
     def per_epoch(self) -> int:
@@ -109,7 +124,7 @@ class TextBatches:
             bucket = slice(start, start + _BUCKET * size)
             order[bucket] = sorted(order[bucket], key=lambda e: len(e.tokens) + len(e.encoded))
         for at in rng.permutation(self.per_epoch):
-            yield self._tokenizing.batch(order[at * size : (at + 1) * size])
+            yield self._preparation.batch(order[at * size : (at + 1) * size])
 
     def split(self, fraction: float) -> "TextBatches":
         other, parts = copy(self), held_out(len(self._examples), fraction, self._seed)

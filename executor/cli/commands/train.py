@@ -30,7 +30,7 @@ _MOST_ROWS = 10
 def command(
     model: ModelArgument,
     data: Annotated[
-        Path, option("--data -i", "FILE", "An .npz of the inputs and `target`, or .jsonl texts.")
+        Path, option("--data -i", "FILE", "An .npz of the inputs and `target`, or .jsonl samples.")
     ],
     output: ModelOrFolderOption,
     loss: Annotated[

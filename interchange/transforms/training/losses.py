@@ -71,9 +71,15 @@ def _ctc(logits: Value, make_target: MakeTarget) -> Value:
         raise InputError(f"ctc needs logits [batch, time, classes], not {logits.type}.")
     target = make_target(Type(INT64, (logits.type.shape[0], "labels")))
     given = make_target(Type(INT64, logits.type.shape[:1]), "frames", np.array([-1]))
-    frames = ops.where(given < 0, ops.full([logits.size(0)], logits.size(1)), given)
+    return padded_ctc(logits, target, given)
+
+
+def padded_ctc(logits: Value, target: Value, given: Value | None = None, blank: int = 0) -> Value:
+    """`given` has each row's number of frames, or -1 for all."""
+    frames = ops.full([logits.size(0)], logits.size(1))
+    frames = frames if given is None else ops.where(given < 0, frames, given)
     lengths = target.ne(IGNORED_CLASS).sum(1)
-    return ops.ctc_loss(logits.log_softmax(-1).transpose(0, 1), target, frames, lengths)
+    return ops.ctc_loss(logits.log_softmax(-1).transpose(0, 1), target, frames, lengths, blank)
 
 
 LOSSES: dict[str, Loss] = {
