@@ -5,6 +5,7 @@ the gradient. It also declares a window of 2, and a state `total` that adds up y
 """
 
 import json
+import math
 import os
 import shutil
 from pathlib import Path
@@ -15,6 +16,7 @@ import executor as ex
 import interchange as ix
 from executor.cli import main
 from executor.data.reading import read_file
+from tests.support.folders import text_folder
 
 FOLDER = Path(__file__).with_name("1")
 MODEL = FOLDER / "model.onnx"
@@ -74,6 +76,14 @@ def test_adapters():
         f"w.lora_{letter}.weight_grad" for letter in "AB"
     ]
     assert ix.merge_lora(path).graph.initializers["w"].const_value.numpy().tolist() == [[30]]
+
+
+@pytest.mark.parametrize(("label", "chance"), [("yes", 0.75), ("no", 0.25)])
+def test_class_names(label, chance, tmp_path):
+    """Whatever the text, the model gives `yes` a chance of 3/4, and then `no` one of 1/4."""
+    records = [{"text": "a", "label": label}]
+    result = ex.train(FOLDER / "classifier.onnx", records, tokenizer=text_folder(tmp_path))
+    assert (result.labels, result.losses) == (["yes", "no"], pytest.approx([-math.log(chance)]))
 
 
 def test_results():
