@@ -1,6 +1,6 @@
 """What training arrives at."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -8,6 +8,7 @@ import onnx_ir as ir
 from executor.data.plots import new_figure, save_figure
 from executor.pipelines.folder import Folder
 from executor.pipelines.folder_writing import write_folder
+from interchange.builder.adapted import Adapters
 from interchange.files import save
 from interchange.files.storage import PathLike
 from interchange.transforms.adapters import merge_lora
@@ -33,7 +34,12 @@ class TrainingResult:
 
     def save(self, path: PathLike, *, merge: bool = False) -> None:
         """Writes the model, or a copy of its folder. With `merge`, adapters are folded in."""
-        finish: Callable[[ir.Model], ir.Model] = merge_lora if merge else lambda model: model
+
+        def finish(model: ir.Model) -> ir.Model:
+            # A decoder's file for later steps may lack all the layers that have adapters.
+            is_merged = merge and (model is self.model or Adapters.of(model))
+            return merge_lora(model) if is_merged else model
+
         if self.folder is None:
             save(finish(self.model), path)
         else:

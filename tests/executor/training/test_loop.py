@@ -243,6 +243,19 @@ def test_a_folder_learns_an_answer_with_adapters(layout, tmp_path):
         assert ex.generate(tmp_path / str(merge), turns[:1], max_tokens=5).strip() == answer
 
 
+def test_a_decoder_file_without_the_adapted_layers_is_merged_as_it_is(tmp_path):
+    folder = text_folder(tmp_path / "base", "two decoders")
+    later = ix.load(folder / "decoder_with_past_model.onnx")
+    later.graph.initializers["q"].name = "another"
+    ix.save(later, folder / "decoder_with_past_model.onnx")
+    result = ex.train(folder, [{"prompt": "a", "completion": "b"}], lora=1, lora_targets="q")
+    result.save(tmp_path / "new", merge=True)
+    for name, is_same in ("decoder_model.onnx", False), ("decoder_with_past_model.onnx", True):
+        old, new = (onnx.load(each / name).graph for each in (folder, tmp_path / "new"))
+        assert len(new.node) == len(old.node)
+        assert (new.initializer == old.initializer) == is_same
+
+
 def test_texts_of_like_length_share_a_batch(tmp_path, monkeypatch):
     masks, run = [], ex.Session.run
 
