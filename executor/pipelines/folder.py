@@ -1,6 +1,5 @@
 """Finds the files of an exported folder, here or on the Hugging Face Hub, and reads its configs."""
 
-import io
 import os
 import re
 from collections.abc import Collection
@@ -13,7 +12,8 @@ from executor.decoding.settings import KNOWN_KEYS
 from interchange.errors import FileError, InputError, listing
 from interchange.examples import model_path
 from interchange.extras import require
-from interchange.files.storage import PathLike, as_path, opened, read_errors
+from interchange.files.content import read_text_file
+from interchange.files.storage import PathLike, as_path, read_errors
 
 GENAI = "genai_config.json"
 _DOCUMENTS = (
@@ -134,15 +134,7 @@ def _around(model: Path, variant: str | None) -> Folder:
 
 def read_documents(root: Path) -> dict[str, str]:
     paths = filter(os.path.isfile, (root / name for name in _DOCUMENTS))
-    return {path.name: read_text(path) for path in paths}
-
-
-def read_text(path: Path) -> str:
-    with opened(path) as file:
-        try:
-            return io.TextIOWrapper(io.BytesIO(file.read()), "utf-8-sig").read()
-        except UnicodeDecodeError:
-            raise FileError(f"{path} is not UTF-8 text. Save it as that.") from None
+    return {path.name: read_text_file(path) for path in paths}
 
 
 def _choose(folder: Folder, names: Collection[str], variant: str | None) -> dict[str, str]:

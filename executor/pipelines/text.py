@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
-from executor.pipelines.folder import Folder, read_documents, read_text
+from executor.pipelines.folder import Folder, read_documents
 from executor.session import Session
 from interchange.errors import FileError, InputError
 from interchange.extras import require
+from interchange.files.content import read_text_file
 from interchange.files.storage import read_errors
 from interchange.signatures.streaming import read_declaration
 
@@ -38,7 +39,7 @@ def find_codec(session: Session, tokenizer: Any) -> Codec | None:
         with read_errors(path):
             path = path / "tokenizer.json" if path.is_dir() else path
         beside = Folder(str(path.parent), {}, read_documents(path.parent))
-        return _of_tokenizer(_parse(read_text(path), path), _end_tokens(beside))
+        return _of_tokenizer(_parse(read_text_file(path), path), _end_tokens(beside))
     if tokenizer is not None:
         tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
         tokenizer = _ready(tokenizer)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from executor.decoding.stage import logits_of
-from executor.pipelines.folder import Folder, read_text
+from executor.pipelines.folder import Folder
 from executor.pipelines.pipeline import open_folder
 from executor.pipelines.recordings import is_recording
 from executor.pipelines.trial_decoding import record, trial_decode
@@ -15,6 +15,7 @@ from executor.quantization.results import Point, QuantizationResult
 from executor.quantization.samples import Groups
 from executor.validation.context import ProgressCallback
 from interchange.errors import InputError
+from interchange.files.content import read_text_file
 from interchange.files.storage import read_errors
 
 _MADE_UP = (
@@ -96,6 +97,6 @@ def read_passages(paths: Sequence[str]) -> list[str]:
         elif is_recording(path):
             yield str(path)
         else:
-            yield from filter(None, map(str.strip, read_text(path).split("\n")))
+            yield from filter(None, map(str.strip, read_text_file(path).split("\n")))
 
     return [sample for path in paths for sample in found(Path(path))]

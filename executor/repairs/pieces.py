@@ -18,7 +18,7 @@ from executor.validation.numerics.tolerance import (
 from interchange.builder.expression import Term
 from interchange.graph.extraction import entries
 from interchange.graph.flow import constant_values, upstream
-from interchange.graph.queries import all_nodes, node_label, subgraphs
+from interchange.graph.queries import all_nodes, node_label, nodes_inside
 from interchange.tensors import HALF_TYPES, onnx_type
 
 
@@ -96,7 +96,3 @@ class Piece:
             return candidate.warm_seconds(model, self._feeds)
         except RuntimeFailure:
             return None
-
-
-def nodes_inside(node: ir.Node) -> list[ir.Node]:
-    return [inner for body in subgraphs(node) for inner in body.all_nodes()]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from executor.repairs.pieces import Piece, label, nodes_inside
+from executor.repairs.pieces import Piece, label
 from executor.validation.against_runtimes.candidate import Candidate
 from interchange.errors import Error
 from interchange.files.copying import copy_model
 from interchange.graph.constants import is_constant_node
-from interchange.graph.queries import all_nodes, operator_name
+from interchange.graph.queries import all_nodes, nodes_inside, operator_name
 from interchange.limits import check_deadline
 from interchange.transforms.forms import FORMS
 from interchange.transforms.rewriting import Rewriter, Rule

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from executor.data.json_files import parse_json
-from executor.pipelines.folder import read_text
 from interchange.errors import InputError
+from interchange.files.content import read_text_file
 from interchange.tensors import Array
 
 _TEXTS = ("text", "prompt", "messages")
@@ -33,7 +33,7 @@ class Record(NamedTuple):
 def read_records(data: Any) -> list[Record] | None:
     """None if the data is no text."""
     if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in (".jsonl", ".ndjson"):
-        lines = enumerate(read_text(Path(data)).split("\n"), 1)
+        lines = enumerate(read_text_file(Path(data)).split("\n"), 1)
         places = {f"{data}, line {number}": line for number, line in lines if line.strip()}
         found = [
             _record(parse_json(x, place), place, Path(data).parent) for place, x in places.items()

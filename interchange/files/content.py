@@ -92,6 +92,11 @@ def read_text(file: BinaryIO, path: PathLike) -> str:
         return lines.read()
 
 
+def read_text_file(path: PathLike) -> str:
+    with opened(path) as file:
+        return read_text(file, path)
+
+
 @contextmanager
 def decoding(path: PathLike) -> Iterator[None]:
     try:

@@ -2,9 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
-from interchange.graph.queries import dependencies, named_values, subgraphs
+from interchange.graph.naming import Names
+from interchange.graph.queries import all_values, dependencies, named_values, nodes_inside
+from interchange.tensors import Array, to_tensor
+
+
+class Store:
+    """Adds tensors to a model, under names that it does not have yet."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.names = Names(value.name or "" for value in all_values(model))
+
+    def add(self, graph: ir.Graph | None, name: str, array: Array) -> ir.Value:
+        assert graph is not None
+        tensor = to_tensor(np.asarray(array, order="C"), self.names.unique(name))
+        value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
+        graph.register_initializer(value)
+        return value
 
 
 def splice(
@@ -59,7 +76,7 @@ def discard_unused(values: Iterable[ir.Value]) -> None:
             continue
         if node is not None and node.graph is not None:
             pending += dependencies(node)
-            for inner in [inner for body in subgraphs(node) for inner in body.all_nodes()]:
+            for inner in nodes_inside(node):
                 inner.resize_inputs(0)
             node.graph.remove(node, safe=True)
         elif value.is_initializer() and value.graph is not None:

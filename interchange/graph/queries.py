@@ -44,6 +44,15 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from function.all_nodes()
 
 
+def all_values(model: ir.Model) -> list[ir.Value]:
+    """Those that have a name, the main graph's first. Two bodies may use one name."""
+    return [value for graph in model.graphs() for value in named_values(graph).values()]
+
+
+def nodes_inside(node: ir.Node) -> list[ir.Node]:
+    return [inner for body in subgraphs(node) for inner in body.all_nodes()]
+
+
 def captured_values(graph: ir.Graph) -> list[ir.Value]:
     """The values of enclosing graphs that a body reads, in order of first use."""
     local = {*graph.inputs, *graph.initializers.values()}

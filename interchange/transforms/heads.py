@@ -16,7 +16,7 @@ from interchange.builder.models import LiftedModel
 from interchange.builder.value import Value
 from interchange.errors import InputError, ModelError, listing, suggestion
 from interchange.files import ModelLike, as_model
-from interchange.graph.queries import named_values
+from interchange.graph.queries import all_values
 from interchange.signatures import Polarity, Role, Signature
 
 LABELS_KEY = "onnxloom.labels"
@@ -67,7 +67,7 @@ def with_head(
     result.metadata_props.pop(LABELS_KEY, None)  # They name the classes of an earlier head.
     if adapters := Adapters.of(result):
         # What only the old outputs needed has gone, with its adapters.
-        left = {name for graph in result.graphs() for name in named_values(graph)}
+        left = {value.name for value in all_values(result)}
         adapters.paths = [path for path in adapters.paths if factor_names(path)[0] in left]
         adapters.sums = {name: paths for name, paths in adapters.sums.items() if name in left}
         trained = [*adapters.also_trained, *(weight.name or "" for weight in weights)]

@@ -13,12 +13,11 @@ from interchange.errors import ModelError
 from interchange.files import ModelLike, as_model
 from interchange.files.reading import model_in
 from interchange.graph.constants import is_stored
-from interchange.graph.editing import discard_unused
-from interchange.graph.queries import named_values
+from interchange.graph.editing import Store, discard_unused
+from interchange.graph.queries import all_values
 from interchange.tensors import Array, onnx_type
 from interchange.transforms.adapters.matrices import affine_map, matrix_of
 from interchange.transforms.adapters.projections import Projection, find_projections
-from interchange.transforms.precision.preparation import Store
 from interchange.transforms.rewriting import Rewriter
 from interchange.transforms.weights import read_weights, with_weights
 
@@ -59,8 +58,7 @@ def _edited(name: str) -> ModelError:
 
 
 def _remove_sums(model: ir.Model, adapters: Adapters) -> None:
-    values = [value for graph in model.graphs() for value in named_values(graph).values()]
-    sums = [value for value in values if value.name in adapters.sums]
+    sums = [value for value in all_values(model) if value.name in adapters.sums]
     if missing := adapters.sums.keys() - {value.name for value in sums}:
         raise _edited(min(missing))
     for total in sums:

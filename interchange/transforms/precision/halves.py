@@ -13,14 +13,14 @@ import numpy as np
 import onnx_ir as ir
 
 from interchange.graph.constants import constant, is_constant_node, is_stored
-from interchange.graph.editing import discard_unused
+from interchange.graph.editing import Store, discard_unused
 from interchange.graph.flow import constant_values, downstream, first_output
 from interchange.graph.queries import node_label, subgraphs
 from interchange.operators.schemas import find_schema
 from interchange.operators.traits import UNKNOWN, traits
 from interchange.tensors import Array, DType, onnx_type
 from interchange.transforms.inference import infer_terms
-from interchange.transforms.precision.preparation import Store, is_weight
+from interchange.transforms.precision.preparation import is_weight
 
 _SINGLE = ir.DataType.FLOAT
 

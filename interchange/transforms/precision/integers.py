@@ -13,13 +13,12 @@ from interchange.builder import op
 from interchange.builder.calls import apply
 from interchange.builder.value import Value
 from interchange.graph.constants import constant
-from interchange.graph.editing import discard_unused, replace_node
+from interchange.graph.editing import Store, discard_unused, replace_node
 from interchange.graph.queries import dependencies, operator_name
 from interchange.ops.promotion import FLOAT32, to
 from interchange.tensors import Array, to_array
 from interchange.transforms.precision import microsoft
 from interchange.transforms.precision.layers import Kind, Layer, find_layers
-from interchange.transforms.precision.preparation import Store
 from interchange.transforms.precision.rounding import Codes
 from interchange.transforms.rewriting import Rewriter
 

@@ -8,10 +8,9 @@ import onnx_ir as ir
 from interchange.builder import op
 from interchange.builder.calls import record
 from interchange.builder.value import Value
-from interchange.graph.editing import discard_unused
+from interchange.graph.editing import Store, discard_unused
 from interchange.operators import MICROSOFT, traits
 from interchange.tensors import Array
-from interchange.transforms.precision.preparation import Store
 from interchange.transforms.precision.rounding import Codes, Grid
 
 _BLOCKS = (16, 32, 64, 128, 256)

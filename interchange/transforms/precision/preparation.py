@@ -12,8 +12,8 @@ from interchange.builder.value import Value
 from interchange.graph.editing import discard_unused, hide_unfeedable_inputs
 from interchange.graph.inlining import inline_functions
 from interchange.graph.naming import Names
-from interchange.graph.queries import named_values, node_label
-from interchange.tensors import FLOAT_TYPES, Array, to_tensor
+from interchange.graph.queries import all_values, node_label
+from interchange.tensors import FLOAT_TYPES, Array
 from interchange.transforms.opsets import set_opset
 from interchange.transforms.rewriting import equivalent, rewrite
 
@@ -53,7 +53,7 @@ def is_weight(value: ir.Value) -> bool:
 
 def _rename_duplicates(model: ir.Model) -> None:
     """Two branches may use one name. The main graph comes first, and keeps its own."""
-    values = [value for graph in model.graphs() for value in named_values(graph).values()]
+    values = all_values(model)
     names, seen = Names(value.name or "" for value in values), set()
     for value in values:
         if value.name in seen:
@@ -62,20 +62,6 @@ def _rename_duplicates(model: ir.Model) -> None:
     labels = Names()
     for node in model.graph.all_nodes():
         node.name = labels.unique(node_label(node))
-
-
-class Store:
-    """Adds tensors to a model, under names that it does not have yet."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self.names = Names(name for graph in model.graphs() for name in named_values(graph))
-
-    def add(self, graph: ir.Graph | None, name: str, array: Array) -> ir.Value:
-        assert graph is not None
-        tensor = to_tensor(np.asarray(array, order="C"), self.names.unique(name))
-        value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
-        graph.register_initializer(value)
-        return value
 
 
 def _is_only_reader(node: ir.Node) -> bool:

@@ -20,7 +20,7 @@ from interchange.builder.lifting import Environment, Lifter
 from interchange.builder.models import LiftedModel
 from interchange.builder.value import Value
 from interchange.files.copying import copy_model
-from interchange.graph.queries import named_values
+from interchange.graph.queries import all_values
 from interchange.ops.custom_gradients import custom_gradient
 from interchange.tensors import DType
 
@@ -68,7 +68,7 @@ class Probed(NamedTuple):
 def probe(model: ir.Model, outputs: Sequence[str], probes: Sequence[Probe]) -> Probed:
     """For a prepared model. Raises a `GradientError` if an operator on the way has no rule."""
     source = copy_model(model)
-    values = {name: v for graph in source.graphs() for name, v in named_values(graph).items()}
+    values = {value.name: value for value in all_values(source)}
     sinks = {each: parameter(np.zeros(each.size, np.float32)) for each in probes}
     taps = {_tapped(values[each.tensor]): (each, sinks[each]) for each in sinks}
     source.graph.sort()
