@@ -23,6 +23,18 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+@cache
+def has_small_products() -> bool:
+    """Whether BLAS has the kernels for which `kernels.panels` cuts a product."""
+    kernels = {getattr(library, "architecture", None) for library in _blas_libraries()}
+    return bool(kernels) and kernels <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
+
+
+def thread_count() -> int:
+    """The threads that BLAS may use now, which also bounds our own."""
+    return min((library.get_num_threads() for library in _blas_libraries()), default=1)
+
+
 class BlasThreads:
     """Limits BLAS to `count` threads inside a `with` block.
 

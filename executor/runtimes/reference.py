@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from executor.reference.kernels.arguments import CACHE_LINE
 from executor.reference.planner import Planner
 from executor.reference.process import BlasThreads, keep_freed_memory
 from executor.reference.program import Hook, Program, RunState, Stopwatch
@@ -88,9 +89,8 @@ def _owned(value: Any, taken: set[int]) -> Any:
         return [item.copy() if isinstance(item, np.ndarray | dict) else item for item in value]
     if isinstance(value, np.ndarray):
         memory, flags = _memory(value), value.flags
-        is_whole = (
-            isinstance(memory, np.ndarray) and memory.flags.owndata and memory.size == value.size
-        )
+        is_own = isinstance(memory, np.ndarray) and memory.flags.owndata
+        is_whole = is_own and memory.nbytes - value.nbytes in (0, CACHE_LINE)  # See `allocate`.
         if id(memory) in taken or not (is_whole and flags.writeable and flags.c_contiguous):
             return value.copy()
         taken.add(id(memory))

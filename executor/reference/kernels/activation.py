@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from executor.reference.kernels.arguments import check_choice, checked_axis
+from executor.reference.kernels.arguments import allocate, check_choice, checked_axis
 from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.reduction import reduce_sum
 from executor.reference.registry import kernel
@@ -33,11 +33,12 @@ _TANH_GELU = (-math.sqrt(8 / math.pi) * 0.044715, -math.sqrt(8 / math.pi))
 
 def _in_blocks(compute: Callable[[Array, Array], object], x: Array) -> Array:
     """Applies `compute(x, out)`, an elementwise function, to one flat block after another."""
-    result = np.empty(x.shape, x.dtype)
-    source, target = x.reshape(-1), result.reshape(-1)
+    order = sorted(range(x.ndim), key=x.strides.__getitem__, reverse=True)  # As in memory.
+    result = allocate(x.transpose(order).shape, x.dtype)
+    source, target = x.transpose(order).reshape(-1), result.reshape(-1)
     for start in range(0, x.size, _BLOCK):
         compute(source[start : start + _BLOCK], target[start : start + _BLOCK])
-    return result
+    return result.transpose(sorted(range(x.ndim), key=order.__getitem__))
 
 
 def _odd_polynomial(x: Array, coefficients: Sequence[float], out: Array) -> Array:

@@ -1,6 +1,7 @@
 """Reading and checking what a node gives its kernel: axes, sizes and enumerated attributes."""
 
 from collections.abc import Collection, Mapping, Sequence
+from ctypes import addressof, c_char
 from math import prod
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ from interchange.limits import check_tensor_size, current_limits
 from interchange.tensors import Array, DType
 
 Choice = TypeVar("Choice")
+
+CACHE_LINE, _WORTH_ALIGNING = 64, 2**14  # Bytes.
 
 
 def integers(values: Array) -> list[int]:
@@ -73,9 +76,30 @@ def check_joined_size(parts: Sequence[Array]) -> None:
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, fill: Any = None) -> Array:
-    """A new array, if it is within the size limit. Without `fill` it is not initialised."""
-    if prod(shape) * dtype.itemsize > current_limits().tensor_bytes:
+    """A new array, if it is within the size limit. Without `fill` it is not initialised.
+
+    A large one starts on a cache line: wide vectors that straddle two lines take twice as long.
+    """
+    size = prod(shape) * dtype.itemsize
+    if size > current_limits().tensor_bytes:
         check_tensor_size(shape, dtype)
-    if fill is None:
+    if fill is not None:
+        return np.zeros(shape, dtype) if fill == 0 else np.full(shape, fill, dtype)
+    if size < _WORTH_ALIGNING or dtype.kind != "f":
         return np.empty(shape, dtype)
-    return np.zeros(shape, dtype) if fill == 0 else np.full(shape, fill, dtype)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(
+        shape, dtype, memory, -addressof(c_char.from_buffer(memory.data)) % CACHE_LINE
+    )
+
+
+def aligned_rows(shape: tuple[int, ...], dtype: DType) -> Array:
+    """A new array whose rows each start on a cache line, if it is large."""
+    line = CACHE_LINE // dtype.itemsize
+    return allocate((*shape[:-1], -(-shape[-1] // line) * line), dtype)[..., : shape[-1]]
+
+
+def aligned_copy(x: Array) -> Array:
+    copy = allocate(x.shape, x.dtype)
+    copy[...] = x
+    return copy

@@ -1,5 +1,6 @@
 """Convolutions and their transposes."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from executor.reference.kernels.activation import swish
 from executor.reference.kernels.arguments import allocate, check_choice, integers, per_channel
-from executor.reference.kernels.correlation import Correlation, correlation
+from executor.reference.kernels.correlation import correlation
+from executor.reference.kernels.filters import Correlation, Filters
 from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.sliding import (
     Ints,
@@ -17,10 +19,12 @@ from executor.reference.kernels.sliding import (
     check_pads_agree,
     checked_auto_pad,
     extent,
+    has_channels_last,
     per_axis,
     place_window,
     split_padding,
 )
+from executor.reference.process import has_small_products
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -39,13 +43,39 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    shapes = x.shape, w.shape, None if b is None else b.shape
-    return _plan_conv(*shapes, auto_pad, dilations, group, kernel_shape, pads, strides)(x, w, b)
+    return convolution(Filters(w, b, group), auto_pad, dilations, kernel_shape, pads, strides)(x)
+
+
+def convolution(
+    filters: Filters,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Callable[[Array], Array]:
+    """The function of the input, for these filters."""
+    shapes = filters.shape, None if filters.bias is None else filters.bias.shape
+    fixed = *shapes, auto_pad, dilations, filters.group, kernel_shape, pads, strides
+    packs = filters.lasting and filters.dtype == np.float32 and has_small_products()
+
+    latest: tuple[object, Correlation] | None = None
+
+    def convolve(x: Array) -> Array:
+        nonlocal latest
+        known, layout = latest, (x.shape, x.strides)
+        if known is None or known[0] != layout:
+            known = latest = layout, _plan_conv(x.shape, has_channels_last(x), packs, *fixed)
+        return known[1](x, filters)
+
+    return convolve
 
 
 @lru_cache(maxsize=1024)
 def _plan_conv(
     x: Ints,
+    is_channels_last: bool,
+    packs: bool,
     w: Ints,
     b: Ints | None,
     auto_pad: str,
@@ -58,7 +88,8 @@ def _plan_conv(
     check_filters(x, w, kernel_shape, group)
     if b not in (None, w[:1]):
         raise ValueError(f"the bias must have one value for each of the {w[0]} filters")
-    return correlation(x, w, group, place_window(x[2:], w[2:], strides, dilations, pads, auto_pad))
+    window = place_window(x[2:], w[2:], strides, dilations, pads, auto_pad)
+    return correlation(x, w, group, window, is_channels_last=is_channels_last, packs=packs)
 
 
 def check_filters(

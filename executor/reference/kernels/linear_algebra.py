@@ -11,6 +11,9 @@ from interchange.tensors import Array
 
 
 def _product(a: Array, b: Array) -> Array:
+    if a.ndim == b.ndim == 2 and len(a) == 1 and 0 < len(b) == a.size and b.flags.forc:
+        row: Array = a.dot(b)  # For a stream's step, this starts sooner.
+        return row
     if a.ndim == 0 or b.ndim == 0:
         raise ValueError("cannot multiply a scalar as a matrix")
     inner = b.shape[-2 if b.ndim > 1 else 0]

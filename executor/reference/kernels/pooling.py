@@ -11,7 +11,15 @@ import numpy as np
 from executor.reference.kernels.arguments import allocate, integers
 from executor.reference.kernels.numerics import computes_wide, lowest
 from executor.reference.kernels.reduction import reduce_max, reduce_mean, reduce_sum
-from executor.reference.kernels.sliding import Ints, Track, Window, per_axis, place_window
+from executor.reference.kernels.sliding import (
+    Ints,
+    Track,
+    Window,
+    has_channels_last,
+    last_moved_to,
+    per_axis,
+    place_window,
+)
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
 from interchange.tensors import Array, DType
@@ -23,7 +31,7 @@ def max_pool(
     x: Array, *, kernel_shape: Ints, storage_order: int = 0, output_count: int = 1, **geometry: Any
 ) -> Array | tuple[Array, Array]:
     window = place_window(x.shape[2:], kernel_shape, **geometry)
-    padded = window.pad(x, lowest(x))
+    padded = _padded(x, window, lowest(x))
     y = _reduce_windows(np.maximum, padded, window)
     if output_count == 1:
         return y
@@ -33,6 +41,13 @@ def max_pool(
         wins = (padded[tap] == y) | np.isnan(padded[tap])
         np.copyto(indices, positions[tap], where=wins & (indices < 0))
     return y, indices
+
+
+def _padded(x: Array, window: Window, fill: Any = 0) -> Array:
+    """In the order in memory that it has, which the layers around it prefer."""
+    if has_channels_last(x):
+        return last_moved_to(1, window.pad_with_last(1, x, fill))
+    return window.pad(x, fill)
 
 
 def _positions(shape: Ints, storage_order: int) -> Array:
@@ -45,7 +60,7 @@ def _positions(shape: Ints, storage_order: int) -> Array:
 
 def _reduce_windows(combine: np.ufunc, padded: Array, window: Window) -> Array:
     """Reduces one axis at a time, so a window of 3 by 3 takes four passes and not eight."""
-    has_short_rows = padded.size and padded.shape[-1] <= 64
+    has_short_rows = padded.size and padded.shape[-1] <= 64 and not has_channels_last(padded)
     if has_short_rows and prod(window.strides) <= 4 and sum(window.kernel) <= 16:
         return _reduce_everywhere(combine, np.ascontiguousarray(padded), window)
     y = padded
@@ -80,7 +95,7 @@ def average_pool(
     x: Array, *, kernel_shape: Ints, count_include_pad: int = 0, **geometry: Any
 ) -> Array:
     window = place_window(x.shape[2:], kernel_shape, **geometry)
-    sums = _reduce_windows(np.add, window.pad(x), window)
+    sums = _reduce_windows(np.add, _padded(x, window), window)
     return sums / _divisors(window, count_include_pad, x.dtype)
 
 
@@ -109,7 +124,7 @@ def _counted(track: Track, include_pad: int) -> Array:
 @computes_wide
 def lp_pool(x: Array, *, kernel_shape: Ints, p: float, **geometry: Any) -> Array:
     window = place_window(x.shape[2:], kernel_shape, **geometry)
-    return _reduce_windows(np.add, window.pad(np.abs(x) ** p), window) ** (1 / p)
+    return _reduce_windows(np.add, _padded(np.abs(x) ** p, window), window) ** (1 / p)
 
 
 @kernel("GlobalAveragePool")

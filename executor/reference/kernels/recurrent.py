@@ -14,6 +14,7 @@ from executor.reference.kernels import activation
 from executor.reference.kernels.arguments import allocate, chosen
 from executor.reference.kernels.linear_algebra import matmul
 from executor.reference.kernels.numerics import computes_wide
+from executor.reference.kernels.usual_lstm import walk_usual_lstm
 from executor.reference.registry import kernel
 from interchange.limits import check_deadline
 from interchange.tensors import Array
@@ -23,7 +24,6 @@ Activation: TypeAlias = Callable[[Array], Array]
 Cell: TypeAlias = Callable[..., Sequence[Array]]
 
 _QUICK_STEPS = 8  # From here on, a quick walk repays its buffers.
-_COPYING_STEPS = 64  # From here on, several rows repay a copy of R in the order that BLAS likes.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # Each with the parameters that it takes. Their defaults are those of the operator of that name.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
@@ -63,8 +63,8 @@ class _Layer:
             raise ValueError(f"clip must be positive, not {clip}; leave it out for no clipping")
         self.reversals = chosen("direction", direction, _DIRECTIONS)
         self.gates, self.clip, self.hidden_size, self.layout = gates, clip, hidden_size, layout
-        self.quick_walks: list[Callable[..., Sequence[Array]]] = []
-        """For each direction, a walk in the place of its cell, for rows of one length."""
+        self.quick_walk: Callable[..., None] | None = None
+        """Stands in for the cells of all directions, where the rows have one length."""
         count = len(defaults) * len(self.reversals)
         activations = tuple(activations or defaults * len(self.reversals))
         # RNN's schema has two activations as its default, whatever the direction.
@@ -106,18 +106,19 @@ class _Layer:
         states = [self._initial_state(state, shape, x) for state in initial]
         lengths = _ragged_lengths(lengths, steps, batch)
         y = allocate((steps, *shape), x.dtype)
-        for index, (weights, bias, cell) in enumerate(directions):
-            projected = matmul(x, weights)
-            if bias is not None:
-                projected += bias
-            times = range(steps)[:: -1 if self.reversals[index] else 1]
-            own = [state[index] for state in states]
-            if self.quick_walks and lengths is None and steps >= _QUICK_STEPS:
-                finals = self.quick_walks[index](projected, own, y[:, index], times)
-            else:
+        if self.quick_walk and lengths is None and steps >= _QUICK_STEPS:
+            projections = [(weights, bias) for weights, bias, _ in directions]
+            self.quick_walk(x, projections, self.reversals, y, *states)
+        else:
+            for index, (weights, bias, cell) in enumerate(directions):
+                projected = matmul(x, weights)
+                if bias is not None:
+                    projected += bias
+                times = range(steps)[:: -1 if self.reversals[index] else 1]
+                own = [state[index] for state in states]
                 finals = _walk(cell, projected, own, y[:, index], times, lengths)
-            for state, final in zip(states, finals, strict=True):
-                state[index] = final
+                for state, final in zip(states, finals, strict=True):
+                    state[index] = final
         if self.layout:
             return y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)
         return y, *states
@@ -272,30 +273,8 @@ def lstm(
         cell = _lstm_cell(r[d].T, p, input_forget, layer.clipped(f), layer.clipped(g), squash)
         directions.append((w[d].T, _summed_bias(b, d), cell))
     if layer.is_usual and peepholes is None and not input_forget:
-        layer.quick_walks = [partial(_walk_usual_lstm, own) for own in r]
+        layer.quick_walk = partial(walk_usual_lstm, r)
     return layer.run(directions, x, lengths, [h, c])
-
-
-def _walk_usual_lstm(
-    r: Array, projected: Array, states: Sequence[Array], y: Array, times: range
-) -> Sequence[Array]:
-    """With few rows, the time goes to calling NumPy. So a step makes no array and no view, and
-    divides by `1 + exp(-gate)` where a cell would multiply by the sigmoid. All the sums are
-    negated for that, the candidate's too."""
-    (h, c), size = states, r.shape[1]
-    weights = r.T.copy() if len(h) > 1 and len(times) >= _COPYING_STEPS else r.T
-    negated, one = np.negative(projected, projected), np.ones((), r.dtype)
-    sums, squashed = np.empty(projected.shape[1:], r.dtype), np.empty(c.shape, r.dtype)
-    gates, (i, o, forget, candidate) = sums[:, : 3 * size], np.split(sums, 4, 1)
-    for time in times:
-        check_deadline()
-        np.dot(h, weights, sums)
-        np.subtract(negated[time], sums, sums)
-        np.add(np.exp(gates, gates), one, gates)
-        np.divide(np.tanh(candidate, candidate), i, candidate)
-        np.subtract(np.divide(c, forget, c), candidate, c)
-        h = np.divide(np.tanh(c, squashed), o, y[time])
-    return h, c
 
 
 def _lstm_cell(

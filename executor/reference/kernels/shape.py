@@ -1,7 +1,8 @@
 """Operators that rearrange a tensor without looking at its values. Most return views."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -92,36 +93,46 @@ def concat(*inputs: Array, axis: int) -> Array:
     return np.concatenate(inputs, axis)
 
 
-@kernel("Split")
-def split(
-    data: Array,
+@kernel("Split", prepares=True)
+def _prepare_split(
+    data: Array | None,
     split: Array | None = None,
     *,
     axis: int,
     num_outputs: int | None,
     output_count: int,
-) -> tuple[Array, ...]:
-    axis = checked_axis(axis, data.ndim)
-    length, count = data.shape[axis], output_count
-    if split is not None and split.size:
-        if num_outputs is not None or split.size != count:
-            raise ValueError(f"'split' must hold {count} sizes, and excludes 'num_outputs'")
-        return tuple(split_by_sizes(data, integers(split), axis))
-    if num_outputs not in (None, count):
-        raise ValueError(f"num_outputs is {num_outputs}, but the node has {count} outputs")
-    if num_outputs is None and length % count:
-        raise ValueError(f"an axis of size {length} cannot be split into {count} equal parts")
-    size = -(-length // count)
-    leading = (slice(None),) * axis
-    return tuple([data[(*leading, slice(i * size, (i + 1) * size))] for i in range(count)])
+) -> Callable[..., tuple[Array, ...]]:
+    @lru_cache(maxsize=4)
+    def windows(shape: tuple[int, ...], *sizes: int) -> list[tuple[Any, ...]]:
+        own = checked_axis(axis, len(shape))
+        length, count = shape[own], output_count
+        if sizes:
+            if num_outputs is not None or len(sizes) != count:
+                raise ValueError(f"'split' must hold {count} sizes, and excludes 'num_outputs'")
+            return _windows(length, list(sizes), own)
+        if num_outputs not in (None, count):
+            raise ValueError(f"num_outputs is {num_outputs}, but the node has {count} outputs")
+        if num_outputs is None and length % count:
+            raise ValueError(f"an axis of size {length} cannot be split into {count} equal parts")
+        size = -(-length // count)
+        return [along(own, slice(i * size, (i + 1) * size)) for i in range(count)]
+
+    def parts(data: Array, split: Array | None = split) -> tuple[Array, ...]:
+        sizes = () if split is None else integers(split)
+        return tuple([data[window] for window in windows(data.shape, *sizes)])
+
+    return parts
 
 
 def split_by_sizes(data: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     """Consecutive parts of an axis that is counted from the front."""
-    if sum(sizes) != data.shape[axis] or min(sizes, default=0) < 0:
-        raise ValueError(f"the sizes {sizes} do not divide an axis of size {data.shape[axis]}")
-    bounds = pairwise(accumulate(sizes, initial=0))
-    return [data[along(axis, slice(start, stop))] for start, stop in bounds]
+    return [data[window] for window in _windows(data.shape[axis], sizes, axis)]
+
+
+def _windows(length: int, sizes: Sequence[int], axis: int) -> list[tuple[Any, ...]]:
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ValueError(f"the sizes {sizes} do not divide an axis of size {length}")
+    return [along(axis, slice(*bounds)) for bounds in pairwise(accumulate(sizes, initial=0))]
 
 
 @kernel("Expand")

@@ -9,6 +9,7 @@ _WORTH_COPYING_BY_ROWS = 4096
 _WORTH_A_SMALL_BUFFER = 65536
 _LONG_ROW_BYTES = 1024
 _SMALL_BUFFER = 1024
+_WORTH_LONGER_ROWS, _LONG_RUN = 65536, 4096
 
 
 def copy_into(target: Array, source: Array) -> Array:
@@ -43,3 +44,14 @@ def broadcast_into(out: Array, combine: np.ufunc, a: Array, b: Array) -> Array:
             np.setbufsize(_SMALL_BUFFER)
             combine(a, b, out)
     return out
+
+
+def add_to_rows(matrix: Array, row: Array) -> None:
+    """Adds a vector to each row of a contiguous matrix, as a longer one to fewer rows."""
+    if matrix.size >= _WORTH_LONGER_ROWS and len(row) < _SMALL_BUFFER:
+        count = _LONG_RUN // len(row)
+        whole = len(matrix) // count * count
+        long = matrix[:whole].reshape(-1, count * len(row))
+        broadcast_into(long, np.add, long, row[None].repeat(count, 0).reshape(-1))
+        matrix = matrix[whole:]
+    matrix += row

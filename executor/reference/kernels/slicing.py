@@ -1,7 +1,8 @@
 """Cutting a window out of a tensor, and putting a border around one."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from executor.reference.kernels.arguments import (
 )
 from executor.reference.registry import kernel
 from interchange.tensors import Array
+
+_SMALL = 2048  # Elements.
 
 
 def slice_(data: Array, *bounds: Array | None) -> Array:
@@ -54,7 +57,23 @@ def _window(shape: Sequence[int], *bounds: Array | None) -> tuple[Any, ...]:
     return (*window, ...)
 
 
-@kernel("Pad", since=11)
+@kernel("Pad", since=11, prepares=True)
+def _prepare_pad(data: Array | None, *constants: Array | None, mode: str) -> Callable[..., Array]:
+    """A stream repeats the edges of each small chunk, which one look-up of positions can do."""
+    anew: Callable[..., Array] = partial(pad, mode=mode)
+    if mode == "constant" or any(constant is None for constant in constants):
+        return anew
+
+    @lru_cache(maxsize=4)
+    def positions(shape: tuple[int, ...]) -> Array:
+        return anew(np.arange(prod(shape)).reshape(shape), *constants)
+
+    def padded(data: Array, *rest: Array) -> Array:
+        return data.take(positions(data.shape)) if 1 < data.size <= _SMALL else anew(data, *rest)
+
+    return padded
+
+
 def pad(
     data: Array,
     pads: Array,

@@ -70,6 +70,15 @@ class Window:
         copy_into(padded[self.interior], x)
         return padded
 
+    def pad_with_last(self, axis: int, x: Array, fill: Any = 0) -> Array:
+        """Padded and contiguous, with the batch (axis 0) or the channels (axis 1) last."""
+        moved = moved_last(axis, x)
+        if x.shape[2:] == self.padded_sizes:
+            return np.ascontiguousarray(moved)
+        padded = allocate((len(moved), *self.padded_sizes, x.shape[axis]), x.dtype, fill)
+        last_moved_to(axis, padded)[self.interior] = x
+        return padded
+
     def taps(self) -> Iterator[tuple[Any, ...]]:
         """For each weight of the kernel in turn, the index of what it meets in a padded tensor."""
         slices = ([track.tap(i) for i in range(track.kernel)] for track in self.tracks)
@@ -93,6 +102,19 @@ class Window:
             padded,
             strides=(*strides[:start], *taps, *places, *strides[stop:]),
         )
+
+
+def has_channels_last(x: Array) -> bool:
+    """Whether they are innermost in memory. The axes are [batch, channels, ...] either way."""
+    return x.ndim > 2 and 0 < x.strides[1] < x.strides[-1] and x.shape[1] > 1
+
+
+def moved_last(axis: int, x: Array) -> Array:
+    return x.transpose(*range(axis), *range(axis + 1, x.ndim), axis)
+
+
+def last_moved_to(axis: int, x: Array) -> Array:
+    return x.transpose(*range(axis), -1, *range(axis, x.ndim - 1))
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from executor.reference.kernels.activation import gelu, log_softmax
-from executor.reference.kernels.convolution import conv
+from executor.reference.kernels.convolution import convolution
+from executor.reference.kernels.filters import Filters
 from executor.reference.kernels.normalization import standardize
 from executor.reference.optimizer.in_place import FULL_FLOATS
 from executor.reference.program import RunState, subprogram
@@ -39,26 +40,34 @@ def _rule(*patterns: Pattern) -> Callable[[Rule], Rule]:
     return register
 
 
-@_rule(
-    *(
-        ("BatchNormalization", convolution, "scale", "shift", "mean", "variance")
-        for convolution in (("Conv", "x", "w"), ("Conv", "x", "w", "b"))
-    )
-)
-def _normalized_conv(steps: list[Step], constants: dict[str, Array]) -> Fused | None:
-    convolution, normalization = (step.attributes for step in steps)
-    w = constants.pop("w")
-    if normalization.get("training_mode") or not normalization.get("spatial", 1):
+def _convolution_patterns() -> Iterator[Pattern]:
+    for conv in (("Conv", "x", "w"), ("Conv", "x", "w", "b")):
+        for linear in (conv, ("BatchNormalization", conv, "scale", "shift", "mean", "variance")):
+            yield from (linear, ("Relu", linear), ("Clip", linear, "low", "high"))
+
+
+@_rule(*_convolution_patterns())
+def _convolution(steps: list[Step], constants: dict[str, Array]) -> Fused | None:
+    """Constant weights are laid out once, and what follows is applied while in the cache."""
+    w, b, scale = constants.pop("w"), constants.get("b"), None
+    bounds = [constants.pop(name) for name in ("low", "high") if name in constants]
+    if steps[-1].kind == "Relu":
+        bounds = [np.zeros((), w.dtype), np.full((), np.inf, w.dtype)]
+    if any(c.ndim for c in bounds) or any(c.shape != w.shape[:1] for c in constants.values()):
         return None
-    if any(value.shape != w.shape[:1] for value in constants.values()):
-        return None
-    wide = {name: value.astype(np.float64) for name, value in constants.items()}
-    factor = wide["scale"] / np.sqrt(wide["variance"] + normalization["epsilon"])
-    bias = ((wide.get("b", 0) - wide["mean"]) * factor + wide["shift"]).astype(w.dtype)
-    weights = (w.T * factor.astype(w.dtype)).T
-    if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
-        return None
-    return lambda x: conv(x, weights, bias, **convolution)
+    if "mean" in constants:
+        normalization = steps[1].attributes
+        if normalization.get("training_mode") or not normalization.get("spatial", 1):
+            return None
+        wide = {name: value.astype(np.float64) for name, value in constants.items()}
+        factor = wide["scale"] / np.sqrt(wide["variance"] + normalization["epsilon"])
+        b = ((wide.get("b", 0) - wide["mean"]) * factor + wide["shift"]).astype(w.dtype)
+        scale = factor.astype(w.dtype)
+        if not (np.isfinite(w.T * scale).all() and np.isfinite(b).all()):
+            return None
+    geometry = dict(steps[0].attributes)
+    filters = Filters(w, b, geometry.pop("group"), scale=scale, bounds=bounds, lasting=True)
+    return convolution(filters, **geometry)
 
 
 @_rule(*GELU)

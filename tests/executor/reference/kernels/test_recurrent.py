@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import interchange as ix
-from tests.support.draws import compute, draws, floats
+from tests.support.draws import Draw, compute, draws, floats
 from tests.support.nodes import assert_same
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -153,6 +153,14 @@ def test_a_long_usual_lstm_agrees_with_onnxruntime(steps):
         lengths = draw.choice(None, np.full(x.shape[1], steps, np.int32))
         optional = (draw.choice(None, value) for value in (h, c))
         draw.check("LSTM", x, w, r, draw.choice(None, b), lengths, *optional, **node, **TOLERANCE)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_directions_of_a_wide_lstm_walk_apart(batch):
+    draw, size = Draw(0), 130
+    w, r = (draw.array((2, 4 * size, depth)) / 20 for depth in (5, size))
+    node = {"direction": "bidirectional", "hidden_size": size, "outputs": 3}
+    draw.check("LSTM", draw.array((9, batch, 5)), w, r, **node, **TOLERANCE)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
