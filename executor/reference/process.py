@@ -31,7 +31,7 @@ def has_small_products() -> bool:
 
 
 def thread_count() -> int:
-    """The threads that BLAS may use now, which also bounds our own."""
+    """The threads that BLAS may use now."""
     return min((library.get_num_threads() for library in _blas_libraries()), default=1)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from executor.reference.kernels.activation import swish
 from executor.reference.kernels.arguments import allocate, check_choice, integers, per_channel
-from executor.reference.kernels.correlation import correlation
+from executor.reference.kernels.correlation import Circumstances, correlation
 from executor.reference.kernels.filters import Correlation, Filters
 from executor.reference.kernels.numerics import computes_wide
 from executor.reference.kernels.sliding import (
@@ -24,7 +24,7 @@ from executor.reference.kernels.sliding import (
     place_window,
     split_padding,
 )
-from executor.reference.process import has_small_products
+from executor.reference.process import has_small_products, thread_count
 from executor.reference.registry import kernel
 from interchange.tensors import Array
 
@@ -65,7 +65,8 @@ def convolution(
         nonlocal latest
         known, layout = latest, (x.shape, x.strides)
         if known is None or known[0] != layout:
-            known = latest = layout, _plan_conv(x.shape, has_channels_last(x), packs, *fixed)
+            circumstances = Circumstances(has_channels_last(x), packs, packs and thread_count() > 1)
+            known = latest = layout, _plan_conv(x.shape, circumstances, *fixed)
         return known[1](x, filters)
 
     return convolve
@@ -74,8 +75,7 @@ def convolution(
 @lru_cache(maxsize=1024)
 def _plan_conv(
     x: Ints,
-    is_channels_last: bool,
-    packs: bool,
+    circumstances: Circumstances,
     w: Ints,
     b: Ints | None,
     auto_pad: str,
@@ -89,7 +89,7 @@ def _plan_conv(
     if b not in (None, w[:1]):
         raise ValueError(f"the bias must have one value for each of the {w[0]} filters")
     window = place_window(x[2:], w[2:], strides, dilations, pads, auto_pad)
-    return correlation(x, w, group, window, is_channels_last=is_channels_last, packs=packs)
+    return correlation(x, w, group, window, circumstances)
 
 
 def check_filters(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,21 @@ from interchange.tensors import Array
 _MOST_PRODUCTS = 2**23
 
 
+class Circumstances(NamedTuple):
+    """What decides on a method, besides the shapes."""
+
+    is_channels_last: bool
+    packs: bool
+    """Whether the filters last, and BLAS has the kernels that `Panels` needs."""
+    has_threads: bool
+    """Those kernels use only one."""
+
+
 def correlation(
-    shape: Ints, filters: Ints, group: int, window: Window, *, is_channels_last: bool, packs: bool
+    shape: Ints, filters: Ints, group: int, window: Window, circumstances: Circumstances
 ) -> Correlation:
-    """The function for an input and weights of these shapes. With `packs`, it may use `Panels`."""
+    """The function for an input and weights of these shapes."""
+    is_channels_last, packs, has_threads = circumstances
     (batch, channels), count, depth = shape[:2], filters[0], prod(filters[1:])
     columns, padded_places = batch * window.places, prod(window.padded_sizes)
     method: Callable[[Array, Filters, Window], Array]
@@ -32,7 +44,9 @@ def correlation(
         return _few_places(shape, window, packs)
     elif group == count == channels > 1 and (own := depthwise(channels, window, is_channels_last)):
         return own
-    elif packs and group == 1 and _suits_rows(filters, window, is_channels_last):
+    elif (
+        packs and not has_threads and group == 1 and _suits_rows(filters, window, is_channels_last)
+    ):
         method = by_rows
     elif batch > 1 and window.places <= 64 and columns * depth * group < 2**24:
         method = _across_batch

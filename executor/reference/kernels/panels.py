@@ -8,13 +8,11 @@ matrix is stored in the order in which they read it, and a large product is cut 
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from executor.reference.kernels.arguments import aligned_rows, allocate
 from executor.reference.kernels.short_rows import copy_into
-from executor.reference.workers import share
 from interchange.tensors import Array
 
 SMALL_PRODUCT = 10**6  # Multiplications.
@@ -31,42 +29,20 @@ class Panels:
         depth, width = matrix.shape
         whole = 0 if width < 2 * _WIDTH else width // _WIDTH * _WIDTH
         self._stacks = [
-            _Stack(
-                start, [(part, _packed(matrix[part, start:stop], size)) for part in _even(depth)]
-            )
-            for start, stop, size in ((0, whole, _WIDTH), (whole, width, width - whole))
-            if start < stop
-        ]
-
-    def multiply(self, rows: Array, out: Array, threads: int = 1) -> None:
-        """Writes `rows @ matrix`. Each thread takes some of the panels."""
-        stacks = [part for stack in self._stacks for part in stack.split(threads)]
-        share(lambda stack: stack.multiply(rows, out), stacks, threads)
-
-
-class _Stack(NamedTuple):
-    """Panels of one width from the column `start` on, for each part of the depth."""
-
-    start: int
-    layers: list[tuple[slice, Array]]
-
-    def split(self, most: int) -> list["_Stack"]:
-        count, *_, width = self.layers[0][1].shape
-        if (most := min(most, count)) == 1:
-            return [self]
-        return [
-            _Stack(self.start + first * width, [(part, p[first:stop]) for part, p in self.layers])
-            for first, stop in pairwise(count * i // most for i in range(most + 1))
+            (columns, [(part, _packed(matrix[part, columns], size)) for part in _even(depth)])
+            for columns, size in ((slice(whole), _WIDTH), (slice(whole, None), width - whole))
+            if matrix[:, columns].size
         ]
 
     def multiply(self, rows: Array, out: Array) -> None:
-        (part, panels), *others = self.layers
-        total = out[:, self.start : self.start + len(panels) * panels.shape[-1]]
-        _multiply_tiles(rows[:, part], panels, total)
-        term = allocate(total.shape, total.dtype) if others else total
-        for part, panels in others:
-            _multiply_tiles(rows[:, part], panels, term)
-            total += term
+        """Writes `rows @ matrix`."""
+        for columns, ((part, panels), *deeper) in self._stacks:
+            total = out[:, columns]
+            _multiply_tiles(rows[:, part], panels, total)
+            term = allocate(total.shape, total.dtype) if deeper else total
+            for part, panels in deeper:
+                _multiply_tiles(rows[:, part], panels, term)
+                total += term
 
 
 def _even(depth: int) -> Iterator[slice]:

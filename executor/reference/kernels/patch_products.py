@@ -14,8 +14,6 @@ from executor.reference.kernels.filters import Filters
 from executor.reference.kernels.panels import SMALL_PRODUCT
 from executor.reference.kernels.short_rows import copy_into
 from executor.reference.kernels.sliding import Ints, Window, last_moved_to, moved_last
-from executor.reference.process import thread_count
-from executor.reference.workers import share, threads_for
 from interchange.limits import check_deadline
 from interchange.tensors import Array
 
@@ -26,8 +24,6 @@ _LEAST_ROWS, _LEAST_COLUMNS = 196, 1024
 # Up to this depth, a pass for the bias costs more than having it in the product.
 _SHALLOW = 320
 _FEW_FILTERS = 34
-# Python's threads wait for each other between calls, so many cores are better left to BLAS.
-_MOST_THREADS = 4
 
 # The images, groups and rows of the result; the rows of the input that they read; and the window on
 # those, which pads them while they are in the cache.
@@ -36,24 +32,14 @@ _Block: TypeAlias = tuple[slice, slice, slice, slice, Window]
 
 def by_rows(x: Array, filters: Filters, window: Window) -> Array:
     """With the channels last, each patch is a row, and the filters are `Panels`."""
-    if thread_count() > _MOST_THREADS:
-        return by_columns(x, filters, window)
     count, depth = filters.shape[0], filters.depth
     y = allocate((len(x), *window.counts, count), x.dtype)
-    places = len(x) * window.places
-    threads = threads_for(places * depth * count)
-    fitting = max(min(_BLOCK // (depth + count), places // threads), _LEAST_ROWS)
-    blocks = _blocks(len(x), 1, window, fitting)
-
-    def compute(block: _Block) -> None:
+    fitting = max(_BLOCK // (depth + count), _LEAST_ROWS)
+    for images, _, rows, read, part in _blocks(len(x), 1, window, fitting):
         check_deadline()
-        images, _, rows, read, part = block
         out = y[images, rows].reshape(-1, count, copy=False)
-        patches = _rows(x[images, :, read], part).reshape(-1, depth)
-        filters.panels.multiply(patches, out, threads if len(blocks) == 1 else 1)
+        filters.panels.multiply(_rows(x[images, :, read], part).reshape(-1, depth), out)
         filters.finish_rows(out)
-
-    share(compute, blocks, threads)
     return last_moved_to(1, y)
 
 
@@ -82,17 +68,11 @@ def by_columns(x: Array, filters: Filters, window: Window) -> Array:
     matrices = filters.with_bias if has_ones else filters.matrices
     fitting = max(_BLOCK // depth, _LEAST_COLUMNS if count > _FEW_FILTERS else _LEAST_ROWS)
     grouped = x.reshape(len(x), group, -1, *x.shape[2:])
-
-    def compute(block: _Block) -> None:
+    for images, groups, rows, read, part in _blocks(len(x), group, window, fitting):
         check_deadline()
-        images, groups, rows, read, part = block
         patches = part.patches(np.ascontiguousarray(part.pad(grouped[images, groups, :, read])))
         out = products[images, groups, :, rows.start * width : rows.stop * width]
         _multiply(matrices[groups], _columns(patches, depth, has_ones), out)
-
-    # BLAS shares a product among its own threads, unless it is cut into strips.
-    threads = threads_for(y.size * depth) if _strip(count, depth + has_ones) else 1
-    share(compute, _blocks(len(x), group, window, fitting), threads)
     return filters.clip(y) if has_ones else filters.finish(y)
 
 
@@ -106,15 +86,12 @@ def _columns(patches: Array, depth: int, has_ones: bool) -> Array:
     return columns
 
 
-def _strip(count: int, depth: int) -> int:
-    """With few filters, packing the columns would take BLAS longer than multiplying them. It does
-    not pack small products, so they are cut into strips of so many columns. Otherwise 0."""
-    return SMALL_PRODUCT // (count * depth) // 64 * 64 if min(count, depth) <= _FEW_FILTERS else 0
-
-
 def _multiply(filters: Array, columns: Array, out: Array) -> None:
-    strip, done = _strip(*filters.shape[1:]), 0
-    if 0 < strip < columns.shape[-1]:
+    """With few filters, packing the columns would take BLAS longer than multiplying them. It does
+    not pack small products, so this cuts the columns into strips."""
+    count, depth = filters.shape[1:]
+    strip, done = SMALL_PRODUCT // (count * depth) // 64 * 64, 0
+    if min(count, depth) <= _FEW_FILTERS and 0 < strip < columns.shape[-1]:
         done = columns.shape[-1] // strip * strip
         strips = (a[..., :done].reshape(*a.shape[:-1], -1, strip) for a in (columns, out))
         source, target = (a.swapaxes(-2, -3) for a in strips)

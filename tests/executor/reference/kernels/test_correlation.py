@@ -5,7 +5,6 @@ import pytest
 
 import executor as ex
 import interchange as ix
-from executor.reference import workers
 from executor.reference.kernels import convolution, patch_products
 from interchange import op
 from tests.support.draws import Draw, compute, draws
@@ -16,16 +15,13 @@ from tests.support.windows import draw_window
 @pytest.fixture(params=[False, True], ids=["blas", "panels"])
 def either_processor(request, monkeypatch):
     monkeypatch.setattr(convolution, "has_small_products", lambda: request.param)
-    monkeypatch.setattr(patch_products, "thread_count", lambda: 1)
+    monkeypatch.setattr(convolution, "thread_count", lambda: 1)
 
 
-@pytest.fixture(params=[1, 3], ids=["one thread", "three threads"])
-def small_blocks(request, monkeypatch):
-    """Cuts even a small image, and shares its blocks."""
+@pytest.fixture
+def small_blocks(monkeypatch):
     for name in ("_BLOCK", "_LEAST_ROWS", "_LEAST_COLUMNS"):
         monkeypatch.setattr(patch_products, name, 24)
-    monkeypatch.setattr(workers, "_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(workers, "thread_count", lambda: request.param)
 
 
 def check(draw, shape, filters, **node):
