@@ -4,7 +4,9 @@ import argparse
 import os
 import pkgutil
 import platform
+import re
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -57,6 +59,13 @@ def verdict(figure: Figure) -> str:
     return f"{figure.target:.3g}" + ("" if figure.ratio <= figure.target else " (missed)")
 
 
+def processor() -> str:
+    """Its model, where Linux tells that."""
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return found[1] if found else platform.processor() or platform.machine()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of: {', '.join(NAMES)}")
@@ -66,7 +75,7 @@ def main() -> None:
         parser.error(f"no benchmark {sorted(unknown)}; choose from {NAMES}")
 
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
-    print(f"{platform.machine()}, {os.cpu_count()} cores, NumPy {np.__version__}, ", end="")
+    print(f"{processor()}, {os.cpu_count()} cores, NumPy {np.__version__}, ", end="")
     print(f"{blas['internal_api']} {blas['version']} with the {blas.get('architecture')} kernel")
     thread_counts = sorted(set(arguments.threads or (1, os.cpu_count() or 1)))
     for name in arguments.names or NAMES:

@@ -79,15 +79,16 @@ def evaluator_seconds(name: str, sizes: dict[str, int]) -> float:
 
 
 def time_in_blas(title: str, run: Callable[[], Any], rounds: int = 5) -> Figure:
-    matmul, laps = np.matmul, []
+    laps = []
 
-    def timed(*operands: Any, **options: Any) -> Any:
+    def timed(product: Callable[..., Any], *operands: Any, **options: Any) -> Any:
         start = time.perf_counter()
-        result = matmul(*operands, **options)
+        result = product(*operands, **options)
         laps.append(time.perf_counter() - start)
         return result
 
-    with mock.patch.object(np, "matmul", timed):
+    products = {name: partial(timed, getattr(np, name)) for name in ("matmul", "dot")}
+    with mock.patch.multiple(np, **products):
         start = time.perf_counter()
         for _ in range(rounds):
             run()

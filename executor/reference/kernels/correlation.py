@@ -44,9 +44,7 @@ def correlation(
         return _few_places(shape, window, packs)
     elif group == count == channels > 1 and (own := depthwise(channels, window, is_channels_last)):
         return own
-    elif (
-        packs and not has_threads and group == 1 and _suits_rows(filters, window, is_channels_last)
-    ):
+    elif packs and not has_threads and _suits_rows(filters, group, window, is_channels_last):
         method = by_rows
     elif batch > 1 and window.places <= 64 and columns * depth * group < 2**24:
         method = _across_batch
@@ -57,16 +55,17 @@ def correlation(
     return partial(method, window=window)
 
 
-def _suits_rows(filters: Ints, window: Window, is_channels_last: bool) -> bool:
+def _suits_rows(filters: Ints, group: int, window: Window, is_channels_last: bool) -> bool:
     """Whether packed weights gain more than it costs to move the channels innermost.
 
     They gain with the depth, and most for a small image. The few colours of a picture are cheap
     to move, and the layers that follow then stay that way.
     """
-    count, channels = filters[:2]
+    count, channels = filters[0] // group, filters[1]
+    fills_vectors = count >= 32 and (group == 1 or count % 16 == 0)
     is_deep = prod(filters[1:]) >= (128 if window.places <= 256 else 512)
     reads_a_picture = channels <= 4 and count >= 64 and len(window.tracks) > 1
-    return count >= 32 and (is_channels_last or is_deep or reads_a_picture)
+    return fills_vectors and (is_channels_last or is_deep or reads_a_picture)
 
 
 def _few_places(shape: Ints, window: Window, packs: bool) -> Correlation:

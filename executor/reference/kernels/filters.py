@@ -64,9 +64,10 @@ class Filters:
         return aligned_copy(matrix) if self.lasting else matrix
 
     @cached_property
-    def panels(self) -> Panels:
-        """For patches whose channels are last, without groups."""
-        return Panels(np.moveaxis(self._scaled(), 1, -1).reshape(self.shape[0], -1).T)
+    def panels(self) -> list[Panels]:
+        """For each group, and for patches whose channels are last."""
+        matrices = np.moveaxis(self._scaled(), 1, -1).reshape(self.group, -1, self.depth)
+        return [Panels(matrix.T) for matrix in matrices]
 
     @cached_property
     def channels_last(self) -> Array:

@@ -34,11 +34,14 @@ def by_rows(x: Array, filters: Filters, window: Window) -> Array:
     """With the channels last, each patch is a row, and the filters are `Panels`."""
     count, depth = filters.shape[0], filters.depth
     y = allocate((len(x), *window.counts, count), x.dtype)
+    grouped = x.reshape(len(x), filters.group, -1, *x.shape[2:])
     fitting = max(_BLOCK // (depth + count), _LEAST_ROWS)
     for images, _, rows, read, part in _blocks(len(x), 1, window, fitting):
         check_deadline()
         out = y[images, rows].reshape(-1, count, copy=False)
-        filters.panels.multiply(_rows(x[images, :, read], part).reshape(-1, depth), out)
+        for group, panels in enumerate(filters.panels):
+            patches = _rows(grouped[images, group, :, read], part).reshape(-1, depth)
+            panels.multiply(patches, out.reshape(len(out), filters.group, -1)[:, group])
         filters.finish_rows(out)
     return last_moved_to(1, y)
 

@@ -44,7 +44,7 @@ def test_constant_filters_of_any_geometry(either_processor, small_blocks):
         sizes, node = draw_window(draw, draw.integer(1, 3))
         group, channels = draw.choice(1, 1, 2), draw.choice(1, 3, 40, 170)
         shape = draw.integer(1, 3), group * channels, sizes[0] + draw.integer(0, 9), *sizes[1:]
-        filters = group * draw.choice(5, 32, 70, 200), channels, *node["kernel_shape"]
+        filters = group * draw.choice(5, 32, 70, 144, 200), channels, *node["kernel_shape"]
         check(draw, shape, filters, group=group, **node)
 
 
