@@ -110,8 +110,9 @@ def long_chain() -> Iterator[Figure]:
         ex.Session(model, "reference").run(feeds)
 
     long, short = chain(100_000), chain(10_000)
-    times = race(partial(open_and_run, long), partial(open_and_run, short), rounds=1)
-    yield Figure("Open and run 100,000 nodes", times[0], "10 x 10,000 nodes", 10 * times[1], 1.5)
+    # Not in turns, or the short model would pay for collecting the long one's garbage.
+    tenth, whole = (race(partial(open_and_run, model), rounds=1)[0] for model in (short, long))
+    yield Figure("Open and run 100,000 nodes", whole, "10 x 10,000 nodes", 10 * tenth, 1.5)
 
     def bare_loop(x: np.ndarray = feeds["t0"]) -> None:
         total = x
