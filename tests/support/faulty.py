@@ -14,8 +14,10 @@ class FaultyRuntime:
     """The reference, but for nodes of the operator `op`, and with `after` only behind that one.
 
     `fault` is `scale` (by 1.001), `ulp` (one step up), `negate`, `nan`, `three` (4 in place of
-    3), `crash`, `hang` or `refuse`.
+    3), `crash`, `hang`, `refuse`, or `corrupt`: the process then dies at its next Neg.
     """
+
+    is_corrupt = False
 
     def __init__(self, model, settings):
         self._runtime = ReferenceRuntime(model, Settings())
@@ -26,8 +28,13 @@ class FaultyRuntime:
 
     def _spoil(self, node, inputs, outputs):
         fault, after = self._options["fault"], self._options.get("after")
+        if FaultyRuntime.is_corrupt and node.op_type == "Neg":
+            os.abort()
         producers = [v.producer().op_type for v in node.inputs if v is not None and v.producer()]
         if node.op_type != self._options["op"] or (after and after not in producers):
+            return
+        if fault == "corrupt":
+            FaultyRuntime.is_corrupt = True
             return
         if fault == "crash":
             os.abort()

@@ -73,6 +73,10 @@ class Candidate:
                 shutil.rmtree(folder, ignore_errors=True)
         give_back(self._child)
 
+    def restart(self) -> None:
+        self._child.close()
+        self._child, self._kept = Child(self._child.backend), None
+
     def wait_longer_than(self, reference_seconds: float) -> None:
         self.patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * reference_seconds
 
@@ -114,8 +118,7 @@ class Candidate:
         A `verbatim` one is not even tidied. `meanwhile` is called while the backend works.
         """
         if not self._child.is_alive():
-            self._child.close()
-            self._child, self._kept = Child(self._child.backend), None
+            self.restart()
         settings = self._settings
         if not optimize and self.can_switch_optimizer_off:
             settings = replace(settings, options={**settings.options, "optimization": "none"})

@@ -119,13 +119,14 @@ class _BackendCheck:
             if replay is None and self._has_failed:
                 return
             self._has_failed, replay = True, replay or self._replayed(feeds)
-            for run, own in replay.failures:
+            failures = replay.confirmed_failures()
+            for run, own in failures:
                 output, example = first_output(run.node), partial(_solved_alone, prepared, run)
                 self._findings.fault(
                     output, self._side, own.cause, str(own), inputs=run.inputs, example=example
                 )
             # A node that gives the wrong shape makes a later one fail, through no fault of its own.
-            if not replay.failures and not replay.misshapen:
+            if not failures and not replay.misshapen:
                 whole, last = Example.of(expect()), prepared.reference.outputs[-1]
                 self._minimize(Symptom(whole, last, str(failure), failure.cause))
             return

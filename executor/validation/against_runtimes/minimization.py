@@ -54,6 +54,8 @@ class Minimizer:
             expectation = example.solve()
         except (ExecutionError, ModelError):
             return None
+        if self._failure is Cause.CRASH:  # An earlier trial may have corrupted its memory.
+            self._candidate.restart()
         try:
             results = self._candidate.run(example.model, example.feeds, optimize=optimize)
         except RuntimeFailure as failure:

@@ -98,6 +98,24 @@ class Replay:
             actual = list(map(given.get, own))
             self._answers.append((run, actual))
 
+    def confirmed_failures(self) -> list[tuple[NodeRun, RuntimeFailure]]:
+        """A crash counts only if it repeats in a new process: a node that corrupts memory brings
+        down whichever runs after it."""
+        return [
+            (run, failure)
+            for run, failure in self.failures
+            if failure.cause is not Cause.CRASH or self._fails_afresh(run)
+        ]
+
+    def _fails_afresh(self, run: NodeRun) -> bool:
+        example, _ = side_by_side(self._prepared, [run])
+        self._candidate.restart()
+        try:
+            self._candidate.run(example.model, example.feeds, optimize=False)
+        except RuntimeFailure:
+            return True
+        return False
+
     def screen_answers(self) -> None:
         """Passes the nodes that plainly agree."""
         answers, self._answers = self._answers, []

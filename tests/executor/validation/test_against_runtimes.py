@@ -82,7 +82,14 @@ def test_a_bad_fusion_is_narrowed_to_its_nodes(compare_faulty, model, op, after,
 def test_a_runtime_that_gives_no_result_is_a_finding(compare_faulty, fault, cause):
     steps = "y = Sin(x)" if fault == "crash" else "a = Neg(x) y = Sin(a) z = Neg(y)"
     model = parse(f"g (float[3] x) => (float[3] y) {{ {steps} }}")
-    assert blamed(compare_faulty(model, "Sin", fault)) == [("y", cause)]
+    feeds = {"x": [1, 2, 3]} if fault == "crash" else None  # Each crash costs a new process.
+    assert blamed(compare_faulty(model, "Sin", fault, feeds=feeds)) == [("y", cause)]
+
+
+def test_a_node_is_not_blamed_for_a_process_that_another_has_corrupted(compare_faulty):
+    model = parse("g (float[3] x) => (float[3] y) { a = Cos(x) y = Neg(a) }")
+    (fault,) = compare_faulty(model, "Cos", "corrupt", feeds={"x": [1, 2, 3]}).faults
+    assert (fault.cause, fault.nodes) == ("crash", ("a (Cos)", "y (Neg)"))
 
 
 def test_a_refusal_of_a_group_is_narrowed(compare_faulty):
