@@ -19,7 +19,7 @@ from executor.reference.steps import ABSENT, DISCARD, STATE, Step
 from interchange.errors import Error, ModelError
 from interchange.files.conversion import collector_paused
 from interchange.graph.extraction import ancestors
-from interchange.graph.queries import captured_values, node_label
+from interchange.graph.queries import captured_values, node_label, resolved_attributes
 from interchange.limits import check_deadline
 from interchange.operators import traits, traits_of
 from interchange.operators.schemas import (
@@ -207,16 +207,11 @@ class _GraphPlanner:
         self._constant_slots.update(step.targets)
         return True
 
-    def _attributes(self, node: ir.Node) -> dict[str, ir.Attr]:
-        """A node's attributes, with references to the enclosing function's resolved."""
-        resolved = {
-            name: self._scope.arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr
-            for name, attr in node.attributes.items()
-        }
-        return {name: attr for name, attr in resolved.items() if attr and attr.value is not None}
-
     def _decoded_attributes(self, node: ir.Node) -> dict[str, Any]:
-        return {name: attribute_value(attr) for name, attr in self._attributes(node).items()}
+        return {
+            name: attribute_value(attr)
+            for name, attr in resolved_attributes(node, self._scope.arguments).items()
+        }
 
     def _read_constant(self, node: ir.Node) -> Callable[[], Array]:
         # A function's constant may come from an attribute, and so differ from call to call.
@@ -229,7 +224,9 @@ class _GraphPlanner:
         self, node: ir.Node, function: ir.Function, sources: tuple[int, ...]
     ) -> tuple[Callable[..., Any], tuple[int, ...]]:
         opsets = {**self._scope.opsets, **function.opset_imports}
-        scope = _Scope(opsets, {**function.attributes, **self._attributes(node)})
+        scope = _Scope(
+            opsets, {**function.attributes, **resolved_attributes(node, self._scope.arguments)}
+        )
         program = self._planner.plan_function(function, scope, self._optimize)
         if len(sources) > len(function.inputs):
             raise ValueError(

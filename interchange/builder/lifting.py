@@ -27,7 +27,7 @@ from interchange.builder.upgrades import find_upgrade
 from interchange.builder.value import Value, producer
 from interchange.errors import BuildError, ModelError
 from interchange.graph.constants import is_constant_node
-from interchange.graph.queries import declared_shape, dependencies, node_label
+from interchange.graph.queries import declared_shape, dependencies, node_label, resolved_attributes
 from interchange.limits import check_deadline
 from interchange.operators.schemas import attribute_value, constant_array, find_schema
 from interchange.tensors import to_tensor
@@ -119,7 +119,7 @@ class Lifter:
         return self.lift(graph, ChainMap(inner, outer))
 
     def _lift_node(self, node: ir.Node, environment: Environment) -> None:
-        attributes = self._attributes(node)
+        attributes = resolved_attributes(node, self.arguments)
         if is_constant_node(node):
             environment[node.outputs[0]] = self._constant(node, attributes)
             return
@@ -166,13 +166,6 @@ class Lifter:
             call.name = _scoped(node.name)
             call.doc_string = node.doc_string
         return results
-
-    def _attributes(self, node: ir.Node) -> dict[str, ir.Attr]:
-        resolved = {
-            name: self.arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr
-            for name, attr in node.attributes.items()
-        }
-        return {name: attr for name, attr in resolved.items() if attr and attr.value is not None}
 
     def _constant(self, node: ir.Node, attributes: Mapping[str, ir.Attr]) -> Value:
         if "value" in attributes:

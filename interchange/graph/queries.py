@@ -53,6 +53,15 @@ def nodes_inside(node: ir.Node) -> list[ir.Node]:
     return [inner for body in subgraphs(node) for inner in body.all_nodes()]
 
 
+def resolved_attributes(node: ir.Node, arguments: Mapping[str, ir.Attr]) -> dict[str, ir.Attr]:
+    """Those that a node has, with references to its function's read from a call's `arguments`."""
+    resolved = {
+        name: arguments.get(attr.ref_attr_name) if attr.ref_attr_name else attr
+        for name, attr in node.attributes.items()
+    }
+    return {name: attr for name, attr in resolved.items() if attr and attr.value is not None}
+
+
 def captured_values(graph: ir.Graph) -> list[ir.Value]:
     """The values of enclosing graphs that a body reads, in order of first use."""
     local = {*graph.inputs, *graph.initializers.values()}
