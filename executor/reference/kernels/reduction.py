@@ -56,7 +56,7 @@ def reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
             return sums.reshape(x.shape[:-1] + (1,) * keepdims)
         if _adds_a_long_run(x, axes):
             return np.asarray(x.sum(axes, np.float64, keepdims=keepdims), x.dtype)
-    total: Array = np.add.reduce(x, axes, keepdims=keepdims)
+    total: Array = x.sum(axes, keepdims=keepdims)
     return total
 
 

@@ -59,6 +59,9 @@ def check_plans_agree(session, x, outputs=None, tolerance=1e-5):
         LOG_SOFTMAX.replace("last", "first"),
         CONV,
         CONV.replace("w, b0", "w"),
+        CONV.replace("y =", "n =") + " y = Relu(n)",
+        "d = Conv(x, w) y = Clip(d, half, two)",
+        "d = Conv(x, w, b0) y = Clip(d, two, half)",
     ],
 )
 def test_a_known_chain_becomes_one_step(nodes, dtype, tolerance):

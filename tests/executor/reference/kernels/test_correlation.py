@@ -6,10 +6,17 @@ import pytest
 import executor as ex
 import interchange as ix
 from executor.reference.kernels import convolution, patch_products
+from executor.reference.optimizer import fusion
 from interchange import op
 from tests.support.draws import Draw, compute, draws
 from tests.support.nodes import assert_same, run_onnxruntime
 from tests.support.windows import draw_window
+
+
+@pytest.fixture(autouse=True)
+def _no_second_try(monkeypatch):
+    """A fused step that fails runs its nodes one by one, which would hide a broken method."""
+    monkeypatch.setattr(fusion, "subprogram", lambda *_: None)
 
 
 @pytest.fixture(params=[False, True], ids=["blas", "panels"])
