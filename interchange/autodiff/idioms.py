@@ -9,11 +9,17 @@ from interchange.builder.known_values import exact_value
 from interchange.graph.patterns import GELU, matches
 from interchange.tensors import Array
 
-# An angle is smooth where the quotient under its Atan is infinite.
-_ANGLE = ("Atan", ("Div", "y", "x"))
-# Each has its patterns, and its inputs. The rule of a GELU keeps none of the parts, so a runtime
-# can fuse them too.
-_IDIOMS = {"Atan2": ([_ANGLE], "yx"), "Gelu": (GELU, "x")}
+_IDIOMS = (
+    # An angle is smooth where the quotient under its Atan is infinite.
+    (("Atan", ("Div", "y", "x")), "Atan2", "yx"),
+    # The rule of a GELU keeps none of the parts, so a runtime can fuse them too.
+    *((pattern, "Gelu", "x") for pattern in GELU),
+)
+"""Each is a pattern, the operator that it stands for, and that one's inputs."""
+# Every call of a backward pass is looked up, and most end no pattern.
+_ENDING_IN = {
+    last: [idiom for idiom in _IDIOMS if idiom[0][0] == last] for (last, *_), _, _ in _IDIOMS
+}
 
 
 def as_whole(call: Call, kept: Container[Term]) -> Call:
@@ -23,8 +29,8 @@ def as_whole(call: Call, kept: Container[Term]) -> Call:
     def producer(term: Term) -> Call | None:
         return None if term in kept else term.call
 
-    for whole, (patterns, inputs) in _IDIOMS.items():
-        for match in (m for p in patterns for m in matches(p, call, _float32, producer)):
+    for pattern, whole, inputs in _ENDING_IN.get(call.op_type, ()):
+        for match in matches(pattern, call, _float32, producer):
             names = [whole, *(part.op_type for part in match.nodes)]
             if not any(map(_is_overridden, names)):
                 terms = tuple(match.values[name] for name in inputs)
