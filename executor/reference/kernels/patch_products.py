@@ -1,6 +1,5 @@
 """Convolutions as products of the filters with copies of the patches, block by block."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
@@ -106,17 +105,19 @@ def _multiply(filters: Array, columns: Array, out: Array) -> None:
 @lru_cache(maxsize=1024)
 def _blocks(batch: int, group: int, window: Window, places: int) -> list[_Block]:
     """Similar blocks of about so many places."""
-    grid = _cut((batch, group, window.counts[0]), places / prod(window.counts[1:]))
-    return [(images, groups, rows, *_part(window, rows)) for images, groups, rows in grid]
+    images, groups, runs = _cut((batch, group, window.counts[0]), places / prod(window.counts[1:]))
+    parts = [(rows, *_part(window, rows)) for rows in runs]
+    return [(image, own, *part) for image, own, part in product(images, groups, parts)]
 
 
-def _cut(sizes: Ints, fitting: float) -> Iterator[tuple[slice, ...]]:
+def _cut(sizes: Ints, fitting: float) -> list[list[slice]]:
+    """Slices of each axis, for blocks of about `fitting` cells."""
     runs = []
     for size in reversed(sizes):
         step = -(-size // max(1, round(size / fitting)))
         runs.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
         fitting = max(1, fitting / size)
-    return product(*reversed(runs))
+    return runs[::-1]
 
 
 def _part(window: Window, rows: slice) -> tuple[slice, Window]:
